@@ -1,0 +1,1 @@
+"""Turn sharded text corpora into token shards and vocabularies."""

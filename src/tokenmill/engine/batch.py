@@ -1,0 +1,60 @@
+"""A batch of texts and a batch of tokens, as flat arrays. Importing this module does not load Numba."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+OffsetUnit = Literal["char", "byte", "none"]
+
+
+class Texts(NamedTuple):
+    """Text `i` is the UTF-8 in `data[bounds[i]:bounds[i + 1]]`."""
+
+    data: NDArray[np.uint8]
+    bounds: NDArray[np.int64]
+
+    @classmethod
+    def from_arrow(cls, strings: pa.Array) -> Self:
+        """View a (large) string or binary array without copying its text. Fill its nulls first."""
+        _, bounds_buffer, data_buffer = strings.buffers()
+        if not len(strings):
+            return cls(np.frombuffer(b"", np.uint8), np.zeros(1, np.int64))
+        wide = strings.type in (pa.large_string(), pa.large_binary())
+        bounds = np.frombuffer(bounds_buffer, np.int64 if wide else np.int32, strings.offset + len(strings) + 1)
+        data = np.frombuffer(data_buffer or b"", np.uint8)
+        data.flags.writeable = False  # Numba would compile each kernel again for a writable array
+        return cls(data, bounds[strings.offset :].astype(np.int64))
+
+    @classmethod
+    def from_strings(cls, strings: Sequence[str]) -> Self:
+        encoded = [string.encode() for string in strings]
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)], dtype=np.int64))
+
+    def to_arrow(self) -> pa.LargeStringArray:
+        return pa.LargeStringArray.from_buffers(self.rows, pa.py_buffer(self.bounds), pa.py_buffer(self.data))
+
+    @property
+    def rows(self) -> int:
+        return len(self.bounds) - 1
+
+
+class Wanted(NamedTuple):
+    """The optional columns to work out."""
+
+    offsets: OffsetUnit = "none"
+    tokens: bool = False
+    word_ids: bool = False
+
+
+class Encoded(NamedTuple):
+    """The tokens of text `i` are items `row_splits[i]:row_splits[i + 1]` of each column that is present."""
+
+    row_splits: NDArray[np.int64]
+    ids: NDArray[np.int32] | None = None
+    tokens: pa.Array | None = None
+    starts: NDArray[np.int32] | None = None
+    ends: NDArray[np.int32] | None = None
+    word_ids: NDArray[np.int32] | None = None

@@ -1,0 +1,1 @@
+"""Training examples from tokens: markers, windows, pairs, packing and labels."""

@@ -1,0 +1,1 @@
+"""Input and output formats, and the manifest."""

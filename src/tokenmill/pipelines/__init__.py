@@ -1,0 +1,1 @@
+"""Whole jobs, and the choice of runner."""

@@ -1,0 +1,1 @@
+"""Vocabularies: counting, building and training."""
