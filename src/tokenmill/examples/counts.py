@@ -1,0 +1,39 @@
+"""The token balance: every token that was made or added is written, or counted with a reason."""
+
+from dataclasses import astuple, dataclass
+from typing import Self
+
+from tokenmill.errors import TokenmillError
+
+
+@dataclass
+class TokenCounts:
+    """`made + markers + overlap + padding == written + written_extra + truncated + dropped`.
+
+    No count is worked out from the others. `made` is measured on the tokenizer's output and `written` on the
+    finished rows; the rest follow from the documents' lengths and the options, not from what was copied.
+    """
+
+    documents: int = 0
+    rows: int = 0
+    special_text: int = 0  # texts that spell a special token
+    unplaced_spans: int = 0  # spans and answers that no written token stands for
+
+    made: int = 0
+    markers: int = 0  # the model's markers, BOS and EOS
+    overlap: int = 0  # tokens that a later window repeats
+    padding: int = 0
+
+    written: int = 0  # in `input_ids`, or in `tokens` where there are no ids
+    written_extra: int = 0  # in the columns of `extra_columns`
+    truncated: int = 0
+    dropped: int = 0  # packing remainders
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+    def check(self) -> None:
+        came = self.made + self.markers + self.overlap + self.padding
+        went = self.written + self.written_extra + self.truncated + self.dropped
+        if came != went:
+            raise TokenmillError(f"the tokens do not balance: {came} made or added, {went} accounted for in {self}")

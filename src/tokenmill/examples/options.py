@@ -1,0 +1,119 @@
+"""What a training example is made of. The command line, Beam and datasets all take these options."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tokenmill.errors import ConfigError
+from tokenmill.options import Options, option
+
+_LONGEST_ROW = 2**30
+
+_NEEDS = (
+    ("overlap", "max_length", "it sets the length of a window"),
+    ("drop_remainder", "pack", "only packing leaves a remainder"),
+    ("span_column", "labels", "name the labels that the spans use"),
+    ("labels", "span_column", "name the column that holds the spans"),
+)
+_CLASHES = (
+    ("pack", "overlap", "packing already carries a long document over to the next row"),
+    ("pack", "pair_column", "a packed row has no first and second text"),
+    ("pack", "extra_columns", "packed rows would not line up with the other columns"),
+    ("pack", "answer_column", "an answer's position belongs to one example, and a packed row holds several"),
+    ("overlap", "extra_columns", "the windows of one column would not line up with the others"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExampleOptions(Options):
+    offsets: Literal["auto", "char", "byte", "none"] = option(
+        "auto", "unit of token_starts and token_ends; auto is char, but none for packed rows and Megatron"
+    )
+    tokens: bool = option(False, "add a column of token strings")
+    word_ids: bool = option(False, "add a column that gives each token's word (-1 for markers and padding)")
+    attention_mask: bool = option(False, "add a column that is 1 for tokens and 0 for padding (implied by pad)")
+    token_type_ids: bool = option(False, "add the model's type ids (implied by pair_column)")
+    offset_mapping: bool = option(False, "add the offsets as (start, end) pairs, as transformers names them")
+
+    add_special_tokens: bool = option(True, "add the model's own markers, such as [CLS] and [SEP]")
+    prepend_bos: bool = option(False, "start each example with one BOS token")
+    append_eos: bool = option(False, "end each example with one EOS token")
+    bos_token: str | None = option(None, "the BOS token, if not the model's own", metavar="TEXT")
+    eos_token: str | None = option(None, "the EOS token, if not the model's own", metavar="TEXT")
+
+    max_length: int | None = option(None, "cut each example to this many tokens, markers included", metavar="N")
+    overlap: int | None = option(None, "keep what max_length cuts, as windows that share N tokens", metavar="N")
+    truncation: Literal["auto", "longest_first", "only_first", "only_second"] = option(
+        "auto", "which text of a pair to cut; auto is longest_first, but only_second for windows"
+    )
+    truncation_side: Literal["right", "left"] = option("right", "which end of a text to cut")
+    pad: bool = option(False, "pad each row to max_length, or to the length of a packed row")
+    pad_token: str | None = option(None, "the padding token, if not the model's own", metavar="TEXT")
+    padding_side: Literal["right", "left"] = option("right", "which end of a row to pad")
+
+    pair_column: str | None = option(None, "column with the second text of a pair", metavar="COLUMN")
+    extra_columns: Mapping[str, Any] | None = option(
+        None, "another text column and its tokenizer; gives COLUMN_input_ids and so on", metavar="COLUMN=SPEC"
+    )
+
+    pack: int | None = option(None, "join documents, each ended by EOS, into rows of N tokens", metavar="N")
+    drop_remainder: bool = option(False, "count a last packed row that is short as dropped, and leave it out")
+
+    span_column: str | None = option(None, "column of (start, end, label) spans to tag tokens with", metavar="COLUMN")
+    labels: tuple[str, ...] = option((), "the labels that spans may have, in the order of their ids", metavar="LABEL")
+    label_scheme: Literal["bio", "io"] = option("bio", "whether a span's first token has a tag of its own")
+    answer_column: str | None = option(None, "column of answer spans to give token positions for", metavar="COLUMN")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, least in (("max_length", 1), ("overlap", 0), ("pack", 1)):
+            value = getattr(self, name)
+            if value is not None and (type(value) is not int or not least <= value <= _LONGEST_ROW):
+                raise ConfigError(f"{name} must be a whole number from {least} to {_LONGEST_ROW}, not {value!r}")
+        for name, needed, why in _NEEDS:
+            if self._is_set(name) and not self._is_set(needed):
+                raise ConfigError(f"{name} needs {needed}: {why}")
+        for name, other, why in _CLASHES:
+            if self._is_set(name) and self._is_set(other):
+                raise ConfigError(f"{name} cannot be used with {other}: {why}")
+        self._check_unused()
+        self._check_lengths()
+        if len(set(self.labels)) < len(self.labels):
+            raise ConfigError(f"labels must differ from each other, but are {list(self.labels)}")
+        if self.offsets == "byte" and (self.span_column or self.answer_column):
+            raise ConfigError("spans and answers count characters, so they cannot be used with byte offsets")
+
+    def input_columns(self, text_column: str) -> list[str]:
+        """The columns that an example is made from."""
+        named = (text_column, self.pair_column, *(self.extra_columns or ()), self.span_column, self.answer_column)
+        return list(dict.fromkeys(name for name in named if name is not None))
+
+    def _is_set(self, name: str) -> bool:
+        value = getattr(self, name)
+        return bool(value) or type(value) is int
+
+    def _check_unused(self) -> None:
+        if self.bos_token is not None and not self.prepend_bos:
+            raise ConfigError("bos_token has no effect without prepend_bos")
+        if self.eos_token is not None and not (self.append_eos or self.pack):
+            raise ConfigError("eos_token has no effect without append_eos or pack")
+        if (self.pad_token is not None or self.padding_side == "left") and not self.pad:
+            raise ConfigError("pad_token and padding_side have no effect without pad")
+        if (self.truncation != "auto" or self.truncation_side == "left") and not self.max_length:
+            raise ConfigError("truncation and truncation_side have no effect without max_length")
+
+    def _check_lengths(self) -> None:
+        if self.pad and not (self.max_length or self.pack):
+            raise ConfigError("pad needs max_length or pack: it sets the length to pad to")
+        if self.pad and self.drop_remainder:
+            raise ConfigError("pad cannot be used with drop_remainder: a short packed row is padded or dropped")
+        if self.truncation == "only_second" and not self.pair_column:
+            raise ConfigError("truncation only_second needs pair_column: there is no second text")
+        if self.overlap is None or self.max_length is None:
+            return
+        if self.overlap >= self.max_length:
+            raise ConfigError(f"overlap ({self.overlap}) must be less than max_length ({self.max_length})")
+        if self.truncation_side == "left":
+            raise ConfigError("overlap cannot be used with truncation_side left: windows cut nothing off")
+        if self.pair_column and self.truncation == "longest_first":
+            raise ConfigError("windows slide over one text of a pair: set truncation to only_first or only_second")
