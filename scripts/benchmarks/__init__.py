@@ -1,0 +1,1 @@
+"""One module per area. Each has `run(bench: harness.Bench)`."""
