@@ -1,0 +1,144 @@
+"""Machine operations that Numba has no words for, in portable LLVM. They obey NUMBA_BOUNDSCHECK.
+
+Each takes one-dimensional contiguous arrays, and positions counted in items of that array.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+u: Any = np.uint64
+"""Indexing with an unsigned number skips the test for a negative index."""
+
+_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+class _Call:
+    """The arguments of an intrinsic while its code is generated."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        self.context, self.builder, self.types, self.values = context, builder, signature.args, values
+
+    def integer(self, argument: int, kind: Any = types.int64) -> Any:
+        return self.context.cast(self.builder, self.values[argument], self.types[argument], kind)
+
+    def pointer(self, argument: int, target: Any, size: int) -> Any:
+        """A pointer to `size` bytes of the array at `argument`, from the position in the next argument."""
+        array = self.context.make_array(self.types[argument])(self.context, self.builder, self.values[argument])
+        position = self.integer(argument + 1)
+        if self.context.enable_boundscheck and size:
+            last = self.builder.add(position, _I64(size * 8 // self.types[argument].dtype.bitwidth - 1))
+            for index in (position, last):
+                cgutils.do_boundscheck(self.context, self.builder, index, array.nitems, 0)
+        return self.builder.bitcast(self.builder.gep(array.data, [position]), target.as_pointer())
+
+    def load(self, argument: int, target: Any, size: int) -> Any:
+        return self.builder.load(self.pointer(argument, target, size), align=1)
+
+    def store(self, argument: int, value: Any, size: int) -> None:
+        self.builder.store(value, self.pointer(argument, value.type, size), align=1)
+
+    def splat(self, value: Any, lanes: int) -> Any:
+        vector = self.builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _I32(0))
+        return self.builder.shuffle_vector(vector, vector, ir.VectorType(_I32, lanes)(None))
+
+    def llvm(self, name: str, result: Any, *values: Any) -> Any:
+        kind = ir.FunctionType(result, [value.type for value in values])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values)
+
+
+def _operation(result: Any) -> Callable[[Callable[[_Call], Any]], Any]:
+    def define(generate: Callable[[_Call], Any]) -> Any:
+        def typer(_context: Any, *arguments: Any) -> Any:
+            def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+                unpacked = cgutils.unpack_tuple(builder, values[0])
+                value = generate(_Call(context, builder, result(*signature.args[0]), unpacked))
+                return context.get_dummy_value() if value is None else value
+
+            return result(types.StarArgTuple.from_types(arguments)), codegen
+
+        typer.__name__ = typer.__qualname__ = generate.__name__
+        return intrinsic(typer)
+
+    return define
+
+
+@_operation(types.uint64)
+def load8(call: _Call) -> Any:
+    """load8(array, at): eight bytes as a little-endian number."""
+    return call.load(0, _I64, 8)
+
+
+@_operation(types.void)
+def store8(call: _Call) -> None:
+    """store8(array, at, value): write eight bytes."""
+    call.store(0, call.integer(2), 8)
+
+
+@_operation(types.void)
+def copy16(call: _Call) -> None:
+    """copy16(target, at, source, start): copy sixteen bytes."""
+    call.store(0, call.load(2, ir.VectorType(_I8, 16), 16), 16)
+
+
+@_operation(types.void)
+def prefetch(call: _Call) -> None:
+    """prefetch(array, at): start to fetch a cache line."""
+    call.llvm("llvm.prefetch.p0", ir.VoidType(), call.pointer(0, _I8, 0), _I32(0), _I32(3), _I32(1))
+
+
+@_operation(types.uint64)
+def fold_multiply(call: _Call) -> Any:
+    """fold_multiply(a, b): the two halves of the 128-bit product, xored."""
+    builder, wide = call.builder, ir.IntType(128)
+    product = builder.mul(builder.zext(call.integer(0), wide), builder.zext(call.integer(1), wide))
+    return builder.xor(builder.trunc(product, _I64), builder.trunc(builder.lshr(product, wide(64)), _I64))
+
+
+@_operation(types.int64)
+def lowest_bit(call: _Call) -> Any:
+    """lowest_bit(x): the number of trailing zero bits, 64 for zero."""
+    return call.builder.cttz(call.integer(0), ir.IntType(1)(0))
+
+
+@_operation(types.int64)
+def count_bits(call: _Call) -> Any:
+    """count_bits(x): the number of set bits."""
+    return call.builder.ctpop(call.integer(0))
+
+
+@_operation(types.int64)
+def choose(call: _Call) -> Any:
+    """choose(condition, a, b): a if condition else b, without a branch to mispredict."""
+    chosen = call.builder.select(call.integer(0, types.boolean), call.integer(1), call.integer(2))
+    chosen.set_metadata("unpredictable", call.builder.module.add_metadata([]))
+    return chosen
+
+
+@_operation(types.uint64)
+def bytes_between(call: _Call) -> Any:
+    """bytes_between(array, at, low, high): bit i tells whether low <= array[at + i] <= high, for 64 bytes."""
+    builder, low, high = call.builder, call.integer(2, types.uint8), call.integer(3, types.uint8)
+    above = builder.sub(call.load(0, ir.VectorType(_I8, 64), 64), call.splat(low, 64))
+    return builder.bitcast(builder.icmp_unsigned("<=", above, call.splat(builder.sub(high, low), 64)), _I64)
+
+
+@_operation(types.int64)
+def least_of_16(call: _Call) -> Any:
+    """least_of_16(array, at): the least of sixteen int32."""
+    least = call.llvm("llvm.vector.reduce.smin.v16i32", _I32, call.load(0, ir.VectorType(_I32, 16), 64))
+    return call.builder.sext(least, _I64)
+
+
+@_operation(types.void)
+def unpack4(call: _Call) -> None:
+    """unpack4(target, at, source, start, shift, mask, add): store (x >> shift & mask) + add for four 32-bit x."""
+    builder = call.builder
+    shift, mask, add = (call.splat(call.integer(argument, types.int32), 4) for argument in (4, 5, 6))
+    packed = call.load(2, ir.VectorType(_I32, 4), 16)
+    call.store(0, builder.add(builder.and_(builder.lshr(packed, shift), mask), add), 16)

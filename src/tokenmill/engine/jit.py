@@ -1,0 +1,92 @@
+"""The decorators that compile kernels.
+
+Numba's own cache misses edits to a callee in another file and the bounds-check setting, and two processes that save at
+once can mix up its numbered files. Here each compiled signature is one file, named by all that went into it.
+"""
+
+import functools
+import logging
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import config
+from numba.core.caching import CompileResultCacheImpl, NullCache
+from numba.core.runtime import rtsys
+
+from tokenmill.engine import store
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+log = logging.getLogger("tokenmill.compile")
+"""Gets one INFO record in each process that has to compile."""
+
+
+def kernel(function: F) -> F:
+    """Compile a function that may allocate arrays."""
+    return _compile(function)
+
+
+def loop(function: F) -> F:
+    """Compile a function that allocates and returns no arrays, and so runs without reference counting."""
+    return _compile(function, _nrt=False)
+
+
+def inline(function: F) -> F:
+    """Compile a step of a `loop` or `kernel` into its callers. Python cannot call it."""
+    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, numba.njit(error_model="numpy", **options)(function))
+
+
+def _compile(function: F, **options: bool) -> F:
+    dispatcher: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    dispatcher._cache = _KernelCache(function)
+    return cast(F, dispatcher)
+
+
+class _KernelCache(NullCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        # The constructor only looks for a folder beside the source, which `store` replaces.
+        self._codec = CompileResultCacheImpl.__new__(CompileResultCacheImpl)
+
+    def _key(self, signature: Any, codegen: Any) -> object:
+        sources = _sources(self._function.__module__)
+        return str(signature), codegen.magic_tuple(), sources, config.BOUNDSCHECK, numba.__version__, sys.version
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        saved = store.load(self._function.__qualname__, self._key(sig, target_context.codegen()))
+        if saved is None:
+            _announce()
+            return None
+        # Compiled code needs the runtime alone, not the compiler's registries, which take long to load.
+        rtsys.initialize(target_context)
+        return self._codec.rebuild(target_context, saved)
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        if not cres.library.has_dynamic_globals:
+            store.save(self._function.__qualname__, self._key(sig, cres.codegen), self._codec.reduce(cres))
+
+
+@functools.cache
+def _announce() -> None:
+    log.info("compiling kernels for this machine; later runs reuse them")
+
+
+@functools.cache
+def _sources(module_name: str) -> list[str]:
+    """Digests of a module and of the package's modules that its kernels can call into."""
+    reached, waiting = set(), [module_name]
+    while waiting:
+        name = waiting.pop()
+        if name not in reached:
+            reached.add(name)
+            origins = (_origin(value) for value in list(vars(sys.modules[name]).values()))
+            waiting += [origin for origin in origins if origin.startswith("tokenmill.")]
+    return sorted(store.source_digest(str(sys.modules[name].__file__)) for name in reached)
+
+
+def _origin(value: object) -> str:
+    return value.__name__ if isinstance(value, ModuleType) else str(getattr(value, "__module__", ""))

@@ -1,0 +1,65 @@
+"""The folder that keeps compiled kernels and character tables between runs."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+
+
+@functools.cache
+def folder() -> Path | None:
+    """The first place that this user can write to, or None. Never a shared temporary folder: entries are code."""
+    chosen = os.environ.get("NUMBA_CACHE_DIR")
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    for place in (chosen, user_cache, Path(__file__).parent / "__pycache__"):
+        if place:
+            with contextlib.suppress(OSError):
+                path = Path(place, "tokenmill")
+                path.mkdir(parents=True, exist_ok=True)
+                if os.access(path, os.W_OK):
+                    return path
+    return None
+
+
+def _path(name: str, key: object) -> Path | None:
+    place = folder()
+    return place and place / f"{name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}"
+
+
+def load(name: str, key: object) -> Any:
+    """What was saved under this name and the `repr` of this key, or None."""
+    with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+        if path := _path(name, key):
+            return pickle.loads(path.read_bytes())
+    return None
+
+
+def save(name: str, key: object, value: object) -> None:
+    """Several processes may save one entry at once. A failure only costs the next run some time."""
+    if path := _path(name, key):
+        with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            draft = Path(scratch, name)
+            draft.write_bytes(pickle.dumps(value, protocol=5))
+            draft.replace(path)
+
+
+def stored(name: str, key: object, compute: Callable[[], T]) -> T:
+    """Compute a value once per machine. The key holds all that it depends on, but for the computing module's source."""
+    key = (key, source_digest(compute.__code__.co_filename))
+    value = load(name, key)
+    if value is None:
+        value = compute()
+        save(name, key, value)
+    return cast(T, value)
+
+
+@functools.cache
+def source_digest(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
