@@ -1,13 +1,15 @@
 """A batch of texts and a batch of tokens, as flat arrays. Importing this module does not load Numba."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+CODE_POINTS = 0x110000
 OffsetUnit = Literal["char", "byte", "none"]
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 
 class Texts(NamedTuple):
@@ -24,8 +26,7 @@ class Texts(NamedTuple):
             return cls(np.frombuffer(b"", np.uint8), np.zeros(1, np.int64))
         wide = strings.type in (pa.large_string(), pa.large_binary())
         bounds = np.frombuffer(bounds_buffer, np.int64 if wide else np.int32, strings.offset + len(strings) + 1)
-        data = np.frombuffer(data_buffer or b"", np.uint8)
-        data.flags.writeable = False  # Numba would compile each kernel again for a writable array
+        data = read_only(np.frombuffer(data_buffer or b"", np.uint8))
         return cls(data, bounds[strings.offset :].astype(np.int64))
 
     @classmethod
@@ -39,6 +40,14 @@ class Texts(NamedTuple):
     @property
     def rows(self) -> int:
         return len(self.bounds) - 1
+
+
+class Words(NamedTuple):
+    """The words of text `i` are the byte ranges `row_splits[i]:row_splits[i + 1]`, as positions in `Texts.data`."""
+
+    row_splits: NDArray[np.int64]
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
 
 
 class Wanted(NamedTuple):
@@ -58,3 +67,15 @@ class Encoded(NamedTuple):
     starts: NDArray[np.int32] | None = None
     ends: NDArray[np.int32] | None = None
     word_ids: NDArray[np.int32] | None = None
+
+
+def allocate(count: int, dtype: type[Scalar]) -> NDArray[Scalar]:
+    """An uninitialised array from Arrow's pool, which reuses pages where NumPy would fault in new ones."""
+    return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
+
+
+def read_only(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Text always reaches a kernel read-only, as Numba would compile it again for a writable array."""
+    view = data.view()
+    view.flags.writeable = False
+    return view

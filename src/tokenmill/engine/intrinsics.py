@@ -15,6 +15,9 @@ from numba.extending import intrinsic
 u: Any = np.uint64
 """Indexing with an unsigned number skips the test for a negative index."""
 
+i64: Any = np.int64
+"""Numba keeps the sign of an unsigned item, and arithmetic that mixes uint64 with a signed number gives a float."""
+
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 

@@ -37,7 +37,11 @@ def loop(function: F) -> F:
 def inline(function: F) -> F:
     """Compile a step of a `loop` or `kernel` into its callers. Python cannot call it."""
     options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(F, numba.njit(error_model="numpy", **options)(function))
+    dispatcher: Any = numba.njit(error_model="numpy", **options)(function)
+    # Left alone, Numba compiles a callee again for each constant that it is passed.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: template(tuple(map(numba.types.unliteral, args)), kws)
+    return cast(F, dispatcher)
 
 
 def _compile(function: F, **options: bool) -> F:

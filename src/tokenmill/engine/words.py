@@ -1,0 +1,128 @@
+"""Words as byte ranges, split at white space or as BERT splits them. See `patterns` for the regular expressions."""
+
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.engine import characters
+from tokenmill.engine.batch import Texts, Words, allocate, read_only
+from tokenmill.engine.characters import PUNCTUATION, WORD, CharacterSet, Classes
+from tokenmill.engine.intrinsics import bytes_between, count_bits, i64, lowest_bit, u
+from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.utf8 import Bytes, copy_bytes, decode
+
+Int64s = NDArray[np.int64]
+
+
+def split_whitespace(texts: Texts) -> Words:
+    """The words of `str.split()`."""
+    most = (texts.bounds[-1] - texts.bounds[0]) // 2 + texts.rows + 64
+    words = Words(np.zeros(texts.rows + 1, np.int64), allocate(most, np.int64), allocate(most, np.int64))
+    _split_whitespace(_wide_spaces(), texts.data, texts.bounds, words, np.zeros(64, np.uint8))
+    return _trimmed(words)
+
+
+def split_classes(texts: Texts, classes: Classes) -> Words:
+    """Runs of `WORD` characters, and each `PUNCTUATION` character alone."""
+    most = texts.bounds[-1] - texts.bounds[0] + 1
+    words = Words(np.zeros(texts.rows + 1, np.int64), allocate(most, np.int64), allocate(most, np.int64))
+    _split_classes(classes, texts.data, texts.bounds, words)
+    return _trimmed(words)
+
+
+def split_bert(texts: Texts) -> Words:
+    """The words of the library's `BertPreTokenizer`, without any normalisation."""
+    return split_classes(texts, characters.bert_classes())
+
+
+def gather(data: Bytes, starts: Int64s, ends: Int64s) -> Texts:
+    """Copy byte ranges into texts of their own."""
+    copied, bounds = allocate(int(ends.sum() - starts.sum()) + 16, np.uint8), allocate(len(starts) + 1, np.int64)
+    _gather(data, starts, ends, copied, bounds)
+    return Texts(read_only(copied[: bounds[-1]]), bounds)
+
+
+def _trimmed(words: Words) -> Words:
+    return Words(words.row_splits, words.starts[: words.row_splits[-1]], words.ends[: words.row_splits[-1]])
+
+
+@functools.cache
+def _wide_spaces() -> CharacterSet:
+    return np.array([chr(point).isspace() for point in range(0x3001)])
+
+
+@loop
+def _gather(data: Bytes, starts: Int64s, ends: Int64s, copied: Bytes, bounds: Int64s) -> None:
+    at = bounds[0] = 0
+    for word in range(len(starts)):
+        at = copy_bytes(copied, at, data, starts[word], ends[word])
+        bounds[word + 1] = at
+
+
+@inline
+def _space_masks(data: Bytes, at: int) -> tuple[int, int]:
+    """For 64 bytes: those that are ASCII white space, and those that may start a wider one."""
+    spaces = bytes_between(data, at, 0x09, 0x0D) | bytes_between(data, at, 0x1C, 0x20)
+    return spaces, bytes_between(data, at, 0xC2, 0xC2) | bytes_between(data, at, 0xE1, 0xE3)
+
+
+@inline
+def _list_bits(bits: int, base: int, positions: Int64s, count: int) -> int:
+    """Append `base` plus the position of each set bit. May overwrite twelve more items."""
+    total: int = count + count_bits(bits)
+    while True:
+        for extra in range(12):
+            positions[u(count + extra)] = base + lowest_bit(bits)
+            bits &= bits - u(1)
+        count += 12
+        if count >= total:
+            return total
+
+
+@loop
+def _split_whitespace(wide_spaces: CharacterSet, data: Bytes, bounds: Int64s, words: Words, tail: Bytes) -> None:
+    opened = closed = 0
+    for row in range(len(bounds) - 1):
+        end = bounds[row + 1]
+        space_before, spilled = u(1), u(0)
+        # The text is followed by imagined spaces, which close its last word.
+        for at in range(bounds[row], end + 1, 64):
+            if at + 64 <= len(data):
+                spaces, suspects = _space_masks(data, at)
+            else:
+                for index in range(end - at):
+                    tail[index] = data[at + index]
+                spaces, suspects = _space_masks(tail, 0)
+            past_end = ~u(0) << u(end - at) if end - at < 64 else u(0)
+            spaces, suspects, spilled = spaces | spilled | past_end, suspects & ~past_end, u(0)
+            while suspects:
+                bit = lowest_bit(suspects)
+                suspects &= suspects - u(1)
+                point, after = decode(data, at + bit, end)
+                if point < len(wide_spaces) and wide_spaces[u(point)]:
+                    covered = u((1 << after - at - bit) - 1)
+                    spaces |= covered << u(bit)
+                    spilled = covered >> u(1) >> u(63 - bit)
+            changes = spaces ^ (spaces << u(1) | space_before)
+            space_before = spaces >> u(63)
+            opened = _list_bits(changes & ~spaces, at, words.starts, opened)
+            closed = _list_bits(changes & spaces, at, words.ends, closed)
+        words.row_splits[row + 1] = closed
+
+
+@loop
+def _split_classes(classes: Classes, data: Bytes, bounds: Int64s, words: Words) -> None:
+    count = 0
+    for row in range(len(bounds) - 1):
+        at, end, in_word = bounds[row], bounds[row + 1], False
+        while at < end:
+            point, after = decode(data, at, end)
+            found = i64(classes[u(point)])
+            if found == PUNCTUATION or (found == WORD and not in_word):
+                words.starts[u(count)] = at
+                count += 1
+            if found <= PUNCTUATION:
+                words.ends[u(count - 1)] = after
+            at, in_word = after, found == WORD
+        words.row_splits[row + 1] = count

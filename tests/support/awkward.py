@@ -1,0 +1,29 @@
+"""Seeded text made of what tokenizers get wrong."""
+
+import random
+
+# fmt: off
+FRAGMENTS = [
+    " ", " ", " ", " ", "  ", "    ", "\n", "\n\n", "\r\n", "\r", "\t", "\x0b", "\x0c", "\x1c", "\x85", "\xa0",
+    "\u1680", "\u2003", "\u2028", "\u3000", "\u200b", "\u200d", "\ufeff", "\xad", "\x00", "\x01", "\x7f", "\ufffd",
+    "'", "'", "'s", "'S", "'t", "'re", "'RE", "'ve", "'m", "'ll", "'lL", "'d", "'ſ", "’", '"', "`", "&", "<", ">", "|",
+    ".", ".", ",", "...", "!", "?", "-", "--", "-----", "_", "/", "//", "(", ")", "[", "=", "#", "##", "%", "+", "。", "，",
+    "a", "s", "I", "the", "The", "THE", "mill", "token", "ing", "camelCase", "HTTPServer", "Mr", "No", "x" * 17,
+    "0", "7", "42", "2024", "12345", "3.14", "٣", "½", "Ⅷ", "²",
+    "é", "e\u0301", "\u0301", "\u0323\u0307", "\u0338", "ß", "İ", "ǅ", "ʰ", "Σ", "ΟΔΟΣ", "ﬁ", "Å", "\u212a", "¨", "…",
+    "слово", "Привет", "中", "文", "我们", "分词器", "\uf900", "かな", "ｶﾞ", "한글", "\u1112\u1161\u11ab", "Ａ",
+    "नमस्ते", "ไทยำ", "مَرحبا", "\u0600", "🦊", "👍🏽", "🇩🇪", "❤\ufe0f", "\U00020000", "▁", "Ġ", "</w>", "<0x41>",
+    "<s>", "</s>", "<unk>", "<mask>", "[MASK]", "<|endoftext|>",
+]
+# fmt: on
+
+
+def awkward_texts(seed, count, extra=()):
+    """Most texts draw on a few fragments only, so that every neighbourhood of them comes up."""
+    rng = random.Random(seed)
+    texts = [""]
+    for _ in range(count):
+        stray = chr(rng.choice([rng.randrange(0x3000), rng.randrange(0xD800), rng.randrange(0xE000, 0x20000)]))
+        pool = [*rng.sample(FRAGMENTS, rng.choice([2, 4, 8, 40])), stray, " ", *extra]
+        texts.append("".join(rng.choices(pool, k=rng.choice([1, 2, 3, 6, 12, 40]))))
+    return texts
