@@ -1,0 +1,87 @@
+"""Turn sharded text corpora into token shards and vocabularies.
+
+examples:
+  tokenmill tokenize 'corpus/*.jsonl.zst' --tokenizer openai-community/gpt2 --output out
+  tokenmill verify out
+  tokenmill tokenize --help
+
+exit status:
+  0 done   1 crashed   2 bad usage or options   3 bad input   4 bad tokenizer   5 bad output   130 interrupted
+"""
+
+import argparse
+import importlib
+import logging
+import os
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from types import FrameType
+from typing import NoReturn
+
+import tokenmill
+from tokenmill.cli.commands import COMMANDS
+from tokenmill.cli.terminal import Parser, printable
+from tokenmill.errors import ConfigError, InputError, ModelError, OutputError, TokenmillError
+from tokenmill.pipelines import startup
+
+EXIT_CODES = {ConfigError: 2, InputError: 3, ModelError: 4, OutputError: 5, TokenmillError: 1}
+
+
+def main() -> NoReturn:
+    """The `tokenmill` command, in a process of its own."""
+    startup.own_process()
+    signal.signal(signal.SIGINT, _interrupted)
+    logging.basicConfig(level=logging.ERROR, handlers=[_errors_only()])
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
+    try:
+        status = run(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = 128 + signal.SIGPIPE
+    except Exception:
+        traceback.print_exc()
+        status = 1
+    startup.leave(status)
+
+
+def run(argv: Sequence[str]) -> int:
+    """Run a command and return its exit status."""
+    try:
+        name = _top_parser().parse_args(argv[:1]).command
+        command = importlib.import_module(COMMANDS[name].module)
+        parser = Parser.described(f"tokenmill {name}", command.__doc__ or "")
+        command.add_arguments(parser)
+        command.execute(parser.parse(argv[1:]))
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except TokenmillError as error:
+        print(f"tokenmill: error: {printable(str(error))}", file=sys.stderr)
+        return next(code for kind, code in EXIT_CODES.items() if isinstance(error, kind))
+    return 0
+
+
+def _top_parser() -> argparse.ArgumentParser:
+    parser = Parser.described("tokenmill", __doc__)
+    parser.add_argument("--version", action="version", version=f"tokenmill {tokenmill.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, title="commands", metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        commands.add_parser(name, help=command.summary)
+    return parser
+
+
+def _errors_only() -> logging.Handler:
+    handler = logging.StreamHandler()
+    handler.setLevel(logging.ERROR)
+    return handler
+
+
+def _interrupted(number: int, frame: FrameType | None) -> NoReturn:
+    # A job may be killed at any moment, so there is nothing to unwind, and a library cannot swallow the interrupt.
+    with suppress(OSError):
+        os.write(sys.stderr.fileno(), b"\ntokenmill: interrupted; run the same command to carry on\n")
+    os._exit(128 + number)

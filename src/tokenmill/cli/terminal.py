@@ -1,0 +1,53 @@
+"""Conventions that all commands share: how they parse, and how they show text and numbers."""
+
+import argparse
+import re
+from collections.abc import Iterable, Sequence
+from typing import NoReturn, Self
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Parser(argparse.ArgumentParser):
+    @classmethod
+    def described(cls, prog: str, doc: str) -> Self:
+        """The first paragraph of `doc` goes above the options and the rest, as it is laid out, below them."""
+        description, _, epilog = doc.partition("\n\n")
+        formatter = argparse.RawDescriptionHelpFormatter
+        return cls(prog=prog, description=description, epilog=epilog, formatter_class=formatter, allow_abbrev=False)
+
+    def parse(self, argv: Sequence[str]) -> argparse.Namespace:
+        """Parse flags and positional arguments in any order. What follows `--` is left in `passed_on`."""
+        end = argv.index("--") if "--" in argv else len(argv)
+        arguments, unknown = self.parse_known_intermixed_args(argv[:end])
+        arguments.passed_on = list(argv[end + 1 :])
+        if self.get_default("unknown") is not None:
+            arguments.unknown = unknown
+        elif unknown:
+            from tokenmill.job import suggestion
+
+            flag = unknown[0].partition("=")[0]
+            self.error(f"unknown argument {flag!r}{suggestion(flag, list(self._option_string_actions))}")
+        return arguments
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\nSee '{self.prog} --help'.\n")
+
+
+def printable(text: str) -> str:
+    """Text from a file or a file's name, with the characters that would drive a terminal spelled out."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def byte_size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.2f} TB"
+
+
+def print_summary(rows: Iterable[tuple[str, str]]) -> None:
+    """Print labelled lines on stdout."""
+    for label, text in rows:
+        print(f"{label:<12}{printable(text)}")

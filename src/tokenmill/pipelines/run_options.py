@@ -1,0 +1,30 @@
+"""Where a job runs. None of these options changes what it writes."""
+
+import os
+from dataclasses import dataclass
+
+from tokenmill.errors import ConfigError
+from tokenmill.options import Options, option
+
+LOCAL = "local"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Options):
+    """Where the job runs"""
+
+    workers: int | None = option(None, "chunks to work on at once (default: one per core)", metavar="N")
+    runner: str = option(LOCAL, "local, or a Beam runner: dask, flink, spark, dataflow...", metavar="NAME")
+    beam_options: tuple[str, ...] = option((), "Beam's own flags, for a runner other than local")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.workers is not None and self.workers < 1:
+            raise ConfigError(f"--workers must be at least 1, not {self.workers}")
+        if self.beam_options and self.runner == LOCAL:
+            raise ConfigError("the local runner takes no Beam options; choose another with --runner")
+
+    @property
+    def local_workers(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.workers or cores or 1

@@ -1,0 +1,74 @@
+"""Make a process start quickly. Start-up is much of a short job's time."""
+
+import atexit
+import gc
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+_owned = False
+
+
+def own_process() -> None:
+    """Tune the whole process, which is only polite in the command line and the workers. Call before NumPy loads."""
+    global _owned
+    _owned = True
+    # A job is parallel by process; these libraries would each start a thread for every core in every one.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    # Imports and model files make many objects and little garbage.
+    gc.set_threshold(200_000, 20, 100)
+
+
+@contextmanager
+def lean_imports() -> Iterator[None]:
+    """In a process of our own, hide pandas from what is imported here. Beam and Arrow load it if they find it."""
+    hide = _owned and "pandas" not in sys.modules
+    if hide:
+        sys.modules["pandas"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        if hide:
+            del sys.modules["pandas"]
+
+
+def preload() -> None:
+    """Import what every task needs."""
+    with lean_imports():
+        import pyarrow as pa
+
+        pa.array([0])  # Arrow looks for pandas once, on its first conversion
+
+
+@contextmanager
+def announce_compiling(note: Callable[[str], None]) -> Iterator[None]:
+    """Pass on the engine's word that it has to compile, which makes a first run slow."""
+    log, handler = logging.getLogger("tokenmill.compile"), _Forward(note)
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
+class _Forward(logging.Handler):
+    def __init__(self, note: Callable[[str], None]) -> None:
+        super().__init__()
+        self._note = note
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._note(record.getMessage())
+
+
+def leave(status: int) -> NoReturn:
+    """Exit without taking the interpreter apart, which costs a good part of a second once Beam is loaded."""
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)
