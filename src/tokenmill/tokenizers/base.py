@@ -1,0 +1,353 @@
+"""The contract that every tokenizer keeps."""
+
+import hashlib
+import random
+from collections.abc import Collection, Mapping, Sequence
+from numbers import Integral
+from typing import Any, ClassVar, Literal, Protocol, TypedDict, get_args
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.engine.batch import Encoded, OffsetUnit, Texts, Wanted
+from tokenmill.errors import ConfigError, InputError
+from tokenmill.tokenizers import columns
+from tokenmill.tokenizers.columns import Pieces, RowError
+from tokenmill.tokenizers.markers import Markers
+from tokenmill.tokenizers.special_text import SpecialTextFinder
+from tokenmill.tokenizers.state import Portable, derived
+from tokenmill.vocab.vocab import Vocab, VocabSource
+
+# In the Python forms, the characters in one call from which the engine repays being built, and being called.
+_WORTH_BUILDING = 4_000_000
+_WORTH_CALLING = 2_000
+_PLAIN = {str: Wanted(tokens=True), int: Wanted()}
+_WITH_OFFSETS = {str: Wanted("char", tokens=True), int: Wanted("char")}
+
+
+class FastPath(Protocol):
+    def encode(self, texts: Texts, wanted: Wanted) -> Encoded:
+        """The same result as the library path. Ids or tokens that the vocabulary can supply may be left out."""
+
+
+class Common(TypedDict, total=False):
+    """The options that every tokenizer takes."""
+
+    engine: bool
+    seed: int | None
+    match_special_tokens: bool
+    max_text_bytes: int | None
+
+
+class Tokenizer(Portable):
+    """Text in, tokens out: a string at a time, a list, or an Arrow column.
+
+    A subclass supplies `_split` and `_join`. Its plain attributes must hold its content and options, because they
+    are what is pickled and fingerprinted; library objects go in `derived` properties.
+    """
+
+    takes: ClassVar[Literal["text", "bytes", "integers"]] = "text"
+    _library_limit: ClassVar[int] = 32 * 2**20
+    _NOT_IN_FINGERPRINT = ("name", "_use_engine", "_chosen_limit")
+
+    name = ""
+    seed: int | None = None
+    match_special_tokens = False
+    _use_engine = True
+    _chosen_limit: int | None = None
+
+    def __init__(
+        self,
+        *,
+        engine: bool = True,
+        seed: int | None = None,
+        match_special_tokens: bool = False,
+        max_text_bytes: int | None = None,
+    ) -> None:
+        self.seed = seed
+        self.match_special_tokens = match_special_tokens
+        self._use_engine = engine
+        self._chosen_limit = max_text_bytes
+
+    # What a subclass supplies.
+
+    def _split(self, text: str, wanted: Wanted) -> Pieces:
+        """The library path for one text: ids if the model has its own, and the columns that are wanted."""
+        raise NotImplementedError
+
+    def _join(self, tokens: Sequence[str]) -> str:
+        raise NotImplementedError(f"{type(self).__name__} cannot decode")
+
+    def _join_ids(self, ids: Sequence[int]) -> str:
+        return self._join(self._required_vocab().to_tokens(ids))
+
+    def _build_engine(self) -> FastPath | None:
+        """The compiled path, if there is one for this model with these options."""
+        return None
+
+    def _ids_spelled_by_text(self) -> Collection[int]:
+        """Ids whose token string is taken from the text, not from the vocabulary."""
+        return ()
+
+    # What a job needs to know.
+
+    @property
+    def vocab(self) -> Vocab | None:
+        return None
+
+    def set_vocab(self, vocab: VocabSource | None) -> None:
+        raise NotImplementedError(f"{type(self).__name__} has its own vocabulary, which cannot be replaced")
+
+    @property
+    def has_ids(self) -> bool:
+        return self.max_id is not None
+
+    @property
+    def max_id(self) -> int | None:
+        """The highest id, added tokens included."""
+        return None if self.vocab is None else len(self.vocab) - 1
+
+    @property
+    def markers(self) -> Markers:
+        return Markers()
+
+    @property
+    def roles(self) -> Mapping[str, str]:
+        """Such as `{"eos_token": "</s>"}`. Unlike in a `Vocab`, a token may have several."""
+        return {} if self.vocab is None else self.vocab.roles
+
+    @property
+    def special_tokens(self) -> Collection[str]:
+        return () if self.vocab is None else self.vocab.special_tokens
+
+    def token_id(self, token: str) -> int | None:
+        """The id of exactly this token, or None: never the unknown id."""
+        return None if self.vocab is None else self.vocab.token_to_idx.get(token)
+
+    @property
+    def bos_id(self) -> int | None:
+        return self._role_id("bos_token")
+
+    @property
+    def eos_id(self) -> int | None:
+        return self._role_id("eos_token")
+
+    @property
+    def pad_id(self) -> int | None:
+        return self._role_id("pad_token")
+
+    def _role_id(self, role: str) -> int | None:
+        return self.token_id(self.roles[role]) if role in self.roles else None
+
+    @property
+    def path_used(self) -> str:
+        """`engine`, or `library` and why. Asking builds the engine."""
+        if self._engine is not None:
+            return "engine"
+        return f"library ({'the engine does not cover this tokenizer' if self._use_engine else 'the engine is off'})"
+
+    @property
+    def max_text_bytes(self) -> int:
+        """The size of the longest text that `encode_arrow` accepts. Asking builds the engine."""
+        return self._chosen_limit or (self._library_limit if self._engine is None else 2**31 - 1)
+
+    def count_special_text(self, strings: pa.Array | pa.ChunkedArray | Texts) -> int:
+        """How many of the texts spell a special token."""
+        if not self.special_tokens:
+            return 0
+        if not isinstance(strings, Texts):
+            column = columns.as_array(strings)
+            while columns.is_list(column.type):
+                column = columns.as_array(column.flatten())
+            strings = columns.as_texts(column, binary=True)
+        return self._special_text.count(strings)
+
+    @derived
+    def _special_text(self) -> SpecialTextFinder:
+        return SpecialTextFinder(self.special_tokens)
+
+    def __repr__(self) -> str:
+        options = {name: value for name, value in self._definition().items() if name[0] != "_" and value}
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r:.80}' for name, value in options.items())})"
+
+    # The Arrow form.
+
+    def encode_arrow(
+        self, strings: Any, offsets: OffsetUnit | None = "char", tokens: bool = False, word_ids: bool = False
+    ) -> pa.RecordBatch:
+        """Tokenize a column, adding no markers.
+
+        The result has a list a row in `input_ids` (or `tokens`, without a vocabulary), `token_starts` and
+        `token_ends`, and on request `tokens` and `word_ids`. A null gives nulls. A column of lists gives lists
+        of lists.
+        """
+        if offsets is not None and offsets not in get_args(OffsetUnit):
+            raise ConfigError(f"offsets must be char, byte or none, not {offsets!r}")
+        wanted = Wanted(offsets or "none", tokens, word_ids)
+        found = self._encode_column(columns.as_array(strings), wanted)
+        return pa.RecordBatch.from_arrays(list(found.values()), list(found))
+
+    def _encode_column(self, column: pa.Array, wanted: Wanted) -> dict[str, pa.Array]:
+        def encode_leaves(leaves: pa.Array) -> dict[str, pa.Array]:
+            encoded = self.encode_flat(columns.as_texts(leaves, binary=self.takes == "bytes"), wanted)
+            return columns.nest(columns.flat_columns(encoded), encoded.row_splits, leaves)
+
+        return columns.map_leaves(column, encode_leaves)
+
+    def encode_flat(self, texts: Texts, wanted: Wanted) -> Encoded:
+        """Tokenize into flat arrays. There are always ids or, without a vocabulary, tokens."""
+        if not self.has_ids:
+            wanted = wanted._replace(tokens=True)
+        if texts.bounds[-1] == texts.bounds[0]:  # as when a schema is worked out: not worth building the engine
+            return self.encode_with_library(texts, wanted)
+        too_long = np.flatnonzero(np.diff(texts.bounds) > self.max_text_bytes)
+        if len(too_long):
+            row = int(too_long[0])
+            raise RowError(row, self._too_long(texts.bounds[row + 1] - texts.bounds[row], self.max_text_bytes))
+        if self._engine is None:
+            return self.encode_with_library(texts, wanted)
+        return self._encode_with_engine(self._engine, texts, wanted)
+
+    def encode_with_library(self, texts: Texts, wanted: Wanted) -> Encoded:
+        """The library path, which defines the right result. It checks no size limit."""
+        return columns.gather(texts, self._split, wanted, with_ids=self.has_ids)
+
+    def _too_long(self, size: int, limit: int) -> str:
+        return (
+            f"a text of {size:,} bytes is over this tokenizer's limit of {limit:,}; "
+            "split it, or raise the tokenizer option max_text_bytes if memory allows"
+        )
+
+    @derived
+    def _engine(self) -> FastPath | None:
+        return self._build_engine() if self._use_engine else None
+
+    def _encode_with_engine(self, engine: FastPath, texts: Texts, wanted: Wanted) -> Encoded:
+        encoded = engine.encode(texts, wanted)
+        if wanted.tokens and encoded.tokens is None:
+            return encoded._replace(tokens=self._spell(encoded, texts))
+        return encoded
+
+    def _spell(self, encoded: Encoded, texts: Texts) -> pa.Array:
+        """The token strings of the engine's ids."""
+        assert encoded.ids is not None
+        from_text = np.isin(encoded.ids, list(self._ids_spelled_by_text()))
+        if not from_text.any():
+            return self._token_table.take(columns.int32_array(encoded.ids))
+        spelled: list[str] = []
+        for row in np.unique(np.searchsorted(encoded.row_splits, np.flatnonzero(from_text), "right") - 1):
+            text = texts.data[texts.bounds[row] : texts.bounds[row + 1]].tobytes().decode()
+            tokens = self._split(text, _PLAIN[str]).tokens or ()
+            spelled += (tokens[at] for at in np.flatnonzero(from_text[slice(*encoded.row_splits[row : row + 2])]))
+        places = encoded.ids.copy()
+        places[from_text] = len(self._token_table) + np.arange(len(spelled))
+        return pa.concat_arrays([self._token_table, columns.string_array(spelled)]).take(columns.int32_array(places))
+
+    @derived
+    def _token_table(self) -> pa.Array:
+        return columns.string_array(self._required_vocab().all_tokens)
+
+    # The Python forms.
+
+    def encode(self, text: str | Sequence[str], output_type: type = str) -> list[Any]:
+        """Token strings, or ids if `output_type` is `int`: a list for a text, a list of lists for several."""
+        rows = self._encode_python(text, output_type, _PLAIN)
+        tokens: list[Any] = [row.ids if output_type is int else row.tokens for row in rows]
+        return tokens[0] if isinstance(text, str) else tokens  # type: ignore[no-any-return]
+
+    def encode_with_offsets(self, text: str | Sequence[str], output_type: type = str) -> tuple[list[Any], list[Any]]:
+        """As `encode`, with each token's half-open `(start, end)` in characters of the original text."""
+        rows = self._encode_python(text, output_type, _WITH_OFFSETS)
+        tokens: list[Any] = [row.ids if output_type is int else row.tokens for row in rows]
+        offsets: list[Any] = [row.offsets for row in rows]
+        return (tokens[0], offsets[0]) if isinstance(text, str) else (tokens, offsets)
+
+    def _encode_python(self, text: str | Sequence[str], output_type: type, forms: dict[type, Wanted]) -> list[Pieces]:
+        if output_type is not str and output_type is not int:
+            raise ConfigError(f"output_type must be str or int, not {output_type!r}")
+        if output_type is int and not self.has_ids:
+            self._required_vocab()
+        wanted = forms[output_type]
+        texts = [text] if isinstance(text, str | bytes) else list(text)
+        size = 0
+        for item in texts:
+            if not isinstance(item, str):
+                raise TypeError(f"expected a string or a list of strings, found {type(item).__name__}")
+            size += len(item)
+        try:
+            if size >= _WORTH_CALLING:
+                if (size >= _WORTH_BUILDING or "_engine" in self._built) and self._engine is not None:
+                    return _as_pieces(self.encode_flat(Texts.from_strings(texts), wanted), output_type)
+                self._check_library_limit(texts)
+            return [self._split(item, wanted) for item in texts]
+        except (TypeError, UnicodeError, RuntimeError):
+            _refuse_surrogates(texts)
+            raise
+
+    def _check_library_limit(self, texts: Sequence[str]) -> None:
+        limit = self._chosen_limit or self._library_limit
+        for text in texts:
+            if 4 * len(text) > limit and (size := len(text.encode())) > limit:
+                raise InputError(self._too_long(size, limit))
+
+    def decode(self, tokens: Any) -> Any:
+        """The text of a list of token strings or ids, or a list of texts for a list of such lists."""
+        if type(tokens) is not list:
+            tokens = _as_list(tokens)
+        if not tokens or isinstance(tokens[0], str):
+            return self._join(tokens)
+        if isinstance(tokens[0], int | Integral):
+            return self._join_ids(tokens)
+        return [self.decode(row) for row in tokens]
+
+    # For subclasses.
+
+    def _required_vocab(self) -> Vocab:
+        if self.vocab is None:
+            raise ConfigError(f"{type(self).__name__} has no vocabulary, so no ids: pass vocab= or call set_vocab")
+        return self.vocab
+
+    def _test_each(self, tokens: Any, test: Any) -> Any:
+        """Apply `test` to the string of a token, an id, or each in a list of them."""
+        if isinstance(tokens, str):
+            return test(tokens)
+        if isinstance(tokens, int | Integral):
+            return test(self._required_vocab().to_tokens(int(tokens)))
+        return [self._test_each(token, test) for token in _as_list(tokens)]
+
+    def _seed_for(self, text: str) -> int:
+        """64 random bits that, given a seed, depend only on it and the text, so any worker or retry agrees."""
+        if self.seed is None:
+            return random.getrandbits(64)
+        return int.from_bytes(hashlib.blake2b(f"{self.seed} {text}".encode(), digest_size=8).digest(), "little")
+
+
+def check_probability(name: str, value: float | None) -> None:
+    if value is not None and not 0 <= value <= 1:
+        raise ConfigError(f"{name} must be between 0 and 1, not {value!r}")
+
+
+def _as_list(tokens: Any) -> list[Any]:
+    if isinstance(tokens, str | bytes):
+        raise TypeError("expected a list of tokens or ids, not a single string")
+    if isinstance(tokens, pa.ListScalar):
+        tokens = tokens.values
+    return list(tokens.tolist() if hasattr(tokens, "tolist") else tokens)
+
+
+def _as_pieces(encoded: Encoded, output_type: type) -> list[Pieces]:
+    values: Any = encoded.ids if output_type is int else encoded.tokens
+    rows = columns.rows_of(values.tolist(), encoded.row_splits)
+    if encoded.starts is None or encoded.ends is None:
+        return [Pieces(row, row) for row in rows]
+    spans = columns.rows_of(list(zip(encoded.starts.tolist(), encoded.ends.tolist(), strict=True)), encoded.row_splits)
+    return [Pieces(row, row, offsets) for row, offsets in zip(rows, spans, strict=True)]
+
+
+def _refuse_surrogates(texts: Sequence[str]) -> None:
+    """Libraries report a lone surrogate as an unrelated error."""
+    for row, text in enumerate(texts):
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise RowError(row, f"character {error.start} is a lone surrogate, which is not valid text") from None

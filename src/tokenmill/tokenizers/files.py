@@ -1,0 +1,85 @@
+"""Model files, in a folder or on the Hugging Face Hub."""
+
+import os
+import re
+from pathlib import Path
+
+from tokenmill.errors import ModelError
+
+FilePath = str | os.PathLike[str]
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+
+
+def read_model(path: FilePath) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise ModelError(f"cannot read the model file {path}: {error.strerror}") from None
+
+
+def read_model_text(path: FilePath, expected: str) -> str:
+    try:
+        return read_model(path).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ModelError(f"{path} is not {expected}: it is not UTF-8 text") from None
+
+
+class Folder:
+    """The files of one model."""
+
+    def __init__(self, name: FilePath) -> None:
+        self.name = str(name)
+
+    def find(self, filename: str) -> Path | None:
+        path = Path(self.name, filename)
+        return path if path.is_file() else None
+
+    def find_if_cheap(self, filename: str) -> Path | None:
+        """As `find`, for a file that is not worth going to the network for on its own."""
+        return self.find(filename)
+
+
+class HubFolder(Folder):
+    """A Hub repository. What the Hub's cache already knows costs neither the network nor the client's import."""
+
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        if not _HUB_NAME.fullmatch(name):
+            raise ModelError(f"there is no tokenizer file or folder {name}")
+        super().__init__(name)
+        self._cache = _hub_cache() / f"models--{name.replace('/', '--')}"
+        self._revision = revision or "main"
+        self._went_online = False
+
+    def find_if_cheap(self, filename: str) -> Path | None:
+        return self.find(filename, download=self._went_online)
+
+    def find(self, filename: str, download: bool = True) -> Path | None:
+        reference = self._cache / "refs" / self._revision
+        commit = reference.read_text().strip() if reference.is_file() else self._revision
+        if (path := self._cache / "snapshots" / commit / filename).is_file():
+            return path
+        if not download or (self._cache / ".no_exist" / commit / filename).is_file():
+            return None
+        return self._download(filename)
+
+    def _download(self, filename: str) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download
+
+        self._went_online = True
+        try:
+            return Path(hf_hub_download(self.name, filename, revision=self._revision))
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except (OSError, ValueError, errors.HfHubHTTPError) as error:
+            cause = next((line for line in str(error).splitlines() if line), type(error).__name__)
+            raise ModelError(
+                f"the tokenizer {self.name!r} is not a file, a folder or a built-in name, and the Hugging Face Hub "
+                f"did not give its {filename} at revision {self._revision}: {cause}"
+            ) from None
+
+
+def _hub_cache() -> Path:
+    """Where huggingface_hub documents its cache to be."""
+    home = os.environ.get("HF_HOME") or os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface")
+    cache = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE") or os.path.join(home, "hub")
+    return Path(os.path.expandvars(cache)).expanduser()

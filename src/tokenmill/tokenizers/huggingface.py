@@ -1,0 +1,225 @@
+"""Any tokenizer.json, run by the `tokenizers` library."""
+
+import codecs
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self, Unpack
+
+import msgspec
+import tokenizers
+
+from tokenmill.engine.batch import Wanted
+from tokenmill.errors import ConfigError, InputError, ModelError
+from tokenmill.tokenizers import hf_config
+from tokenmill.tokenizers.base import Common, FastPath, Tokenizer
+from tokenmill.tokenizers.columns import Pieces
+from tokenmill.tokenizers.files import FilePath, Folder, read_model
+from tokenmill.tokenizers.hf_config import Config
+from tokenmill.tokenizers.markers import Markers
+from tokenmill.tokenizers.state import derived
+from tokenmill.vocab.vocab import IdRangeError, Vocab, VocabSource, load_vocab
+
+
+class HuggingFaceTokenizer(Tokenizer):
+    """A tokenizer.json as it is written, but for any truncation or padding saved in it.
+
+    `vocab` must number the tokens as the file does; it can add roles, such as which token pads.
+    """
+
+    _library_limit = 8 * 2**20  # the library takes about 150 bytes of memory for each byte of a text
+
+    def __init__(
+        self,
+        model_path: FilePath,
+        vocab: VocabSource | None = None,
+        *,
+        roles: Mapping[str, str] | None = None,
+        **common: Unpack[Common],
+    ) -> None:
+        path = Path(model_path)
+        content = read_model(path)
+        if roles is None:
+            roles = hf_config.roles_in_folder(Folder(path.parent)) if path.name == "tokenizer.json" else {}
+        given = None if vocab is None else load_vocab(vocab)
+        self._open(content, str(path), {**roles, **(given.roles if given else {})}, common)
+        if given is not None and (
+            wrong := [token for token in self._ids if token not in given or given[token] != self._ids[token]]
+        ):
+            raise ModelError(f"the vocabulary does not match {path}, where {wrong[0]!r} has id {self._ids[wrong[0]]}")
+
+    @classmethod
+    def from_content(
+        cls, content: bytes, name: str, roles: Mapping[str, str] | None = None, **common: Unpack[Common]
+    ) -> Self:
+        """From the bytes of a tokenizer.json. `name` is what messages call it."""
+        self = cls.__new__(cls)
+        self._open(content, name, roles or {}, common)
+        return self  # type: ignore[no-any-return]
+
+    def _open(self, content: bytes, name: str, roles: Mapping[str, str], common: Common) -> None:
+        super().__init__(**common)
+        self.name = name
+        self._content = content.removeprefix(codecs.BOM_UTF8)
+        self._named_roles = dict(roles)
+        with self._loading():
+            _ = self.library, self.markers, self.max_id
+        model = self._saved["model"]
+        if model.get("unk_token") is not None and model["type"] != "BPE" and model["unk_token"] not in model["vocab"]:
+            raise ModelError(f"{name} lacks its own unknown token {model['unk_token']!r}")
+        if self.seed is not None and model.get("dropout"):
+            raise ConfigError(f"{name} uses dropout, which the tokenizers library cannot seed: leave out the seed")
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit, MemoryError):
+            raise
+        except BaseException as error:  # the library raises plain Exception, or a panic, which is not even that
+            cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)[:300]
+            raise ModelError(f"{self.name} is not a whole, valid tokenizer.json: {cause}") from None
+
+    @derived
+    def _saved(self) -> Config:
+        saved = msgspec.json.decode(self._content, type=Config)
+        saved["model"]["type"] = hf_config.model_type(saved["model"])
+        saved.setdefault("added_tokens", [])
+        return {**saved, "truncation": None, "padding": None}
+
+    @derived
+    def config(self) -> Config:
+        """The parsed file as it runs: the model's type filled in, and special tokens out of the text's reach."""
+        return self._saved if self.match_special_tokens else hf_config.hide_tokens(self._saved, self.special_tokens)
+
+    @derived
+    def library(self) -> tokenizers.Tokenizer:
+        config = self.config
+        # Only the start of the text is dealt with by _split; added tokens and earlier steps make other starts.
+        if self._charsmap is not None and (
+            any(self.match_special_tokens or not added["special"] for added in config["added_tokens"])
+            or next(hf_config.steps(config["normalizer"]))["type"] != "Precompiled"
+        ):
+            config = hf_config.with_anchored_charsmaps(config)
+        library = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(config))
+        library.encode_special_tokens = not self.match_special_tokens
+        return library
+
+    @derived
+    def _charsmap(self) -> Callable[[str], str] | None:
+        found = [step for step in hf_config.steps(self._saved.get("normalizer")) if step.get("type") == "Precompiled"]
+        return hf_config.normalize_with(found[:1]) if found else None
+
+    def _build_engine(self) -> FastPath | None:
+        return None
+
+    def _split(self, text: str, wanted: Wanted) -> Pieces:
+        with_offsets = wanted.offsets != "none"
+        skipped = 0 if self._charsmap is None else _deleted_prefix(text, self._charsmap)
+        try:
+            # One text a call: a batch would start the library's thread pool, which a forked child waits on for ever.
+            if with_offsets or wanted.tokens or wanted.word_ids:
+                found = self.library.encode(text[skipped:], add_special_tokens=False)
+            else:
+                found = self.library.encode_batch_fast([text[skipped:]], add_special_tokens=False)[0]
+        except Exception as error:
+            if type(error) is not Exception:
+                raise
+            raise InputError(f"{self.name} cannot tokenize this text: {error}") from None
+        offsets = found.offsets if with_offsets else None
+        if offsets and skipped:
+            offsets = [(start + skipped, end + skipped) for start, end in offsets]
+        return Pieces(
+            found.tokens if wanted.tokens else None, found.ids, offsets, found.word_ids if wanted.word_ids else None
+        )
+
+    def _join(self, tokens: Sequence[str]) -> str:
+        ids, unknown = self._ids, self._role_id("unk_token")
+        found = [ids[token] if token in ids else ids.get(token.strip(), unknown) for token in tokens]
+        if None in found:
+            raise InputError(f"{tokens[found.index(None)]!r} is not a token of {self.name}")
+        return self._join_ids(found)  # type: ignore[arg-type]
+
+    def _join_ids(self, ids: Sequence[int]) -> str:
+        if ids and max(ids) > self.max_id:
+            raise IdRangeError(max(ids), self.max_id + 1)
+        if self._unmarked_special_ids:
+            ids = [index for index in ids if index not in self._unmarked_special_ids]
+        try:
+            return str(self.library.decode(ids))
+        except OverflowError:
+            raise IdRangeError(min(ids), self.max_id + 1) from None
+
+    @derived
+    def _unmarked_special_ids(self) -> set[int]:
+        """Those that the library would not leave out of decoded text."""
+        marked = {added["content"] for added in self._saved["added_tokens"] if added["special"]}
+        return {self._ids[token] for token in self.special_tokens if token not in marked and token in self._ids}
+
+    def _ids_spelled_by_text(self) -> Collection[int]:
+        unknown = self._saved["model"].get("unk_id")
+        added = (
+            token["content"]
+            for token in self._saved["added_tokens"]
+            if self.match_special_tokens or not token["special"]
+        )
+        return [*(self._ids[token] for token in added), *([] if unknown is None else [unknown])]
+
+    @derived
+    def _ids(self) -> dict[str, int]:
+        ids = hf_config.model_ids(self._saved["model"])
+        # The library ignores the ids written beside added tokens, and numbers them on from the model's size.
+        added = dict.fromkeys(token["content"] for token in self._saved["added_tokens"] if token["content"])
+        new = [token for token in added if token not in ids]
+        first = len(self._saved["model"]["vocab"])
+        return {**ids, **{token: first + index for index, token in enumerate(new)}} if new else ids
+
+    @derived
+    def vocab(self) -> Vocab:  # type: ignore[override]
+        role_of: dict[str, str] = {}
+        for role in ("unk_token", "eos_token", *self.roles):
+            if role in self.roles:
+                role_of.setdefault(self.roles[role], role)
+        for index, token in enumerate(token for token in self.special_tokens if token in self._ids):
+            role_of.setdefault(token, f"other{index}_token")
+        return Vocab.from_ids(self._ids, {role: token for token, role in role_of.items()})
+
+    def token_id(self, token: str) -> int | None:
+        return self._ids.get(token)
+
+    @property
+    def has_ids(self) -> bool:
+        return True
+
+    @derived
+    def max_id(self) -> int:  # type: ignore[override]
+        highest = max([*self._ids.values(), *(marker.id for marker in self.markers.all())])
+        if highest >= 2**31:
+            raise ModelError(f"the id {highest} does not fit 32 bits")
+        return highest
+
+    @derived
+    def markers(self) -> Markers:  # type: ignore[override]
+        return hf_config.read_markers(self._saved.get("post_processor"))
+
+    @derived
+    def roles(self) -> dict[str, str]:  # type: ignore[override]
+        roles = {**hf_config.roles_in_tokenizer(self._saved, self.markers), **self._named_roles}
+        return {role: token for role, token in roles.items() if token in self._ids}
+
+    @derived
+    def special_tokens(self) -> list[str]:  # type: ignore[override]
+        added = {token["content"]: token["special"] for token in self._saved["added_tokens"]}
+        implied = [marker.token for marker in self.markers.all()] + [hf_config.unknown_token(self._saved["model"])]
+        unlisted = [token for token in implied if token is not None and token not in added]
+        return list(dict.fromkeys([*(token for token, special in added.items() if special), *unlisted]))
+
+
+def _deleted_prefix(text: str, normalize: Callable[[str], str]) -> int:
+    """How many leading characters `normalize` deletes. The library would shift every offset left by as many."""
+    count = 0
+    while count < len(text) and not normalize(text[count]):
+        if normalize(text[count : count + 8]) != normalize(text[count + 1 : count + 8]):
+            break  # it is replaced together with the marks that follow it
+        count += 1
+    return count

@@ -1,0 +1,99 @@
+"""Tokenizers by name. A class is imported only when it is asked for."""
+
+import difflib
+import importlib
+import inspect
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tokenmill.errors import ConfigError
+
+if TYPE_CHECKING:
+    from tokenmill.tokenizers.base import Tokenizer
+
+Factory = Callable[..., "Tokenizer"]
+F = TypeVar("F", bound=Factory)
+
+_BUILT_IN = {
+    "hf_tokenizer": "huggingface:HuggingFaceTokenizer",
+}
+_registered: dict[str, Factory] = {}
+
+
+class UnknownTokenizerError(ConfigError, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def list_all() -> list[str]:
+    """The names that `create` accepts."""
+    return sorted({*_BUILT_IN, *_registered})
+
+
+def register(name: str) -> Callable[[F], F]:
+    """Decorate a `Tokenizer` subclass, or a function that makes a tokenizer, to offer it under `name`."""
+    if name in _BUILT_IN:
+        raise ConfigError(f"{name!r} is the name of a built-in tokenizer")
+
+    def add(factory: F) -> F:
+        _registered[name] = factory
+        return factory
+
+    return add
+
+
+def create(name: str, /, *args: Any, **kwargs: Any) -> "Tokenizer":
+    """Make the tokenizer registered as `name`, passing it the other arguments."""
+    factory = find(name)
+    _check_arguments(name, factory, args, kwargs)
+    return factory(*args, **kwargs)
+
+
+def find(name: str) -> Factory:
+    if name in _registered:
+        return _registered[name]
+    if name not in _BUILT_IN:
+        raise UnknownTokenizerError(f"unknown kind of tokenizer {name!r}; {_expected(name, list_all())}")
+    module, _, attribute = _BUILT_IN[name].partition(":")
+    factory: Factory = getattr(importlib.import_module(f"tokenmill.tokenizers.{module}"), attribute)
+    return factory
+
+
+def _check_arguments(name: str, factory: Factory, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    from tokenmill.tokenizers.base import Common
+
+    signature = inspect.signature(factory)
+    types = {key: value.annotation for key, value in signature.parameters.items() if value.kind != value.VAR_KEYWORD}
+    if "common" in signature.parameters:
+        types |= Common.__annotations__
+    if "common" in signature.parameters or len(types) == len(signature.parameters):
+        for key in kwargs.keys() - types.keys():
+            raise ConfigError(f"the tokenizer {name} has no option {key!r}; {_expected(key, list(types))}")
+    try:
+        given = signature.bind(*args, **kwargs).arguments
+    except TypeError as error:
+        raise ConfigError(f"the tokenizer {name}: {error}") from None
+    for key, value in {**given, **kwargs}.items():
+        accepted = _SIMPLE_TYPES.get(types.get(key)) if isinstance(types.get(key), _ANNOTATIONS) else None
+        if accepted and not isinstance(value, accepted[0]):
+            raise ConfigError(f"the option {key} of the tokenizer {name} must be {accepted[1]}, not {value!r}")
+
+
+def _expected(given: str, names: list[str]) -> str:
+    nearest = difflib.get_close_matches(given, names, 1)
+    return f"did you mean {nearest[0]}?" if nearest else f"expected one of {', '.join(names)}"
+
+
+# A wrong type would otherwise pass in silence: the text "false" is true.
+_ANNOTATIONS = (type, type(int | None))
+_SIMPLE_TYPES: dict[object, tuple[Any, str]] = {
+    bool: (bool, "true or false"),
+    bool | None: (bool | None, "true or false"),
+    int: (Integral, "a whole number"),
+    int | None: (Integral | None, "a whole number"),
+    float: (Real, "a number"),
+    float | None: (Real | None, "a number"),
+    str: (str, "text"),
+    str | None: (str | None, "text"),
+}
