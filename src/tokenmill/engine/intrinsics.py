@@ -4,7 +4,7 @@ Each takes one-dimensional contiguous arrays, and positions counted in items of 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -12,10 +12,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-u: Any = np.uint64
+u = cast(Callable[[Any], int], np.uint64)
 """Indexing with an unsigned number skips the test for a negative index."""
 
-i64: Any = np.int64
+i64 = cast(Callable[[Any], int], np.int64)
 """Numba keeps the sign of an unsigned item, and arithmetic that mixes uint64 with a signed number gives a float."""
 
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -55,7 +55,7 @@ class _Call:
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values)
 
 
-def _operation(result: Any) -> Callable[[Callable[[_Call], Any]], Any]:
+def _operation(result: Any) -> Callable[[Callable[[_Call], Any]], Callable[..., int]]:
     def define(generate: Callable[[_Call], Any]) -> Any:
         def typer(_context: Any, *arguments: Any) -> Any:
             def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
