@@ -6,29 +6,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-_BOUNDS_TYPES = {
-    **dict.fromkeys((pa.string().id, pa.binary().id, pa.list_(pa.null()).id, pa.map_(pa.int8(), pa.null()).id), "<i4"),
-    **dict.fromkeys((pa.large_string().id, pa.large_binary().id, pa.large_list(pa.null()).id), "<i8"),
-}
+from tokenmill.formats.lists import has_bounds, item_bounds
+
 _UNKNOWN_WIDTH = 16
-
-
-def item_bounds(array: pa.Array) -> NDArray[np.int64]:
-    """Row `i` of a list, string or binary array is items `bounds[i]:bounds[i + 1]` of its values."""
-    if not len(array):
-        return np.zeros(1, np.int64)
-    bounds = np.frombuffer(array.buffers()[1], _BOUNDS_TYPES[array.type.id], array.offset + len(array) + 1)
-    return bounds[array.offset :].astype(np.int64)
 
 
 def _bytes_before(array: pa.Array, positions: NDArray[np.int64]) -> NDArray[np.int64]:
     """Roughly how many bytes the array holds before each position. Only the differences mean anything."""
     kind = array.type
-    if kind.id in _BOUNDS_TYPES:
+    if has_bounds(kind):
         items = item_bounds(array)[positions]
         return 4 * positions + (_bytes_before(array.values, items) if kind.num_fields else items)
-    if pa.types.is_fixed_size_list(kind):
-        return _bytes_before(array.values, (positions + array.offset) * kind.list_size)
+    if kind in (pa.string_view(), pa.binary_view()):
+        return _bytes_before(array.cast(pa.large_binary()), positions)
     if pa.types.is_struct(kind):
         return sum((_bytes_before(array.field(index), positions) for index in range(kind.num_fields)), positions)
     if isinstance(array, pa.ExtensionArray):

@@ -40,6 +40,7 @@ class ShardFormat(ABC):
     def start(self, sinks: Sequence[Sink]) -> ShardEncoder:
         """Begin a shard, given one open file for each suffix."""
 
+    @staticmethod
     @abstractmethod
-    def read(self, files: Sequence[IO[bytes]]) -> Iterator[pa.RecordBatch]:
+    def read(files: Sequence[IO[bytes]], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         """The rows of a shard, given one open file for each suffix."""

@@ -1,20 +1,20 @@
 """Writes a stream of batches as numbered shards, in any output format."""
 
 import re
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from typing import IO
 
-import fsspec
 import pyarrow as pa
 import xxhash
 
 from tokenmill.errors import OutputError
-from tokenmill.formats.row_groups import RowQueue, item_bounds
+from tokenmill.formats.lists import list_items
+from tokenmill.formats.row_groups import RowQueue
 from tokenmill.formats.shard_format import ShardEncoder, ShardFormat
+from tokenmill.formats.storage import Storage, absolute, join
 from tokenmill.formats.write_options import WriteOptions
 
 SHARD_NAME = re.compile(r"part-[0-9-]+-\d{3,}\.(parquet|tfrecord|tfrecord\.gz|bin|idx)")
@@ -59,9 +59,10 @@ class ShardWriter:
         *,
         max_id: int | None = None,
         token_columns: Sequence[str] | None = None,
+        storage: Storage | None = None,
     ) -> None:
-        module, name = _FORMATS[options.format]
-        self.format: ShardFormat = getattr(import_module(f"tokenmill.formats.{module}"), name)(options, schema, max_id)
+        self.format = format_class(options.format)(options, schema, max_id)
+        self.storage = storage or Storage()
         if token_columns is None:
             token_columns = [name for name in ("input_ids", "tokens") if name in schema.names][:1]
         self._token_columns = tuple(token_columns)
@@ -112,10 +113,17 @@ class ShardWriter:
         with ExitStack() as stack:
             # Files appear in reverse order of opening, so an index never appears before its data.
             names = [stem + suffix for suffix in reversed(self.format.suffixes)]
-            sinks = [_HashingSink(name, stack.enter_context(_create(folder, name))) for name in names][::-1]
+            files = {name: stack.enter_context(self.storage.create(join(absolute(folder), name))) for name in names}
+            sinks = [_HashingSink(name, files[name]) for name in reversed(names)]
             encoder = self.format.start(sinks)
             yield encoder, sinks
             encoder.finish()
+
+
+def format_class(name: str) -> type[ShardFormat]:
+    module, class_name = _FORMATS[name]
+    found: type[ShardFormat] = getattr(import_module(f"tokenmill.formats.{module}"), class_name)
+    return found
 
 
 def checksum(file: IO[bytes]) -> str:
@@ -183,20 +191,8 @@ def _sortable(number: int, width: int) -> str:
 
 
 def _count_items(column: pa.ChunkedArray) -> int:
-    if pa.types.is_fixed_size_list(column.type):
-        return int(column.type.list_size * (len(column) - column.null_count))
-    return sum(int(bounds[-1] - bounds[0]) for bounds in map(item_bounds, column.chunks))
+    return sum(len(list_items(chunk)[1]) for chunk in column.chunks)
 
 
 def _columns(schema: pa.Schema) -> str:
     return ", ".join(f"{field.name}: {field.type}" for field in schema)
-
-
-@contextmanager
-def _create(folder: str, name: str) -> Iterator[IO[bytes]]:
-    filesystem, root = fsspec.url_to_fs(folder)
-    filesystem.makedirs(root, exist_ok=True)
-    temporary = f"{root}/.{name}.{uuid.uuid4().hex}.tmp"
-    with filesystem.open(temporary, "wb") as file:
-        yield file
-    filesystem.mv(temporary, f"{root}/{name}")
