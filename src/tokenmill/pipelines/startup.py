@@ -26,14 +26,18 @@ def own_process() -> None:
 @contextmanager
 def lean_imports() -> Iterator[None]:
     """In a process of our own, hide pandas from what is imported here. Beam and Arrow load it if they find it."""
-    hide = _owned and "pandas" not in sys.modules
-    if hide:
-        sys.modules["pandas"] = None  # type: ignore[assignment]
+    finder = _Hide()
+    sys.meta_path.insert(0, finder)
     try:
         yield
     finally:
-        if hide:
-            del sys.modules["pandas"]
+        sys.meta_path.remove(finder)
+
+
+class _Hide:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if _owned and name == "pandas":
+            raise ModuleNotFoundError(f"{name} is not needed here", name=name)
 
 
 def preload() -> None:
