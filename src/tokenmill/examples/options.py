@@ -1,10 +1,11 @@
 """What a training example is made of. The command line, Beam and datasets all take these options."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_type_hints
 
 from tokenmill.errors import ConfigError
+from tokenmill.job import _convert, suggestion
 from tokenmill.options import Options, option
 
 _LONGEST_ROW = 2**30
@@ -26,6 +27,10 @@ _CLASHES = (
 
 @dataclass(frozen=True, kw_only=True)
 class ExampleOptions(Options):
+    """Examples"""
+
+    vocab: str | None = None
+    hash_buckets: int = 0
     offsets: Literal["auto", "char", "byte", "none"] = option(
         "auto", "unit of token_starts and token_ends; auto is char, but none for packed rows and Megatron"
     )
@@ -82,6 +87,26 @@ class ExampleOptions(Options):
             raise ConfigError(f"labels must differ from each other, but are {list(self.labels)}")
         if self.offsets == "byte" and (self.span_column or self.answer_column):
             raise ConfigError("spans and answers count characters, so they cannot be used with byte offsets")
+
+    @staticmethod
+    def from_keywords(keywords: Mapping[str, Any]) -> "ExampleOptions":
+        """From a caller's keyword arguments, where `offsets=None` means none, as it does for `encode_arrow`."""
+        hints = get_type_hints(ExampleOptions)
+        for name in keywords:
+            if name not in hints:
+                raise ConfigError(f"unknown option {name!r}{suggestion(name, list(hints))}")
+        values = {**keywords, "offsets": keywords.get("offsets", "auto") or "none"}
+        return ExampleOptions(**{name: _convert(name, value, hints[name]) for name, value in values.items()})
+
+    def alone(self) -> "ExampleOptions":
+        """These options without the rest of a job's config, which inherits from them."""
+        return ExampleOptions(**{field.name: getattr(self, field.name) for field in fields(ExampleOptions)})
+
+    def refuse_for_lists(self) -> None:
+        """Each text in a list is an example of its own, which options that work on whole records cannot follow."""
+        for name in ("overlap", "pack", "pair_column", "span_column", "answer_column"):
+            if self._is_set(name):
+                raise ConfigError(f"{name} needs one text in each record, but the text column holds lists")
 
     def input_columns(self, text_column: str) -> list[str]:
         """The columns that an example is made from."""

@@ -1,0 +1,21 @@
+"""How a step says which records of its batch it cannot use."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class BadRows(Exception):
+    """Raised before any output or count, so that the batch can be tried again without these rows."""
+
+    def __init__(self, reasons: dict[int, str]) -> None:
+        super().__init__(reasons)
+        self.reasons = reasons
+
+
+def refuse(bad: NDArray[np.bool_], reason: Callable[[int], str], rows: NDArray[np.int64] | None = None) -> None:
+    """Raise `BadRows` if any item is bad. Item `i` is row `i`, or belongs to `rows[i]`."""
+    if bad.any():
+        items = reversed(np.flatnonzero(bad).tolist())  # so that a row's first fault is the one reported
+        raise BadRows({item if rows is None else int(rows[item]): reason(item) for item in items})

@@ -1,0 +1,193 @@
+"""Batches of records to batches of examples. Jobs, `Tokenize` and `Mapper` all do it through `ExampleBuilder`."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.errors import ConfigError, InputError
+from tokenmill.examples.bad_rows import BadRows
+from tokenmill.examples.columns import Draft, Recipe
+from tokenmill.examples.counts import TokenCounts
+from tokenmill.examples.extra_columns import extra_recipe
+from tokenmill.examples.lists import count_items, to_arrow
+from tokenmill.examples.options import ExampleOptions
+from tokenmill.examples.packing import DOCUMENT_LENGTHS, Packer, pad_row
+from tokenmill.tokenizers.base import Tokenizer
+
+OnBad = Callable[[int, str], None]
+
+# Padding and windows can multiply a batch many times over, so it is given out in pieces of about this many tokens.
+_PIECE_TOKENS = 2**22
+# Raise this when the same options come to give other rows, so that caches and resumed jobs notice.
+_RULES_VERSION = 1
+
+
+class ExampleBuilder:
+    """A tokenizer and its example options, checked against each other. It pickles, and holds no state.
+
+    `keep` names the input columns to carry over: by default, all that the examples are not made from.
+    `ids_only` leaves out the columns that other options only imply, for a format that cannot hold them.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        options: ExampleOptions | None = None,
+        *,
+        text_column: str = "text",
+        keep: Sequence[str] | None = None,
+        ids_only: bool = False,
+    ) -> None:
+        if not isinstance(tokenizer, Tokenizer):
+            raise ConfigError(f"expected a tokenizer from tokenmill.load or tokenmill.create, not {tokenizer!r:.80}")
+        options = options.alone() if options else ExampleOptions()
+        self.tokenizer, self.options, self.text_column, self.ids_only = tokenizer, options, text_column, ids_only
+        self.keep = None if keep is None else list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
+        self.input_columns = options.input_columns(text_column)
+        texts = [text_column] if options.pair_column is None else [text_column, options.pair_column]
+        self.main = Recipe(tokenizer, options, texts, ids_only)
+        self.recipes = {"": self.main}  # by the prefix of their columns
+        for column, settings in (options.extra_columns or {}).items():
+            self.recipes[f"{column}_"] = extra_recipe(column, settings, self.main, ids_only)
+
+    @classmethod
+    def from_keywords(
+        cls, tokenizer: Tokenizer, *, text_column: str = "text", keep: Sequence[str] | None = None, **options: Any
+    ) -> Self:
+        return cls(tokenizer, ExampleOptions.from_keywords(options), text_column=text_column, keep=keep)
+
+    @property
+    def max_id(self) -> int | None:
+        """The highest value that `input_ids` can hold, or None if there is no such column."""
+        return self.main.max_id
+
+    @property
+    def fingerprint(self) -> str:
+        """Follows the content of every tokenizer and vocabulary, and every option; never a path or a process."""
+        parts: list[object] = [_RULES_VERSION, self.keep, self.ids_only]
+        for recipe in self.recipes.values():
+            settings = vars(recipe.options) | {
+                "vocab": recipe.lookup and recipe.lookup.fingerprint,
+                "extra_columns": None,
+            }
+            parts += [recipe.tokenizer.fingerprint, recipe.inputs, recipe.slots, recipe.pad, settings]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def schema(self, input_schema: pa.Schema) -> pa.Schema:
+        """The columns of the rows. An input that does not suit the options is refused here, before any data."""
+        return self.start().empty(input_schema).schema
+
+    def start(self) -> "ExampleRun":
+        return ExampleRun(self)
+
+    def build(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """All rows of a stream of records, stopping at the first bad one."""
+        run = self.start()
+        for batch in batches:
+            yield from run.process(batch)
+        yield from run.flush()
+
+
+class ExampleRun:
+    """One stream of records: its counts and, when packing, its unfinished row. Not to be shared between threads."""
+
+    def __init__(self, builder: ExampleBuilder) -> None:
+        self.counts = TokenCounts()
+        self._builder = builder
+        self._packer = Packer(builder.options.pack, builder.main.names) if builder.options.pack else None
+        self._records_seen = 0
+
+    def process(self, batch: pa.RecordBatch, on_bad: OnBad | None = None) -> Iterator[pa.RecordBatch]:
+        """The rows that `batch` completes. A bad record is left out once `on_bad(row, reason)` has returned.
+
+        Without `on_bad`, it is an `InputError` that gives the record's place in the stream.
+        """
+        records = batch.num_rows
+        batch, drafts = self._draft_good_records(batch, on_bad or self._fail)
+        self._records_seen += records
+        self.counts = sum((draft.counts for draft in drafts.values()), self.counts)
+        self.counts.documents += batch.num_rows
+        ends = sum(draft.ends for draft in drafts.values())
+        assert isinstance(ends, np.ndarray)
+        bounds = np.searchsorted(ends, np.arange(_PIECE_TOKENS, ends[-1], _PIECE_TOKENS)).tolist()
+        for start, stop in pairwise(sorted({0, *bounds, len(ends) - 1})):
+            rows: pa.RecordBatch | None = self._render(batch, drafts, start, stop)
+            if self._packer:
+                rows = self._packer.add(rows)
+            if rows is not None:
+                yield self._give(rows)
+
+    def flush(self) -> Iterator[pa.RecordBatch]:
+        """The last, short row of a packed stream. After it the counts must balance, or it is an error."""
+        options = self._builder.options
+        if self._packer and options.pack and (waiting := self._packer.waiting):
+            row = self._packer.take(waiting)
+            if options.pad:
+                self.counts.padding += options.pack - waiting
+                row = pad_row(row, self._builder.main.padding(options.pack - waiting), options.padding_side)
+            if options.drop_remainder:
+                self.counts.dropped += waiting
+            else:
+                yield self._give(row)
+        self.counts.check()
+
+    def empty(self, input_schema: pa.Schema) -> pa.RecordBatch:
+        batch = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in input_schema], schema=input_schema)
+        rows = self._render(batch, self._draft(batch), 0, 0)
+        if self._packer:
+            self._packer.add(rows)
+            rows = self._packer.take(0)
+        return self._give(rows)
+
+    def _fail(self, row: int, reason: str) -> None:
+        raise InputError(f"row {self._records_seen + row} (counting from 0): {reason}")
+
+    def _draft(self, batch: pa.RecordBatch) -> dict[str, Draft]:
+        names = batch.schema.names
+        for name in (*self._builder.input_columns, *(self._builder.keep or ())):
+            if names.count(name) != 1:
+                problem = "more than one column is" if name in names else "no column is"
+                raise ConfigError(f"{problem} named {name!r}; the columns are {names}")
+        return {prefix: Draft(recipe, batch) for prefix, recipe in self._builder.recipes.items()}
+
+    def _draft_good_records(self, batch: pa.RecordBatch, on_bad: OnBad) -> tuple[pa.RecordBatch, dict[str, Draft]]:
+        good, rows = batch, np.arange(batch.num_rows)
+        reasons: dict[int, str] = {}
+        while True:
+            try:
+                drafts = self._draft(good)
+                break
+            except BadRows as bad:
+                reasons |= {int(rows[row]): reason for row, reason in bad.reasons.items()}
+                rows = np.delete(rows, list(bad.reasons))
+                good = batch.take(to_arrow(rows))
+        for row in sorted(reasons):
+            on_bad(row, reasons[row])
+        return good, drafts
+
+    def _render(self, batch: pa.RecordBatch, drafts: dict[str, Draft], start: int, stop: int) -> pa.RecordBatch:
+        made = {
+            prefix + name: column
+            for prefix, draft in drafts.items()
+            for name, column in draft.render(start, stop).items()
+        }
+        keep = self._builder.keep
+        if keep is None:
+            keep = [name for name in batch.schema.names if name not in self._builder.input_columns]
+        if clashes := sorted(set(keep) & {*made, *([DOCUMENT_LENGTHS] if self._packer else [])}):
+            raise ConfigError(f"the input's {clashes} cannot be kept: the output has columns of its own by those names")
+        cuts = drafts[""].cuts
+        records = None if cuts.windows is None else to_arrow(cuts.records[start:stop])
+        kept = {name: batch[name][start:stop] if records is None else batch[name].take(records) for name in keep}
+        return pa.RecordBatch.from_pydict(made | kept)
+
+    def _give(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        written = [count_items(rows[prefix + recipe.counted]) for prefix, recipe in self._builder.recipes.items()]
+        self.counts.rows += rows.num_rows
+        self.counts.written += written[0]
+        self.counts.written_extra += sum(written[1:])
+        return rows.drop_columns([DOCUMENT_LENGTHS]) if self._packer and self._builder.ids_only else rows
