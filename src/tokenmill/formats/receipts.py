@@ -1,0 +1,31 @@
+"""A receipt is written after all the files of one piece of work, and is what makes that work count as done."""
+
+from tokenmill.formats import metadata
+from tokenmill.formats.manifest import ShardEntry, Totals
+from tokenmill.formats.shards import ShardFile
+from tokenmill.formats.storage import Storage, join
+
+RECEIPTS = f"{metadata.META}/receipts"
+
+
+class Receipt(metadata.Versioned, frozen=True):
+    key: str
+    """A digest of the input, the tokenizer and the options. Work with another key is done again."""
+    limits: str = ""
+    """A digest of the options that only decide which records are rejected."""
+    totals: Totals = Totals()
+    path_used: str = ""
+    shards: tuple[ShardEntry, ...] = ()
+    rejects: tuple[ShardFile, ...] = ()
+    spills: tuple[ShardFile, ...] = ()
+
+    @property
+    def files(self) -> list[ShardFile]:
+        return [*(file for shard in self.shards for file in shard.files), *self.rejects, *self.spills]
+
+    def save(self, storage: Storage, folder: str) -> None:
+        metadata.save(storage, join(folder, receipt_name(self.key)), self)
+
+
+def receipt_name(key: str) -> str:
+    return f"{RECEIPTS}/{key}.json"
