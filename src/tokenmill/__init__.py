@@ -10,8 +10,26 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from tokenmill.errors import TokenmillError as TokenmillError
+    from tokenmill.mappers import Mapper as Mapper
+    from tokenmill.mappers import tokenize_dataset as tokenize_dataset
+    from tokenmill.tokenizers.base import Tokenizer as Tokenizer
+    from tokenmill.tokenizers.loading import load as load
+    from tokenmill.tokenizers.registry import create as create
+    from tokenmill.tokenizers.registry import list_all as list_all
+    from tokenmill.tokenizers.registry import register as register
+    from tokenmill.vocab.vocab import Vocab as Vocab
+    from tokenmill.vocab.vocab import load_vocab as load_vocab
 
 _EXPORTS = {
+    "tokenize_dataset": "mappers",
+    "Mapper": "mappers",
+    "load_vocab": "vocab.vocab",
+    "Vocab": "vocab.vocab",
+    "Tokenizer": "tokenizers.base",
+    "register": "tokenizers.registry",
+    "list_all": "tokenizers.registry",
+    "create": "tokenizers.registry",
+    "load": "tokenizers.loading",
     "TokenmillError": "errors",
 }
 

@@ -1,7 +1,14 @@
 """How an option is declared. Flags, YAML keys and Python arguments all come from these declarations."""
 
-from dataclasses import dataclass, field
-from typing import TypeVar
+import difflib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self, TypeVar, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from tokenmill.errors import ConfigError
 
 T = TypeVar("T")
 
@@ -17,3 +24,42 @@ class Options:
 
     def __post_init__(self) -> None:
         """Each group calls `super().__post_init__()` and then raises `ConfigError` for what it cannot accept."""
+
+    @classmethod
+    def from_mapping(cls, values: Mapping[Any, Any]) -> Self:
+        """Make the group from keys named as its fields or flags are. An unknown key or a wrong type is an error."""
+        known, hints = [field.name for field in fields(cls)], get_type_hints(cls)
+        arguments = {str(key).replace("-", "_"): value for key, value in values.items()}
+        for key in arguments:
+            if key not in known:
+                raise ConfigError(f"unknown option {key!r}{suggestion(key, known)}")
+        return cls(**{name: convert(name, value, hints[name]) for name, value in arguments.items()})
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    """The end of a message about an unknown word."""
+    nearest = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def convert(name: str, value: Any, hint: Any) -> Any:
+    """The value in its field's type. Paths and numbers pass for strings, and one item for a list of them."""
+    if name == "tokenizer_option" and isinstance(value, Mapping):
+        return value  # its group keeps the values' types
+    if get_origin(hint) is tuple and isinstance(value, Mapping):
+        value = [
+            f"{key}={item if isinstance(item, str) else msgspec.json.encode(item).decode()}"
+            for key, item in value.items()
+        ]
+    if get_origin(hint) is tuple and isinstance(value, str | os.PathLike):
+        value = [value]
+    if isinstance(value, list | tuple):
+        value = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
+    if isinstance(value, os.PathLike) or (type(value) is int and hint in (str, str | None)):
+        value = str(value)
+    try:
+        return msgspec.convert(value, hint)
+    except msgspec.ValidationError as error:
+        if get_origin(hint) is Literal:
+            raise ConfigError(f"{name} must be one of {', '.join(get_args(hint))}, not {value!r}") from None
+        raise ConfigError(f"{name} has the wrong type: {error}") from None

@@ -24,7 +24,7 @@ class Parser(argparse.ArgumentParser):
         if self.get_default("unknown") is not None:
             arguments.unknown = unknown
         elif unknown:
-            from tokenmill.job import suggestion
+            from tokenmill.options import suggestion
 
             flag = unknown[0].partition("=")[0]
             self.error(f"unknown argument {flag!r}{suggestion(flag, list(self._option_string_actions))}")
