@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from tokenmill.errors import TokenmillError as TokenmillError
+    from tokenmill.formats.read_output import read_output as read_output
     from tokenmill.mappers import Mapper as Mapper
     from tokenmill.mappers import tokenize_dataset as tokenize_dataset
     from tokenmill.tokenizers.base import Tokenizer as Tokenizer
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from tokenmill.vocab.vocab import load_vocab as load_vocab
 
 _EXPORTS = {
+    "read_output": "formats.read_output",
     "tokenize_dataset": "mappers",
     "Mapper": "mappers",
     "load_vocab": "vocab.vocab",

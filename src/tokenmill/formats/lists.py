@@ -1,12 +1,10 @@
 """Arrow's list, string and number arrays as flat NumPy arrays, with no copy where none is needed."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-
-N = TypeVar("N", bound=np.generic)
 
 _BOUNDS_TYPES = {
     **dict.fromkeys((pa.string().id, pa.binary().id, pa.list_(pa.null()).id, pa.map_(pa.int8(), pa.null()).id), "<i4"),
@@ -56,13 +54,13 @@ def list_items(array: pa.Array) -> tuple[NDArray[np.int64], pa.Array]:
     return bounds - bounds[0], array.values.slice(bounds[0], bounds[-1] - bounds[0])
 
 
-def numbers(array: pa.Array, dtype: type[N]) -> NDArray[N]:
+def numbers(array: pa.Array, dtype: type[np.generic] | None = None) -> NDArray[Any]:
     """The values of an integer or float array, read-only. The caller sees to nulls, and to `dtype` holding them."""
     letter = "f" if pa.types.is_floating(array.type) else "i" if pa.types.is_signed_integer(array.type) else "u"
     stored = np.dtype(f"<{letter}{array.type.bit_width // 8}")
     data = array.buffers()[1] if len(array) else b""
     view = np.frombuffer(data, stored, len(array), array.offset * stored.itemsize if len(array) else 0)
-    values = view.astype(dtype, copy=False)
+    values = view.astype(dtype or stored, copy=False)
     values.flags.writeable = False
     return values
 
@@ -70,6 +68,13 @@ def numbers(array: pa.Array, dtype: type[N]) -> NDArray[N]:
 def to_arrow(values: NDArray[Any]) -> pa.Array:
     """Like `pa.array` for contiguous numbers, which would import pandas."""
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+
+
+def to_lists(bounds: NDArray[np.int64], items: pa.Array, nulls: NDArray[np.bool_] | None = None) -> pa.Array:
+    """The inverse of `list_items`, as a large list."""
+    valid = None if nulls is None else pa.py_buffer(np.packbits(~nulls, bitorder="little"))
+    buffers = [valid, pa.py_buffer(bounds)]
+    return pa.Array.from_buffers(pa.large_list(items.type), len(bounds) - 1, buffers, children=[items])
 
 
 def one_array(column: pa.ChunkedArray) -> pa.Array:

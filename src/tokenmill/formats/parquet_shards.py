@@ -31,7 +31,8 @@ _KERNELS_PAY_FROM = 1 << 19  # items in a column of one shard; pyarrow writes fe
 _FILE_ROWS, _FILE_GROUPS = 3, 4
 _GROUP_COLUMNS, _GROUP_PLAIN_SIZE, _GROUP_ROWS, _GROUP_START, _GROUP_SIZE = 1, 2, 3, 5, 6
 _CHUNK_METADATA = 3
-_CHUNK_PLAIN_SIZE, _CHUNK_SIZE, _CHUNK_DATA_START, _CHUNK_DICTIONARY_START = 6, 7, 9, 11
+_CHUNK_PLAIN_SIZE, _CHUNK_SIZE = 6, 7
+_CHUNK_STARTS = (9, 11)  # of the data pages, and of the dictionary page
 
 
 class ParquetFormat(ShardFormat):
@@ -57,10 +58,10 @@ class ParquetFormat(ShardFormat):
         return _Encoder(self, sinks[0])
 
     @staticmethod
-    def read(files: Sequence[IO[bytes]], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    def read(files: Sequence[IO[bytes]], names: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         file = pq.ParquetFile(files[0], pre_buffer=False)
         for number in range(file.num_row_groups):
-            yield from file.read_row_group(number, use_threads=False).cast(schema).to_batches()
+            yield from _as_written(file.read_row_group(number, schema.names, use_threads=False), schema)
 
 
 class _Encoder:
@@ -116,7 +117,7 @@ class _Encoder:
         codec = self._format.options.codec
         buffer = pa.BufferOutputStream()
         pq.write_table(
-            rows.combine_chunks(),  # pyarrow's pages depend on where its input is cut
+            _canonical(rows),
             buffer,
             row_group_size=rows.num_rows,
             compression=codec,
@@ -131,9 +132,7 @@ class _Encoder:
         [group] = _footer(file)[_FILE_GROUPS].value.value
         for chunk in group[_GROUP_COLUMNS].value.value:
             metadata = chunk[_CHUNK_METADATA].value
-            starts = {
-                key: metadata[key].value for key in (_CHUNK_DATA_START, _CHUNK_DICTIONARY_START) if key in metadata
-            }
+            starts = {key: metadata[key].value for key in _CHUNK_STARTS if key in metadata}
             first = min(starts.values())
             metadata.update({key: Field(I64, start - first + self._sink.tell()) for key, start in starts.items()})
             self._sink.write(file.slice(first, metadata[_CHUNK_SIZE].value))
@@ -155,6 +154,15 @@ def _choose_encoding(items: pa.ChunkedArray) -> str:
     return "DELTA_BINARY_PACKED" if np.count_nonzero(steps < 64) > 0.8 * len(steps) else "BYTE_STREAM_SPLIT"
 
 
+def _canonical(rows: pa.Table) -> pa.Table:
+    """pyarrow's pages depend on where its input is cut, and on the order of a dictionary."""
+    for index, field in enumerate(rows.schema):
+        if pa.types.is_dictionary(field.type):
+            dense = field.type.value_type
+            rows = rows.set_column(index, field.with_type(dense), rows[index].cast(dense))
+    return rows.combine_chunks()
+
+
 def _empty_file(schema: pa.Schema) -> pa.Buffer:
     buffer = pa.BufferOutputStream()
     pq.ParquetWriter(buffer, schema).close()
@@ -165,3 +173,9 @@ def _footer(file: pa.Buffer) -> Struct:
     size = int.from_bytes(file[-8:-4].to_pybytes(), "little")
     footer: Struct = thrift.load(io.BytesIO(file[-8 - size : -8].to_pybytes()))
     return footer
+
+
+def _as_written(rows: pa.Table, schema: pa.Schema) -> list[pa.RecordBatch]:
+    """Parquet renames the items of lists, and reads a dotted name as the start of a path."""
+    batches: list[pa.RecordBatch] = rows.select(schema.names).cast(schema).to_batches()
+    return batches

@@ -30,7 +30,8 @@ class ShardFormat(ABC):
     suffixes: tuple[str, ...]
     """One for each file of a shard."""
 
-    allows_empty = True
+    needs_tokens = False
+    """Whether a shard with no tokens must not be written."""
 
     def __init__(self, options: WriteOptions, schema: pa.Schema, max_id: int | None) -> None:
         self.options = options
@@ -42,5 +43,5 @@ class ShardFormat(ABC):
 
     @staticmethod
     @abstractmethod
-    def read(files: Sequence[IO[bytes]], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        """The rows of a shard, given one open file for each suffix."""
+    def read(files: Sequence[IO[bytes]], names: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """The rows of a shard, given its open files and their names."""

@@ -1,8 +1,8 @@
 """Writes a stream of batches as numbered shards, in any output format."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import IO
@@ -13,7 +13,7 @@ import xxhash
 from tokenmill.errors import OutputError
 from tokenmill.formats.lists import list_items
 from tokenmill.formats.row_groups import RowQueue
-from tokenmill.formats.shard_format import ShardEncoder, ShardFormat
+from tokenmill.formats.shard_format import ShardFormat
 from tokenmill.formats.storage import Storage, absolute, join
 from tokenmill.formats.write_options import WriteOptions
 
@@ -38,7 +38,7 @@ class ShardFile:
 
 @dataclass(frozen=True)
 class Shard:
-    """A finished shard. It is one file, or for Megatron a `.bin` and an `.idx`."""
+    """A finished shard. It is one file, or for Megatron a `.bin` and an `.idx` (none if it has no tokens)."""
 
     rows: int
     tokens: int
@@ -74,29 +74,34 @@ class ShardWriter:
         so a repeated or concurrent call for the same chunk is harmless. A `chunk` given as text (digits and dashes)
         goes into the name as it is.
         """
-        queue = RowQueue(self._checked(batches))
-        budget = _Budget(self.format.options.shard_bytes)
+        feed = _Feed(self._checked(batches), self.format.options.shard_bytes)
         shards: list[Shard] = []
-        while queue.next_weight():
-            rows = tokens = 0
-            with self._open(folder, chunk, len(shards)) as (encoder, sinks):
-                budget.start_shard()
-                while (next_weight := queue.next_weight()) and (not rows or budget.has_room(next_weight)):
-                    group, weight = queue.take(budget.group_weight())
-                    budget.spend(weight, encoder.write(group))
-                    rows += group.num_rows
-                    tokens += sum(_count_items(group[name]) for name in self._token_columns)
-                    del group  # frees it before the next one is gathered
-            shards.append(Shard(rows, tokens, tuple(sink.describe() for sink in sinks)))
+        while feed.has_rows():
+            shards.append(self._write_shard(folder, chunk, len(shards), feed))
         return shards
 
     def write_empty(self, folder: str, chunk: int | str = 0) -> list[Shard]:
         """For a job with no rows at all: one empty shard, which keeps the schema, if the format allows it."""
-        if not self.format.allows_empty:
-            return []
-        with self._open(folder, chunk, 0) as (_, sinks):
-            pass
-        return [Shard(0, 0, tuple(sink.describe() for sink in sinks))]
+        return [] if self.format.needs_tokens else [self._write_shard(folder, chunk, 0, _Feed((), 1))]
+
+    def _write_shard(self, folder: str, chunk: int | str, number: int, feed: "_Feed") -> Shard:
+        stem = f"part-{chunk if isinstance(chunk, str) else _sortable(chunk, 5)}-{_sortable(number, 3)}"
+        names = [stem + suffix for suffix in self.format.suffixes]
+        rows = tokens = 0
+        with suppress(_Discard), ExitStack() as stack:
+            # Files appear in reverse order of opening, so an index never appears before its data.
+            files = [stack.enter_context(self.storage.create(join(absolute(folder), name))) for name in names[::-1]]
+            sinks = [_HashingSink(name, file) for name, file in zip(names, files[::-1], strict=True)]
+            encoder = self.format.start(sinks)
+            for group in feed.fill_shard(encoder.write):
+                rows += group.num_rows
+                tokens += sum(_count_items(group[name]) for name in self._token_columns)
+                del group  # frees it before the next one is gathered
+            if self.format.needs_tokens and not sinks[0].tell():
+                raise _Discard
+            encoder.finish()
+            return Shard(rows, tokens, tuple(sink.describe() for sink in sinks))
+        return Shard(rows, 0, ())
 
     def _checked(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         schema = self.format.schema
@@ -106,18 +111,6 @@ class ShardWriter:
                     f"shards need one schema, but ({_columns(batch.schema)}) follows ({_columns(schema)})"
                 )
             yield batch
-
-    @contextmanager
-    def _open(self, folder: str, chunk: int | str, number: int) -> Iterator[tuple[ShardEncoder, list["_HashingSink"]]]:
-        stem = f"part-{chunk if isinstance(chunk, str) else _sortable(chunk, 5)}-{_sortable(number, 3)}"
-        with ExitStack() as stack:
-            # Files appear in reverse order of opening, so an index never appears before its data.
-            names = [stem + suffix for suffix in reversed(self.format.suffixes)]
-            files = {name: stack.enter_context(self.storage.create(join(absolute(folder), name))) for name in names}
-            sinks = [_HashingSink(name, files[name]) for name in reversed(names)]
-            encoder = self.format.start(sinks)
-            yield encoder, sinks
-            encoder.finish()
 
 
 def format_class(name: str) -> type[ShardFormat]:
@@ -160,29 +153,34 @@ class _HashingSink:
         return ShardFile(self._name, self._size, _label(self._digest))
 
 
-class _Budget:
-    """Sizes each group of rows to fill the shard, going by the bytes that the group before it took."""
+class _Discard(Exception):
+    """Ends the block that creates a shard's files, so that they never appear."""
 
-    def __init__(self, shard_bytes: int) -> None:
+
+class _Feed:
+    """Deals rows to shards in groups, each sized to fill its shard, going by the bytes that the one before took."""
+
+    def __init__(self, batches: Iterable[pa.RecordBatch], shard_bytes: int) -> None:
+        self._queue = RowQueue(batches)
         self._shard_bytes = shard_bytes
-        self._used = 0
         self._bytes_per_weight = 4.0  # a cautious guess, for the first group
 
-    def start_shard(self) -> None:
-        self._used = 0
+    def has_rows(self) -> bool:
+        return self._queue.next_weight() > 0
 
-    def has_room(self, weight: int) -> bool:
-        return self._used < _FULL * self._shard_bytes and weight <= self._room()
-
-    def group_weight(self) -> int:
-        return min(_GROUP_WEIGHT, self._room())
-
-    def spend(self, weight: int, size: int) -> None:
-        self._used += size
-        self._bytes_per_weight = max(size, 1) / weight
-
-    def _room(self) -> int:
-        return int(((1 + _FULL) / 2 * self._shard_bytes - self._used) / self._bytes_per_weight)
+    def fill_shard(self, write: Callable[[pa.Table], int]) -> Iterator[pa.Table]:
+        """Pass one shard's groups to `write`, which returns the bytes that a group took, and yield each."""
+        used = 0
+        while used < _FULL * self._shard_bytes and self.has_rows():
+            room = int(((1 + _FULL) / 2 * self._shard_bytes - used) / self._bytes_per_weight)
+            if used and self._queue.next_weight() > room:
+                break
+            group, weight = self._queue.take(min(room, _GROUP_WEIGHT))
+            size = max(write(group), 1)
+            used += size
+            self._bytes_per_weight = size / weight
+            yield group
+            del group
 
 
 def _sortable(number: int, width: int) -> str:

@@ -16,3 +16,13 @@ def put_varint(out: NDArray[np.uint8], at: int, number: int) -> int:
         at += 1
     out[np.uint64(at)] = rest
     return at + 1
+
+
+@inline
+def varint_size(number: int) -> int:
+    """The bytes that `put_varint` takes for a number that is not negative."""
+    size = 1
+    while number > 127:
+        number >>= 7
+        size += 1
+    return size
