@@ -1,16 +1,17 @@
 """Batches of records to batches of examples. Jobs, `Tokenize` and `Mapper` all do it through `ExampleBuilder`."""
 
+import copy
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.examples.bad_rows import BadRows
-from tokenmill.examples.columns import Draft, Recipe
+from tokenmill.examples.columns import ANSWER_POSITIONS, WINDOW, Draft, Recipe
 from tokenmill.examples.counts import TokenCounts
 from tokenmill.examples.extra_columns import extra_recipe
 from tokenmill.examples.lists import count_items, to_arrow
@@ -81,6 +82,50 @@ class ExampleBuilder:
         """The columns of the rows. An input that does not suit the options is refused here, before any data."""
         return self.start().empty(input_schema).schema
 
+    @property
+    def output_columns(self) -> list[str]:
+        """The columns that are made, as opposed to kept."""
+        options = self.options
+        return [
+            *(prefix + name for prefix, recipe in self.recipes.items() for name in recipe.names),
+            *(ANSWER_POSITIONS if options.answer_column else ()),
+            *([WINDOW] if options.overlap is not None else ()),
+            *([DOCUMENT_LENGTHS] if options.pack else ()),
+        ]
+
+    def keeping(self, names: Sequence[str]) -> Self:
+        other = copy.copy(self)
+        other.keep = list(names)
+        return other
+
+    def kept_columns(self, names: Sequence[str]) -> list[str]:
+        """Which of an input's columns are carried over."""
+        return [name for name in names if name not in self.input_columns] if self.keep is None else self.keep
+
+    def prepare(self, batch: pa.RecordBatch) -> "Prepared":
+        """Tokenize a batch and set its bad records aside. This is most of the work, and any thread may do it."""
+        self.check_columns(batch.schema.names)
+        good, rows = batch, np.arange(batch.num_rows)
+        reasons: dict[int, str] = {}
+        while True:
+            try:
+                return Prepared(good, {prefix: Draft(recipe, good) for prefix, recipe in self.recipes.items()}, reasons)
+            except BadRows as bad:
+                reasons |= {int(rows[row]): reason for row, reason in bad.reasons.items()}
+                rows = np.delete(rows, list(bad.reasons))
+                good = batch.take(to_arrow(rows))
+
+    def check_columns(self, names: list[str]) -> list[str]:
+        """Refuse an input that lacks a column or would have one twice. Gives the columns that are kept."""
+        kept = self.kept_columns(names)
+        for name in (*self.input_columns, *kept):
+            if names.count(name) != 1:
+                problem = "more than one column is" if name in names else "no column is"
+                raise ConfigError(f"{problem} named {name!r}; the columns are {names}")
+        if clashes := sorted(set(kept) & set(self.output_columns)):
+            raise ConfigError(f"the input's {clashes} cannot be kept: the output has columns of its own by those names")
+        return kept
+
     def start(self) -> "ExampleRun":
         return ExampleRun(self)
 
@@ -92,30 +137,41 @@ class ExampleBuilder:
         yield from run.flush()
 
 
+class Prepared(NamedTuple):
+    """A tokenized batch: its good records, a draft for each text column, and why each other row is bad."""
+
+    records: pa.RecordBatch
+    drafts: dict[str, Draft]
+    reasons: dict[int, str]
+
+
 class ExampleRun:
     """One stream of records: its counts and, when packing, its unfinished row. Not to be shared between threads."""
 
     def __init__(self, builder: ExampleBuilder) -> None:
         self.counts = TokenCounts()
+        self.records_seen = 0
         self._builder = builder
         self._packer = Packer(builder.options.pack, builder.main.names) if builder.options.pack else None
-        self._records_seen = 0
 
     def process(self, batch: pa.RecordBatch, on_bad: OnBad | None = None) -> Iterator[pa.RecordBatch]:
         """The rows that `batch` completes. A bad record is left out once `on_bad(row, reason)` has returned.
 
         Without `on_bad`, it is an `InputError` that gives the record's place in the stream.
         """
-        records = batch.num_rows
-        batch, drafts = self._draft_good_records(batch, on_bad or self._fail)
-        self._records_seen += records
-        self.counts = sum((draft.counts for draft in drafts.values()), self.counts)
-        self.counts.documents += batch.num_rows
-        ends = sum(draft.ends for draft in drafts.values())
-        assert isinstance(ends, np.ndarray)
+        yield from self.finish(self._builder.prepare(batch), on_bad)
+
+    def finish(self, prepared: Prepared, on_bad: OnBad | None = None) -> Iterator[pa.RecordBatch]:
+        """The second half of `process`, for a caller that prepares batches in other threads."""
+        for row, reason in sorted(prepared.reasons.items()):
+            (on_bad or self._fail)(row, reason)
+        self.records_seen += prepared.records.num_rows + len(prepared.reasons)
+        self.counts = sum((draft.counts for draft in prepared.drafts.values()), self.counts)
+        self.counts.documents += prepared.records.num_rows
+        ends = np.sum([draft.ends for draft in prepared.drafts.values()], axis=0)
         bounds = np.searchsorted(ends, np.arange(_PIECE_TOKENS, ends[-1], _PIECE_TOKENS)).tolist()
         for start, stop in pairwise(sorted({0, *bounds, len(ends) - 1})):
-            rows: pa.RecordBatch | None = self._render(batch, drafts, start, stop)
+            rows = self._render(prepared, start, stop)
             if self._packer:
                 rows = self._packer.add(rows)
             if rows is not None:
@@ -137,53 +193,35 @@ class ExampleRun:
 
     def empty(self, input_schema: pa.Schema) -> pa.RecordBatch:
         batch = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in input_schema], schema=input_schema)
-        rows = self._render(batch, self._draft(batch), 0, 0)
+        rows = self._render(self._builder.prepare(batch), 0, 0)
         if self._packer:
             self._packer.add(rows)
             rows = self._packer.take(0)
         return self._give(rows)
 
+    def save(self) -> dict[str, Any]:
+        """The run between two batches as plain values, for `restore` to go on from."""
+        held = self._packer.save() if self._packer else None
+        return {"records_seen": self.records_seen, "counts": dict(vars(self.counts)), "held": held}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        self.records_seen, self.counts = saved["records_seen"], TokenCounts(**saved["counts"])
+        if self._packer and saved["held"]:
+            self._packer.restore(saved["held"])
+
     def _fail(self, row: int, reason: str) -> None:
-        raise InputError(f"row {self._records_seen + row} (counting from 0): {reason}")
+        raise InputError(f"row {self.records_seen + row} (counting from 0): {reason}")
 
-    def _draft(self, batch: pa.RecordBatch) -> dict[str, Draft]:
-        names = batch.schema.names
-        for name in (*self._builder.input_columns, *(self._builder.keep or ())):
-            if names.count(name) != 1:
-                problem = "more than one column is" if name in names else "no column is"
-                raise ConfigError(f"{problem} named {name!r}; the columns are {names}")
-        return {prefix: Draft(recipe, batch) for prefix, recipe in self._builder.recipes.items()}
-
-    def _draft_good_records(self, batch: pa.RecordBatch, on_bad: OnBad) -> tuple[pa.RecordBatch, dict[str, Draft]]:
-        good, rows = batch, np.arange(batch.num_rows)
-        reasons: dict[int, str] = {}
-        while True:
-            try:
-                drafts = self._draft(good)
-                break
-            except BadRows as bad:
-                reasons |= {int(rows[row]): reason for row, reason in bad.reasons.items()}
-                rows = np.delete(rows, list(bad.reasons))
-                good = batch.take(to_arrow(rows))
-        for row in sorted(reasons):
-            on_bad(row, reasons[row])
-        return good, drafts
-
-    def _render(self, batch: pa.RecordBatch, drafts: dict[str, Draft], start: int, stop: int) -> pa.RecordBatch:
-        made = {
-            prefix + name: column
-            for prefix, draft in drafts.items()
-            for name, column in draft.render(start, stop).items()
-        }
-        keep = self._builder.keep
-        if keep is None:
-            keep = [name for name in batch.schema.names if name not in self._builder.input_columns]
-        if clashes := sorted(set(keep) & {*made, *([DOCUMENT_LENGTHS] if self._packer else [])}):
-            raise ConfigError(f"the input's {clashes} cannot be kept: the output has columns of its own by those names")
+    def _render(self, prepared: Prepared, start: int, stop: int) -> pa.RecordBatch:
+        batch, drafts, _ = prepared
+        columns = {}
+        for prefix, draft in drafts.items():
+            columns |= {prefix + name: column for name, column in draft.render(start, stop).items()}
         cuts = drafts[""].cuts
         records = None if cuts.windows is None else to_arrow(cuts.records[start:stop])
-        kept = {name: batch[name][start:stop] if records is None else batch[name].take(records) for name in keep}
-        return pa.RecordBatch.from_pydict(made | kept)
+        for name in self._builder.kept_columns(batch.schema.names):
+            columns[name] = batch[name][start:stop] if records is None else batch[name].take(records)
+        return pa.RecordBatch.from_pydict(columns)
 
     def _give(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         written = [count_items(rows[prefix + recipe.counted]) for prefix, recipe in self._builder.recipes.items()]

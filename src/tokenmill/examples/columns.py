@@ -21,6 +21,8 @@ from tokenmill.tokenizers.columns import RowError, as_array
 
 Mask = NDArray[np.bool_] | None
 
+ANSWER_POSITIONS = ("start_positions", "end_positions")
+WINDOW = "window"
 _OFFSETS = ("token_starts", "token_ends")
 
 
@@ -241,7 +243,7 @@ class Draft:
         if self._answers is not None:
             columns |= self._answer_positions(layout, *(bound[rows] for bound in self._answers))
         if self.cuts.windows is not None:
-            columns["window"] = to_arrow(self.cuts.windows[rows].astype(np.int32))
+            columns[WINDOW] = to_arrow(self.cuts.windows[rows].astype(np.int32))
         return columns
 
     def _answer_positions(self, layout: Layout, firsts: Indices, lasts: Indices) -> dict[str, pa.Array]:
@@ -252,5 +254,5 @@ class Draft:
         nowhere = layout.position_of(opening) if sides[opening] == MARKER else IGNORED
         return {
             name: to_arrow(np.where(firsts >= 0, text + bound, nowhere).astype(np.int32))
-            for name, bound in (("start_positions", firsts), ("end_positions", lasts))
+            for name, bound in zip(ANSWER_POSITIONS, (firsts, lasts), strict=True)
         }

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal
 
 from tokenmill.errors import ConfigError
-from tokenmill.job import _convert, suggestion
-from tokenmill.options import Options, option
+from tokenmill.options import option
+from tokenmill.vocab.options import LookupOptions
 
 _LONGEST_ROW = 2**30
 
@@ -26,11 +26,9 @@ _CLASHES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExampleOptions(Options):
+class ExampleOptions(LookupOptions):
     """Examples"""
 
-    vocab: str | None = None
-    hash_buckets: int = 0
     offsets: Literal["auto", "char", "byte", "none"] = option(
         "auto", "unit of token_starts and token_ends; auto is char, but none for packed rows and Megatron"
     )
@@ -91,12 +89,7 @@ class ExampleOptions(Options):
     @staticmethod
     def from_keywords(keywords: Mapping[str, Any]) -> "ExampleOptions":
         """From a caller's keyword arguments, where `offsets=None` means none, as it does for `encode_arrow`."""
-        hints = get_type_hints(ExampleOptions)
-        for name in keywords:
-            if name not in hints:
-                raise ConfigError(f"unknown option {name!r}{suggestion(name, list(hints))}")
-        values = {**keywords, "offsets": keywords.get("offsets", "auto") or "none"}
-        return ExampleOptions(**{name: _convert(name, value, hints[name]) for name, value in values.items()})
+        return ExampleOptions.from_mapping({**keywords, "offsets": keywords.get("offsets", "auto") or "none"})
 
     def alone(self) -> "ExampleOptions":
         """These options without the rest of a job's config, which inherits from them."""

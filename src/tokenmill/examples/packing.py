@@ -25,8 +25,14 @@ class Packer:
 
     def add(self, documents: pa.RecordBatch) -> pa.RecordBatch | None:
         """The rows that are now full. No document may be empty."""
-        for name, column in zip(documents.schema.names, documents.columns, strict=True):
-            self._parts.setdefault(name, []).append(unnest(column)[1] if name in self._token_columns else column)
+        columns = dict(zip(documents.schema.names, documents.columns, strict=True))
+        held = sum(map(len, self._lengths))
+        for name in self._parts | columns:
+            # In a stream of Python records, a column may come and go.
+            column = columns[name] if name in columns else pa.nulls(documents.num_rows)
+            if name not in self._parts:
+                self._parts[name] = [pa.nulls(held)] if held else []
+            self._parts[name].append(unnest(column)[1] if name in self._token_columns else column)
         splits, _ = unnest(documents[self._token_columns[0]])
         self._lengths.append(np.diff(splits))
         self.waiting += int(splits[-1])
@@ -46,7 +52,7 @@ class Packer:
 
         by_token, by_piece = {}, {DOCUMENT_LENGTHS: nest(piece_splits, np.diff(cuts).astype(np.int32))}
         for name, parts in self._parts.items():
-            column = pa.concat_arrays(parts) if len(parts) > 1 else parts[0]
+            column = _joined(parts)
             if name in self._token_columns:
                 by_token[name], parts[:] = nest(row_splits, column[:tokens]), [column[tokens:]]
             else:
@@ -54,6 +60,25 @@ class Packer:
         self._lengths = [np.diff(np.maximum(document_splits[finished:], tokens))]
         self.waiting -= tokens
         return pa.RecordBatch.from_pydict(by_token | by_piece)
+
+    def save(self) -> bytes:
+        """The documents that are held back, as an Arrow stream."""
+        if not self.waiting:
+            return b""
+        splits = splits_of(np.concatenate(self._lengths))
+        columns = {name: _joined(parts) for name, parts in self._parts.items()}
+        held = pa.RecordBatch.from_pydict(columns | {name: nest(splits, columns[name]) for name in self._token_columns})
+        return bytes(held.schema.serialize()) + bytes(held.serialize())
+
+    def restore(self, saved: bytes) -> None:
+        self.add(pa.ipc.open_stream(saved).read_next_batch())
+
+
+def _joined(parts: list[pa.Array]) -> pa.Array:
+    if len({part.type for part in parts}) > 1:  # a stream of Python records types each batch on its own
+        tables = [pa.table({"": part}) for part in parts]
+        return pa.concat_tables(tables, promote_options="permissive")[0].combine_chunks()
+    return pa.concat_arrays(parts) if len(parts) > 1 else parts[0]
 
 
 def pad_row(row: pa.RecordBatch, padding: Mapping[str, pa.Array], side: str) -> pa.RecordBatch:

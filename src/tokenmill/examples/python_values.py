@@ -1,0 +1,64 @@
+"""Columns as Python lists, for the callers that cannot take Arrow."""
+
+import functools
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenmill.errors import InputError
+from tokenmill.examples.lists import to_numpy, unnest
+
+_NUMBER_LISTS = (pa.list_(pa.int32()), pa.list_(pa.int8()))
+_SHARED_NUMBERS = 2**18
+
+
+class TypedList(list[Any]):
+    """A column's values that still know their Arrow type, so that datasets does not infer another from them."""
+
+    def __init__(self, column: pa.ChunkedArray) -> None:
+        super().__init__(value for chunk in column.chunks for value in to_python(chunk))
+        self._column = column
+
+    def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
+        # From the values, not the column, as a caller may have changed them.
+        return pa.array(list(self), type or self._column.type)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def typed_first(self) -> Any:
+        """The one value of a record, as NumPy where that carries its type."""
+        kind = self._column.type
+        if self[0] is None or not (kind in _NUMBER_LISTS or pa.types.is_integer(kind)):
+            return self[0]
+        return np.array(self[0], str(kind.value_type)) if kind in _NUMBER_LISTS else np.dtype(str(kind)).type(self[0])
+
+
+def to_python(column: pa.Array) -> Iterator[Any]:
+    """Each row's value. Lists of ids and offsets refer to shared `int` objects, which halves their cost."""
+    if column.type not in _NUMBER_LISTS or column.null_count:
+        yield from column.to_pylist()
+        return
+    splits, items = unnest(column)
+    values = to_numpy(items)
+    shared = len(values) > 1000 and values.min() >= 0 and values.max() < _SHARED_NUMBERS
+    for start, stop in pairwise(splits.tolist()):
+        yield (_numbers().take(values[start:stop], mode="clip") if shared else values[start:stop]).tolist()
+
+
+@functools.cache
+def _numbers() -> NDArray[np.object_]:
+    return np.arange(_SHARED_NUMBERS).astype(object)
+
+
+def from_python(values: Any, name: str) -> pa.Array:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    try:
+        return pa.array(values if isinstance(values, list) else list(values))
+    except (pa.ArrowException, UnicodeEncodeError, OverflowError) as error:
+        raise InputError(f"column {name!r} cannot be read: {error}") from None

@@ -1,0 +1,138 @@
+"""Tokenize an `IterableDataset` as it is read. Its shards, epochs and checkpoints go on working."""
+
+import copy
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from datasets import Features, IterableDataset
+from datasets.arrow_writer import TypedSequence
+from datasets.formatting import PythonFormatter
+from datasets.iterable_dataset import (
+    FormattedExamplesIterable,
+    RebatchedArrowExamplesIterable,
+    _BaseExamplesIterable,
+)
+
+from tokenmill.examples.builder import ExampleBuilder
+from tokenmill.examples.python_values import to_python
+from tokenmill.examples.tables import TableBuilder
+from tokenmill.hf_datasets.features import output_features
+
+_BATCH_ROWS = 1000
+
+
+def tokenize_stream(dataset: IterableDataset, builder: ExampleBuilder) -> IterableDataset:
+    tokens = dataset._token_per_repo_id
+    source = dataset._ex_iterable
+    if source.iter_arrow:
+        source = RebatchedArrowExamplesIterable(source, _BATCH_ROWS)
+        source = FormattedExamplesIterable(source, None, dataset.features, tokens)
+    rows = TokenizedExamples(source, builder, dataset.features, tokens)
+    info = dataset.info.copy()
+    info.features = rows.features
+    # Datasets converts a row at a time for any format that is set, even the plain one.
+    formatting = dataset._formatting if dataset._formatting and dataset._formatting.format_type else None
+    return IterableDataset(rows, info, dataset.split, formatting, copy.deepcopy(dataset._distributed), tokens)
+
+
+class TokenizedExamples(_BaseExamplesIterable):
+    """`IterableDataset.map` has no way to hold back an unfinished row, so this takes its place in the chain."""
+
+    def __init__(
+        self, ex_iterable: _BaseExamplesIterable, builder: ExampleBuilder, features: Features | None, tokens: Any
+    ) -> None:
+        super().__init__()
+        self.ex_iterable = ex_iterable  # the name by which datasets finds an iterable's source
+        self._builder, self._input_features, self._tokens = builder, features, tokens
+        self._features = None if features is None else output_features(TableBuilder(builder, list(features)), features)
+
+    @property
+    def iter_arrow(self) -> Callable[[], Iterator[tuple[str, pa.Table]]]:
+        return self._iter_arrow
+
+    @property
+    def is_typed(self) -> bool:
+        return self._features is not None
+
+    @property
+    def features(self) -> Features | None:
+        return self._features
+
+    @property
+    def num_shards(self) -> int:
+        return self.ex_iterable.num_shards
+
+    def shuffle_data_sources(self, generator: np.random.Generator) -> "TokenizedExamples":
+        return self._over(self.ex_iterable.shuffle_data_sources(generator))
+
+    def shard_data_sources(self, num_shards: int, index: int, contiguous: bool = True) -> "TokenizedExamples":
+        return self._over(self.ex_iterable.shard_data_sources(num_shards, index, contiguous=contiguous))
+
+    def reshard_data_sources(self) -> "TokenizedExamples":
+        return self._over(self.ex_iterable.reshard_data_sources())
+
+    def _over(self, source: _BaseExamplesIterable) -> "TokenizedExamples":
+        return TokenizedExamples(source, self._builder, self._input_features, self._tokens)
+
+    def _init_state_dict(self) -> dict[str, Any]:
+        """A checkpoint is the source and the run as they were before a batch, and the rows given out since."""
+        state = {"examples_iterable": self.ex_iterable._init_state_dict(), "source": None, "run": None, "given": 0}
+        self._state_dict = state
+        return state
+
+    def _iter_arrow(self) -> Iterator[tuple[str, pa.Table]]:
+        for key, rows, state in self._rows():
+            state["given"] += rows.num_rows
+            yield key, pa.Table.from_batches([rows])
+
+    def __iter__(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        formatter = PythonFormatter(self._features, self._tokens)
+        for key, rows, state in self._rows():
+            made = {name: to_python(rows[name]) for name in self._builder.output_columns}
+            kept = formatter.format_batch(pa.Table.from_batches([rows.drop_columns(list(made))]))
+            names = [*kept, *made]
+            for number, values in enumerate(zip(*kept.values(), *made.values(), strict=True)):
+                state["given"] += 1
+                yield f"{key}_{number}", dict(zip(names, values, strict=True))
+
+    def _rows(self) -> Iterator[tuple[str, pa.RecordBatch, dict[str, Any]]]:
+        """The rows that the checkpoint has not seen. The caller adds those it gives out to the state."""
+        state = self._state_dict if isinstance(self._state_dict, dict) else self._init_state_dict()
+        if state["source"] is not None:
+            self.ex_iterable.load_state_dict(state["source"])
+        to_skip, saved = state["given"], state["run"]
+        tables = self._tables()
+        while True:
+            before = self.ex_iterable.state_dict()
+            table = next(tables, None)
+            # Without declared features, each batch may have other columns.
+            shaper = TableBuilder(self._builder, [] if table is None else table.schema.names)
+            run = shaper.builder.start()
+            if saved is not None:
+                run.restore(saved)
+            state.update(source=before, run=saved, given=to_skip)
+            for rows in shaper.flush(run) if table is None else shaper.process(run, table):
+                skipped = min(to_skip, rows.num_rows)
+                to_skip -= skipped
+                if skipped < rows.num_rows:
+                    yield f"{run.records_seen}_{state['given']}", rows[skipped:], state
+            if table is None:
+                return
+            saved = run.save()
+
+    def _tables(self) -> Iterator[pa.Table]:
+        if self.ex_iterable.iter_arrow:
+            yield from (table for _, table in self.ex_iterable.iter_arrow())
+            return
+        features = self._input_features
+        examples = iter(self.ex_iterable)
+        while batch := [example for _, example in islice(examples, _BATCH_ROWS)]:
+            names = features or dict.fromkeys(chain(*batch))
+            columns = {name: [example.get(name) for example in batch] for name in names}
+            if features:
+                columns = features.encode_batch(columns)
+            types = features or {}
+            yield pa.table({name: pa.array(TypedSequence(columns[name], type=types.get(name))) for name in names})
