@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from tokenmill.vocab.vocab import load_vocab as load_vocab
 
 _EXPORTS = {
-    "Mapper": "mappers",
-    "tokenize_dataset": "mappers",
     "read_output": "formats.read_output",
     "tokenize_dataset": "mappers",
     "Mapper": "mappers",

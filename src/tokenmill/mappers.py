@@ -130,7 +130,7 @@ class Mapper:
         rows = _map_table(builder.keeping([]), pa.table(columns), first_row)
         made: dict[str, Any] = {name: TypedList(rows[name]) for name in rows.schema.names}
         if single:
-            made = {name: values[0] if view is None else values.typed_first() for name, values in made.items()}
+            made = {name: values.first() for name, values in made.items()}
         if windows:
             sources = (np.cumsum(np.equal(made[WINDOW], 0)) - 1).tolist()
             # Any other dictionary is merged with all of its input, so there every column has to be repeated.

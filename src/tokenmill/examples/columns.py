@@ -48,7 +48,7 @@ class Recipe:
                 raise ConfigError(
                     f"vocab is for tokenizers that have no ids, but {type(tokenizer).__name__} has its own"
                 )
-            self.lookup = Lookup(options.vocab, options.hash_buckets)
+            self.lookup = Lookup(options.vocab, options.hash_buckets, tokenizer.match_special_tokens)
         self.max_id = (self.lookup or tokenizer).max_id
         if ids_only and self.max_id is None:
             raise ConfigError(

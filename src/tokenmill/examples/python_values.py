@@ -30,12 +30,25 @@ class TypedList(list[Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
 
-    def typed_first(self) -> Any:
-        """The one value of a record, as NumPy where that carries its type."""
-        kind = self._column.type
-        if self[0] is None or not (kind in _NUMBER_LISTS or pa.types.is_integer(kind)):
+    def first(self) -> Any:
+        """The value of a lone record."""
+        if self[0] is None or self._column.type not in _NUMBER_LISTS:
             return self[0]
-        return np.array(self[0], str(kind.value_type)) if kind in _NUMBER_LISTS else np.dtype(str(kind)).type(self[0])
+        return _TypedNumbers(self[0], str(self._column.type.value_type))
+
+
+class _TypedNumbers(list[int]):
+    """One row's numbers. Datasets asks a row for its NumPy form, which gives even an empty one a type."""
+
+    def __init__(self, numbers: list[int], dtype: str) -> None:
+        super().__init__(numbers)
+        self._dtype = dtype
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.fromiter(self, dtype or self._dtype, len(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
 
 
 def to_python(column: pa.Array) -> Iterator[Any]:

@@ -1,0 +1,289 @@
+"""`Mapper` and `tokenize_dataset` give the same rows in every way that datasets can call them."""
+
+import json
+import subprocess
+import sys
+
+import datasets
+import numpy as np
+import pyarrow as pa
+import pytest
+from datasets import ClassLabel, Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict, List, Value
+from support.examples import END, build_rows
+
+import tokenmill
+from tokenmill import Mapper, tokenize_dataset
+from tokenmill.errors import ConfigError, InputError
+from tokenmill.examples import tables
+from tokenmill.hf_datasets import streaming
+
+TEXTS = ["", "", *(f"the mill turns {'é磨' * (row % 5)} {row}" for row in range(20)), None]
+FEATURES = Features({"text": Value("string"), "kind": ClassLabel(names=["even", "odd"])})
+TOKEN_FEATURES = dict.fromkeys(["input_ids", "token_starts", "token_ends"], List(Value("int32")))
+WINDOWS = {"max_length": 5, "overlap": 1}
+
+
+@pytest.fixture(scope="module")
+def tok(sample_tokenizer):
+    return tokenmill.load(sample_tokenizer)
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(tables, "_SMALL_BYTES", 60)
+    monkeypatch.setattr(tables, "_LARGE_BYTES", 200)
+    monkeypatch.setattr(streaming, "_BATCH_ROWS", 4)
+
+
+@pytest.fixture
+def dataset():
+    return Dataset.from_dict({"text": TEXTS, "kind": [row % 2 for row in range(len(TEXTS))]}, FEATURES)
+
+
+@pytest.fixture
+def on_disk(dataset, tmp_path):
+    dataset.save_to_disk(tmp_path / "saved", num_shards=3)
+    return datasets.load_from_disk(tmp_path / "saved")
+
+
+def expected(tok, dataset, **options):
+    return dataset.to_dict() | build_rows(tok, list(dataset["text"]), **options)
+
+
+@pytest.mark.parametrize("num_proc", [None, 2])
+@pytest.mark.parametrize("source", ["dataset", "on_disk"])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_dataset_gains_declared_columns(tok, request, source, shuffled, num_proc, tmp_path):
+    source = request.getfixturevalue(source)
+    source = source.shuffle(seed=1) if shuffled else source
+    result = tokenize_dataset(source, tok, num_proc=num_proc)
+    assert result.to_dict() == expected(tok, source)
+    assert list(result.features.items()) == list((FEATURES | TOKEN_FEATURES).items())
+    result.filter(lambda row: row["kind"]).save_to_disk(tmp_path / "again")
+    assert datasets.load_from_disk(tmp_path / "again")[2] == [row for row in result if row["kind"]][2]
+
+
+def test_an_empty_dataset_has_the_same_features(tok, on_disk):
+    result = tokenize_dataset(on_disk.select([]), tok)
+    assert (len(result), result.features) == (0, FEATURES | TOKEN_FEATURES)
+
+
+def test_the_format_survives(tok, dataset):
+    result = tokenize_dataset(dataset.with_format("numpy", columns=["kind"], output_all_columns=True), tok)
+    assert isinstance(result[3]["input_ids"], np.ndarray) and isinstance(result[3]["kind"], np.integer)
+    assert type(result[3]["text"]) is str
+    assert tokenize_dataset(dataset, tok).format["type"] is None
+    assert tokenize_dataset(dataset.with_transform(lambda batch: {"n": [len(batch)]}), tok)[0] == {"n": 5}
+
+
+def test_dictionaries_of_datasets(tok, dataset):
+    result = tokenize_dataset(DatasetDict(train=dataset, test=dataset.select([3])), tok)
+    assert isinstance(result, DatasetDict) and result["test"][0] == result["train"][3]
+    streams = tokenize_dataset(IterableDatasetDict(train=dataset.to_iterable_dataset()), tok)
+    assert isinstance(streams, IterableDatasetDict) and list(streams["train"]) == list(result["train"])
+    with pytest.raises(InputError, match=r"split 'train', row 22 \(counting from 0\): 'text' is null"):
+        tokenize_dataset(DatasetDict(train=dataset), tok, pack=4)
+
+
+@pytest.mark.parametrize("num_proc", [None, 2])
+def test_windows_know_their_source_row(tok, on_disk, num_proc):
+    result = tokenize_dataset(on_disk, tok, num_proc=num_proc, **WINDOWS).to_dict()
+    assert result == build_rows(tok, on_disk.to_dict() | {"source_row": range(len(TEXTS))}, **WINDOWS)
+
+
+def test_packing_loses_no_token(tok, on_disk):
+    texts = on_disk.select(range(22))
+    result = tokenize_dataset(texts, tok, pack=8)
+    assert result.to_dict() == build_rows(tok, texts.to_dict(), pack=8)
+    assert result.features["kind"] == List(FEATURES["kind"])
+    in_two = tokenize_dataset(texts, tok, pack=8, num_proc=2)
+    assert np.array_equal(np.concatenate(in_two["input_ids"][:]), np.concatenate(result["input_ids"][:]))
+    with pytest.raises(ConfigError, match="use tokenize_dataset"):
+        Mapper(tok, pack=8)
+
+
+def test_the_cache_is_reused_until_something_changes(on_disk, sample_tokenizer, tmp_path):
+    path = tmp_path / "tokenizer.json"
+    path.write_bytes(sample_tokenizer.read_bytes())
+
+    def cache_file(match=False, **options):
+        result = tokenize_dataset(on_disk, tokenmill.load(path, match_special_tokens=match), **options)
+        file = tmp_path / result.cache_files[-1]["filename"]
+        return result._fingerprint, file, file.stat().st_ino
+
+    first = cache_file()
+    assert cache_file() == first
+    assert cache_file(load_from_cache_file=False)[2] != first[2]
+    others = [cache_file(append_eos=True), cache_file(match=True)]
+    model = json.loads(path.read_text())
+    model["model"]["merges"].pop()
+    path.write_text(json.dumps(model))
+    assert len({found[0] for found in [first, *others, cache_file()]}) == 4
+
+
+def test_a_failure_leaves_no_cache_file(tok, on_disk, tmp_path):
+    before = set((tmp_path / "saved").iterdir())
+    with pytest.raises(InputError):
+        tokenize_dataset(on_disk, tok, pack=4)
+    assert set((tmp_path / "saved").iterdir()) == before
+
+
+FINGERPRINTS = """
+import sys, datasets, tokenmill
+dataset = datasets.Dataset.from_dict({"text": ["the mill"]})
+for spec, options in [(sys.argv[1], {}), (sys.argv[1], {"match_special_tokens": True}), ("moses:en", {})]:
+    tok = tokenmill.load(spec, **options)
+    for mapper in [tokenmill.Mapper(tok), tokenmill.Mapper(tok, offsets="byte")]:
+        assert dataset.map(mapper)._fingerprint == dataset.map(mapper)._fingerprint, "changed by use"
+        print(dataset.map(mapper, batched=True)._fingerprint)
+    print(tokenmill.tokenize_dataset(dataset, tok)._fingerprint)
+"""
+
+
+def test_fingerprints_are_the_same_in_a_new_process(sample_tokenizer):
+    command = [sys.executable, "-c", FINGERPRINTS, sample_tokenizer]
+    first, second = (subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split() for _ in range(2))
+    assert first == second and len(set(first)) == 9
+
+
+@pytest.mark.parametrize("batched", [True, False])
+@pytest.mark.parametrize("form", [None, "arrow", "numpy", "pandas"])
+def test_a_mapper_is_right_in_any_format(tok, dataset, form, batched):
+    source = dataset if form in (None, "arrow") else dataset.select(range(22))
+    result = source.with_format(form).map(Mapper(tok), batched=batched, batch_size=2, writer_batch_size=2)
+    assert result.to_dict() == expected(tok, source)
+    assert result.format["type"] == form
+    assert {name: result.features[name] for name in TOKEN_FEATURES} == TOKEN_FEATURES
+    assert result.features["kind"] == FEATURES["kind"]
+
+
+def test_a_mapper_in_several_processes(tok, on_disk):
+    result = on_disk.with_format("arrow").map(Mapper(tok), batched=True, num_proc=2)
+    assert result.to_dict() == expected(tok, on_disk)
+
+
+def test_a_first_batch_of_nulls_does_not_settle_the_types(tok):
+    source = Dataset.from_dict({"text": [None, None, "a"]})
+    result = source.map(Mapper(tok), batched=True, batch_size=2, remove_columns=["text"])
+    assert result.features == TOKEN_FEATURES and result["token_ends"][:] == [None, None, [1]]
+
+
+@pytest.mark.parametrize("form", [None, "arrow"])
+def test_a_mapper_makes_windows(tok, dataset, form):
+    mapper = Mapper(tok, **WINDOWS)
+    result = dataset.with_format(form).map(mapper, batched=True, batch_size=5, with_indices=True)
+    assert result.to_dict() == tokenize_dataset(dataset, tok, **WINDOWS).to_dict()
+    assert result.features == mapper.features(FEATURES, with_indices=True)
+
+
+def test_windows_in_the_python_format(tok, dataset):
+    mapper = Mapper(tok, **WINDOWS)
+    bare = dataset.map(mapper, batched=True, remove_columns=dataset.column_names)
+    assert bare.to_dict() == build_rows(tok, TEXTS, **WINDOWS)
+    streamed = list(dataset.to_iterable_dataset().map(mapper, batched=True, batch_size=5))
+    assert [row["input_ids"] for row in streamed] == bare["input_ids"][:]
+    assert streamed[3]["text"] == TEXTS[2]
+    with pytest.raises(ConfigError, match="batched=True"):
+        dataset.map(mapper)
+
+
+def test_a_mapper_inside_the_callers_own_function(tok, dataset):
+    mapper = Mapper(tok, offsets=None)
+
+    def shout(batch):
+        batch["text"] = [(text or "").upper() for text in batch["text"]]
+        made = mapper(batch)
+        made["input_ids"][0] = [7]
+        return made
+
+    assert dataset.map(shout, batched=True)["input_ids"][:3] == [[7], [], tok.encode(TEXTS[2].upper(), int)]
+    assert mapper({"text": "a b"}) == {"input_ids": tok.encode("a b", int)}
+
+
+def test_a_mapper_takes_bare_arrow(tok, dataset):
+    table = dataset.data.table.replace_schema_metadata()
+    mapper = Mapper(tok, append_eos=True)
+    wanted = expected(tok, dataset, append_eos=True)
+    assert mapper(table).to_pydict() == mapper(table.to_batches()[0]).to_pydict() == wanted
+    assert mapper(table.to_reader(3)).read_all() == mapper(table)
+    assert mapper(table[:0]).schema == mapper(table).schema
+    assert Mapper(tok, keep=[], offsets="none")(table).schema == pa.schema({"input_ids": pa.list_(pa.int32())})
+    assert mapper(mapper(table)) == mapper(table)
+
+
+def test_bare_arrow_does_not_load_datasets_or_beam(sample_tokenizer):
+    code = (
+        "import sys, pyarrow as pa, tokenmill\n"
+        "tokenmill.Mapper(tokenmill.load(sys.argv[1]))(pa.table({'text': ['a']}))\n"
+        "assert not {'datasets', 'apache_beam'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, sample_tokenizer], check=True)
+
+
+def streams_of(dataset):
+    rows = list(dataset)
+    return {
+        "arrow": dataset.to_iterable_dataset(num_shards=2),
+        "python": IterableDataset.from_generator(lambda: iter(rows), FEATURES),
+        "untyped": IterableDataset.from_generator(lambda: iter(rows)),
+        "mapped": dataset.to_iterable_dataset().map(lambda row: row),
+    }
+
+
+@pytest.mark.parametrize("options", [{}, WINDOWS, {"pack": 8}, {"max_length": 9, "pad": True, "pad_token": END}])
+@pytest.mark.parametrize("source", ["arrow", "python", "untyped", "mapped"])
+def test_a_stream_gives_the_rows_of_the_dataset(tok, dataset, source, options):
+    dataset = dataset.select(range(22)) if "pack" in options else dataset
+    stored = tokenize_dataset(dataset, tok, **options)
+    stream = tokenize_dataset(streams_of(dataset)[source], tok, **options)
+    assert list(stream) == list(stream) == list(stored)
+    assert stream.features == (stored.features if source in ("arrow", "python") else None)
+    assert [row for table in stream.with_format("arrow").iter(5) for row in table.to_pylist()] == list(stored)
+
+
+def test_a_stream_keeps_its_format_shards_and_laziness(tok, dataset):
+    stream = tokenize_dataset(dataset.to_iterable_dataset(num_shards=3).with_format("numpy"), tok)
+    assert isinstance(next(iter(stream.skip(3)))["input_ids"], np.ndarray)
+    shards = [stream.shard(3, index).with_format(None) for index in range(stream.num_shards)]
+    assert [row for shard in shards for row in shard] == list(tokenize_dataset(dataset, tok))
+    shuffled = stream.with_format(None).shuffle(seed=1, buffer_size=4)
+    assert sorted(str(row["text"]) for row in shuffled) == sorted(map(str, TEXTS))
+
+    def endless():
+        while True:
+            yield {"text": "a"}
+
+    assert len(list(tokenize_dataset(IterableDataset.from_generator(endless), tok, pack=4).take(3))) == 3
+
+
+def test_columns_that_come_and_go_in_a_stream(tok):
+    rows = [{"text": "a"}] * 5 + [{"text": "a", "url": "u"}] + [{"text": "a"}] * 6
+    packed = tokenize_dataset(IterableDataset.from_generator(lambda: iter(rows)), tok, pack=100)
+    assert next(iter(packed))["url"] == [row.get("url") for row in rows]
+
+
+@pytest.mark.parametrize("form", [None, "arrow"])
+@pytest.mark.parametrize("options", [{}, WINDOWS, {"pack": 16}], ids=["plain", "windows", "packed"])
+@pytest.mark.parametrize("source", ["arrow", "python"])
+def test_a_stream_resumes_from_any_checkpoint(tok, dataset, source, options, form):
+    def new_stream():
+        stream = tokenize_dataset(streams_of(dataset.select(range(13)))[source], tok, **options)
+        return stream.with_format(form) if form else stream
+
+    stream = new_stream()
+    rows, states = zip(*((row, stream.state_dict()) for row in stream), strict=True)
+    resumed = new_stream()
+    for done, state in enumerate(states, 1):
+        resumed.load_state_dict(state)
+        assert tuple(resumed) == rows[done:], done
+
+
+def test_wrong_calls_are_refused_at_once(tok, dataset):
+    with pytest.raises(ConfigError, match="no column is named 'body'"):
+        tokenize_dataset(dataset.to_iterable_dataset(), tok, text_column="body")
+    with pytest.raises(ConfigError, match="call Mapper"):
+        tokenize_dataset(pa.table({"text": ["a"]}), tok)
+    with pytest.raises(ConfigError, match=r"tokenmill\.load"):
+        Mapper("gpt2")
+    with pytest.raises(ConfigError, match="input_columns"):
+        dataset.map(Mapper(tok), batched=True, input_columns="text")
