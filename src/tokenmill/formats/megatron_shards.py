@@ -55,7 +55,7 @@ class MegatronFormat(ShardFormat):
                 raise ValueError("the .bin file is shorter than its index says")
             ids = to_arrow(np.frombuffer(stored, id_type).astype(np.int32))
             column = to_lists(bounds[row : stop + 1] - bounds[row], ids).cast(schema[0].type)
-            yield pa.record_batch([column], schema)
+            yield pa.record_batch([column], schema=schema)
             row = stop
 
 

@@ -46,7 +46,7 @@ def read_shard(
     schema = schema or manifest.schema
     if not shard.files:  # Megatron has no files for rows that are all empty
         empty = to_lists(np.zeros(shard.rows + 1, np.int64), pa.nulls(0, pa.int32()))
-        yield pa.record_batch([empty.cast(schema[0].type)], schema)
+        yield pa.record_batch([empty.cast(schema[0].type)], schema=schema)
         return
     names = [file.name for file in shard.files]
     with ExitStack() as stack:

@@ -42,7 +42,7 @@ class TFRecordFormat(ShardFormat):
         for messages in _in_batches(stream):
             examples = [parse_features(message) for message in messages]
             columns = [_column([feature_values(row, field.name) for row in examples], field.type) for field in schema]
-            yield pa.record_batch(columns, schema)
+            yield pa.record_batch(columns, schema=schema)
 
 
 class _Encoder:
