@@ -3,18 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
-import numpy as np
 import pyarrow as pa
 from isal import igzip, isal_zlib
 
 from tokenmill.errors import ConfigError
-from tokenmill.formats.lists import is_list, to_arrow, to_lists
 from tokenmill.formats.row_groups import RowQueue
 from tokenmill.formats.shard_format import ShardEncoder, ShardFormat, Sink
+from tokenmill.formats.tfrecord_columns import build_column, stored_type
 from tokenmill.formats.tfrecord_records import read_records
 from tokenmill.formats.write_options import WriteOptions
 
-_BYTES_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 _STEP_WEIGHT = 2 << 20  # small enough for a step's buffers to stay in the processor's cache
 _READ_BYTES = 4 << 20
 _GZIP_FRAMING = 16 + isal_zlib.MAX_WBITS
@@ -25,7 +23,7 @@ class TFRecordFormat(ShardFormat):
         super().__init__(options, schema, max_id)
         self.suffixes = (".tfrecord.gz" if options.codec == "gzip" else ".tfrecord",)
         for field in schema:
-            if _stored_type(field.type) is None:
+            if stored_type(field.type) is None:
                 raise ConfigError(
                     f"--format tfrecord holds numbers, text, bytes and flat lists of them, but the column "
                     f"{field.name!r} is {field.type}; leave it out, or use --format parquet"
@@ -41,7 +39,9 @@ class TFRecordFormat(ShardFormat):
         stream: Any = igzip.open(files[0]) if names[0].endswith(".gz") else files[0]
         for messages in _in_batches(stream):
             examples = [parse_features(message) for message in messages]
-            columns = [_column([feature_values(row, field.name) for row in examples], field.type) for field in schema]
+            columns = [
+                build_column([feature_values(row, field.name) for row in examples], field.type) for field in schema
+            ]
             yield pa.record_batch(columns, schema=schema)
 
 
@@ -66,21 +66,6 @@ class _Encoder:
             self._sink.write(self._gzip.flush())
 
 
-def _stored_type(kind: pa.DataType) -> pa.DataType | None:
-    """The type of a feature's values for a column of this type, or None if a feature cannot hold it."""
-    if is_list(kind):
-        kind = kind.value_type
-        if pa.types.is_fixed_size_list(kind) and kind.list_size:  # its shape can be restored, so it is flattened
-            kind = kind.value_type
-    if pa.types.is_dictionary(kind):
-        kind = kind.value_type
-    if pa.types.is_integer(kind) or kind in (pa.bool_(), pa.null()):
-        return pa.int64()
-    if pa.types.is_floating(kind):
-        return pa.float32()
-    return pa.large_binary() if kind in _BYTES_TYPES else None
-
-
 def _in_batches(stream: IO[bytes]) -> Iterator[list[bytes]]:
     messages, size = [], 0
     for record in read_records(stream, 2**31):
@@ -93,26 +78,3 @@ def _in_batches(stream: IO[bytes]) -> Iterator[list[bytes]]:
             messages, size = [], 0
     if messages:
         yield messages
-
-
-def _column(rows: Sequence[Sequence[Any] | None], kind: pa.DataType) -> pa.Array:
-    """Rebuild a column of the type that was written from each row's feature values."""
-    stored = _stored_type(kind)
-    if not is_list(kind):
-        return _restore(pa.array([row[0] if row else None for row in rows], stored), kind)
-    present = [row for row in rows if row]
-    if stored == pa.large_binary() or not present:
-        items = pa.array([value for row in present for value in row], stored)
-    else:
-        items = to_arrow(np.concatenate([np.asarray(row) for row in present]))
-    bounds = np.cumsum([0, *(len(row or ()) for row in rows)])
-    if pa.types.is_fixed_size_list(inner := kind.value_type):
-        items = pa.FixedSizeListArray.from_arrays(_restore(items, inner.value_type), inner.list_size)
-        bounds //= inner.list_size
-    return to_lists(bounds, _restore(items, inner), np.array([row is None for row in rows])).cast(kind)
-
-
-def _restore(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    if pa.types.is_dictionary(kind):
-        return values.cast(kind.value_type).dictionary_encode().cast(kind)
-    return pa.nulls(len(values)) if kind == pa.null() else values.cast(kind)
