@@ -214,7 +214,7 @@ class ExampleRun:
 
     def _render(self, prepared: Prepared, start: int, stop: int) -> pa.RecordBatch:
         batch, drafts, _ = prepared
-        columns = {}
+        columns: dict[str, pa.Array] = {}
         for prefix, draft in drafts.items():
             columns |= {prefix + name: column for name, column in draft.render(start, stop).items()}
         cuts = drafts[""].cuts

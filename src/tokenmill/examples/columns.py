@@ -142,8 +142,8 @@ class Recipe:
     def lay_out(self, layout: Layout, sides: Sequence[Tokenized]) -> dict[str, pa.Array]:
         """The items of every per-token column. Markers and padding have empty spans and belong to no word."""
         slots: Sequence[Slot] = layout.slots
-        fills = {"input_ids": [slot.id for slot in slots], "word_ids": -1, "labels": IGNORED}
-        flags = {
+        fills: dict[str, list[int] | int] = {"input_ids": [slot.id for slot in slots], "word_ids": -1, "labels": IGNORED}
+        flags: dict[str, list[int]] = {
             "attention_mask": [slot.side != PADDING for slot in slots],
             "token_type_ids": [slot.type_id for slot in slots],
             "sequence_ids": [max(slot.side, -1) for slot in slots],
@@ -225,7 +225,7 @@ class Draft:
             firsts, stops = (bound[self.cuts.records] - self._starts[side] for bound in (firsts, stops))
             held = (firsts >= 0) & (firsts < stops) & (stops <= self.cuts.lengths[side])
             self._answers = np.where(held, firsts, -1), stops - 1
-            self.counts.unplaced_spans += answered - np.count_nonzero(np.bincount(self.cuts.records[held]))
+            self.counts.unplaced_spans += answered - int(np.count_nonzero(np.bincount(self.cuts.records[held])))
 
     def render(self, start: int, stop: int) -> dict[str, pa.Array]:
         """The columns of rows `start` to `stop`."""

@@ -13,11 +13,9 @@ from tokenmill.examples.lists import Indices, nest, splits_of, to_numpy, unnest
 from tokenmill.examples.spans import tag_names
 from tokenmill.tokenizers.columns import as_array
 
-Rows = pa.RecordBatch | pa.Table
-
 
 def spans_from_tags(
-    rows: Rows, tags: Any, labels: Sequence[str], *, scheme: str = "bio", texts: Any = None, side: int = 1
+    rows: pa.Table | pa.RecordBatch, tags: Any, labels: Sequence[str], *, scheme: str = "bio", texts: Any = None, side: int = 1
 ) -> pa.Array:
     """Each row's list of `{start, end, label}`, from a tag id for each of its tokens.
 
@@ -45,7 +43,7 @@ def spans_from_tags(
 
 
 def spans_from_positions(
-    rows: Rows, start_positions: Any, end_positions: Any, *, texts: Any = None, side: int = 1
+    rows: pa.Table | pa.RecordBatch, start_positions: Any, end_positions: Any, *, texts: Any = None, side: int = 1
 ) -> pa.Array:
     """Each row's `{start, end}`, from the positions of an answer's first and last token.
 
@@ -64,7 +62,7 @@ def spans_from_positions(
     return pa.StructArray.from_arrays(list(bounds), ["start", "end"], mask=missing)
 
 
-def _offsets(rows: Rows, side: int) -> tuple[Indices, NDArray[np.int32], NDArray[np.int32], NDArray[np.bool_]]:
+def _offsets(rows: pa.Table | pa.RecordBatch, side: int) -> tuple[Indices, NDArray[np.int32], NDArray[np.int32], NDArray[np.bool_]]:
     """Row splits, token spans, and which tokens stand for characters of the text that spans point into."""
     if not {"token_starts", "token_ends"} <= set(rows.schema.names):
         raise ConfigError(f"the rows need token_starts and token_ends, but have only {rows.schema.names}")

@@ -38,7 +38,7 @@ def tokenize_stream(dataset: IterableDataset, builder: ExampleBuilder) -> Iterab
     return IterableDataset(rows, info, dataset.split, formatting, copy.deepcopy(dataset._distributed), tokens)
 
 
-class TokenizedExamples(_BaseExamplesIterable):
+class TokenizedExamples(_BaseExamplesIterable):  # type: ignore[misc]
     """`IterableDataset.map` has no way to hold back an unfinished row, so this takes its place in the chain."""
 
     def __init__(
@@ -63,7 +63,7 @@ class TokenizedExamples(_BaseExamplesIterable):
 
     @property
     def num_shards(self) -> int:
-        return self.ex_iterable.num_shards
+        return int(self.ex_iterable.num_shards)
 
     def shuffle_data_sources(self, generator: np.random.Generator) -> "TokenizedExamples":
         return self._over(self.ex_iterable.shuffle_data_sources(generator))
