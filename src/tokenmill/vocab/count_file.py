@@ -1,0 +1,90 @@
+"""counts.parquet: every token of a corpus with its counts, in `Vocab`'s order."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenmill.errors import InputError
+from tokenmill.formats.storage import Storage, StoredFile
+from tokenmill.vocab.counts import Counts
+
+COUNTS_FILE = "counts.parquet"
+FORMAT_VERSION = 1
+_METADATA_KEY = b"tokenmill"
+_GROUP_ROWS = 1 << 18
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What cut the text into tokens. Counts can be added only if their fingerprints agree."""
+
+    name: str
+    fingerprint: str
+    format_version: int = FORMAT_VERSION
+
+
+def write_through(ordered: Iterable[Counts], file: BinaryIO, origin: Origin, by_document: bool) -> Iterator[Counts]:
+    """Write the rows while passing them on. The bytes do not depend on how the rows are divided into tables."""
+    fields = [("token", pa.string()), ("count", pa.int64())] + [("documents", pa.int64())] * by_document
+    schema = pa.schema(fields, {_METADATA_KEY: msgspec.json.encode(origin)})
+    with pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=False, write_statistics=False) as writer:
+        for group in _regrouped(ordered):
+            writer.write_batch(group.to_arrow().cast(schema), _GROUP_ROWS)
+            yield group
+
+
+def _regrouped(tables: Iterable[Counts]) -> Iterator[Counts]:
+    held: list[Counts] = []
+    room = _GROUP_ROWS
+    for table in tables:
+        while table.rows >= room:
+            yield Counts.concat([*held, table.slice(0, room)])
+            table, held, room = table.slice(room, table.rows), [], _GROUP_ROWS
+        if table.rows:
+            held.append(table)
+            room -= table.rows
+    if held:
+        yield Counts.concat(held)
+
+
+def read_origin(storage: Storage, file: StoredFile, by_document: bool) -> Origin | None:
+    """Check that the file holds counts. One that another program wrote has no origin."""
+    with _opened(storage, file) as parquet:
+        schema = parquet.schema_arrow
+        for name in _columns(by_document):
+            if name not in schema.names:
+                advice = "; count with --document-frequency" if name == "documents" else ""
+                raise InputError(f"{file.name} has no column {name!r}, only {', '.join(schema.names)}{advice}")
+            if name != "token" and not pa.types.is_integer(kind := schema.field(name).type):
+                raise InputError(f"{file.name}: the column {name!r} must hold whole numbers, not {kind}")
+        saved = (schema.metadata or {}).get(_METADATA_KEY)
+        if saved is None:
+            return None
+        if (version := msgspec.json.decode(saved, type=dict).get("format_version")) != FORMAT_VERSION:
+            raise InputError(f"{file.name} has format version {version}; upgrade tokenmill to read it")
+        return msgspec.json.decode(saved, type=Origin)
+
+
+def read_counts(storage: Storage, file: StoredFile, by_document: bool) -> Iterator[Counts]:
+    with _opened(storage, file) as parquet:
+        for batch in parquet.iter_batches(columns=_columns(by_document)):
+            try:
+                yield Counts.checked(batch)
+            except InputError as error:
+                raise InputError(f"{file.name}: {error}") from None
+
+
+def _columns(by_document: bool) -> list[str]:
+    return ["token", "count"] + ["documents"] * by_document
+
+
+@contextmanager
+def _opened(storage: Storage, file: StoredFile) -> Iterator[pq.ParquetFile]:
+    try:
+        with storage.open(file.url, file.size) as content:
+            yield pq.ParquetFile(content)
+    except (pa.ArrowException, OSError, msgspec.DecodeError) as error:
+        raise InputError(f"{file.name} is not a Parquet file of counts: {error}") from None

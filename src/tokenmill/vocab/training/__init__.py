@@ -1,0 +1,1 @@
+"""Subword training from word counts."""
