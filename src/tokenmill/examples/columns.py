@@ -13,9 +13,10 @@ from tokenmill.examples.bad_rows import BadRows
 from tokenmill.examples.counts import TokenCounts
 from tokenmill.examples.cuts import cut, long_side
 from tokenmill.examples.layout import IGNORED, MARKER, PADDING, Layout, Slot
-from tokenmill.examples.lists import Indices, is_list, nest, present, splits_of, to_arrow, to_numpy, unnest
+from tokenmill.examples.lists import Indices, nest, present, splits_of
 from tokenmill.examples.options import ExampleOptions
 from tokenmill.examples.template import make_template
+from tokenmill.formats.lists import is_list, list_items, numbers, to_arrow
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.columns import RowError, as_array
 
@@ -111,9 +112,9 @@ class Recipe:
         columns = dict(zip(encoded.schema.names, encoded.columns, strict=True))
         levels = []
         while is_list((lists := next(iter(columns.values()))).type):
-            levels.append((unnest(lists)[0], present(lists)))
-            columns = {name: unnest(column)[1] for name, column in columns.items()}
-        columns = {name: items if name == "tokens" else to_numpy(items) for name, items in columns.items()}
+            levels.append((list_items(lists)[0], present(lists)))
+            columns = {name: list_items(column)[1] for name, column in columns.items()}
+        columns = {name: items if name == "tokens" else numbers(items) for name, items in columns.items()}
         if self.lookup:
             columns["input_ids"] = self.lookup.ids(columns["tokens"])
         splits, valid = levels.pop()
@@ -142,7 +143,11 @@ class Recipe:
     def lay_out(self, layout: Layout, sides: Sequence[Tokenized]) -> dict[str, pa.Array]:
         """The items of every per-token column. Markers and padding have empty spans and belong to no word."""
         slots: Sequence[Slot] = layout.slots
-        fills: dict[str, list[int] | int] = {"input_ids": [slot.id for slot in slots], "word_ids": -1, "labels": IGNORED}
+        fills: dict[str, list[int] | int] = {
+            "input_ids": [slot.id for slot in slots],
+            "word_ids": -1,
+            "labels": IGNORED,
+        }
         flags: dict[str, list[int]] = {
             "attention_mask": [slot.side != PADDING for slot in slots],
             "token_type_ids": [slot.type_id for slot in slots],
@@ -163,7 +168,7 @@ class Recipe:
                 items[name] = pa.FixedSizeListArray.from_arrays(to_arrow(np.stack(bounds, axis=1).ravel()), 2)
             else:
                 items[name] = layout.numbers(sources(name), fills.get(name, 0))
-        return {name: to_arrow(values) for name, values in items.items()}
+        return {name: values if isinstance(values, pa.Array) else to_arrow(values) for name, values in items.items()}
 
 
 class Draft:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.examples.lists import Indices, nest, splits_of, to_arrow, unnest
+from tokenmill.examples.lists import Indices, nest, splits_of
+from tokenmill.formats.lists import list_items, to_arrow
 
 DOCUMENT_LENGTHS = "document_lengths"
 
@@ -32,8 +33,8 @@ class Packer:
             column = columns[name] if name in columns else pa.nulls(documents.num_rows)
             if name not in self._parts:
                 self._parts[name] = [pa.nulls(held)] if held else []
-            self._parts[name].append(unnest(column)[1] if name in self._token_columns else column)
-        splits, _ = unnest(documents[self._token_columns[0]])
+            self._parts[name].append(list_items(column)[1] if name in self._token_columns else column)
+        splits, _ = list_items(documents[self._token_columns[0]])
         self._lengths.append(np.diff(splits))
         self.waiting += int(splits[-1])
         full = self.waiting - self.waiting % self._length
@@ -50,7 +51,7 @@ class Packer:
         piece_splits = np.searchsorted(cuts, row_splits)
         piece_documents = to_arrow(np.searchsorted(document_splits, cuts[:-1], side="right") - 1)
 
-        by_token, by_piece = {}, {DOCUMENT_LENGTHS: nest(piece_splits, np.diff(cuts).astype(np.int32))}
+        by_token, by_piece = {}, {DOCUMENT_LENGTHS: nest(piece_splits, to_arrow(np.diff(cuts).astype(np.int32)))}
         for name, parts in self._parts.items():
             column = _joined(parts)
             if name in self._token_columns:
@@ -84,7 +85,7 @@ def _joined(parts: list[pa.Array]) -> pa.Array:
 def pad_row(row: pa.RecordBatch, padding: Mapping[str, pa.Array], side: str) -> pa.RecordBatch:
     """Lengthen the per-token columns of a one-row batch."""
     for name, extra in padding.items():
-        items = unnest(row[name])[1]
+        items = list_items(row[name])[1]
         items = pa.concat_arrays([extra, items] if side == "left" else [items, extra])
         row = row.set_column(row.schema.get_field_index(name), name, nest(np.array([0, len(items)]), items))
     return row

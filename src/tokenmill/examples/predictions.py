@@ -9,13 +9,20 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.examples.layout import IGNORED
-from tokenmill.examples.lists import Indices, nest, splits_of, to_numpy, unnest
+from tokenmill.examples.lists import Indices, nest, splits_of
 from tokenmill.examples.spans import tag_names
+from tokenmill.formats.lists import list_items, numbers
 from tokenmill.tokenizers.columns import as_array
 
 
 def spans_from_tags(
-    rows: pa.Table | pa.RecordBatch, tags: Any, labels: Sequence[str], *, scheme: str = "bio", texts: Any = None, side: int = 1
+    rows: pa.Table | pa.RecordBatch,
+    tags: Any,
+    labels: Sequence[str],
+    *,
+    scheme: str = "bio",
+    texts: Any = None,
+    side: int = 1,
 ) -> pa.Array:
     """Each row's list of `{start, end, label}`, from a tag id for each of its tokens.
 
@@ -62,15 +69,17 @@ def spans_from_positions(
     return pa.StructArray.from_arrays(list(bounds), ["start", "end"], mask=missing)
 
 
-def _offsets(rows: pa.Table | pa.RecordBatch, side: int) -> tuple[Indices, NDArray[np.int32], NDArray[np.int32], NDArray[np.bool_]]:
+def _offsets(
+    rows: pa.Table | pa.RecordBatch, side: int
+) -> tuple[Indices, NDArray[np.int32], NDArray[np.int32], NDArray[np.bool_]]:
     """Row splits, token spans, and which tokens stand for characters of the text that spans point into."""
     if not {"token_starts", "token_ends"} <= set(rows.schema.names):
         raise ConfigError(f"the rows need token_starts and token_ends, but have only {rows.schema.names}")
-    splits, _ = unnest(as_array(rows["token_starts"]))
-    starts, ends = (to_numpy(unnest(as_array(rows[name]))[1]) for name in ("token_starts", "token_ends"))
+    splits, _ = list_items(as_array(rows["token_starts"]))
+    starts, ends = (numbers(list_items(as_array(rows[name]))[1]) for name in ("token_starts", "token_ends"))
     in_text = ends > starts
     if "sequence_ids" in rows.schema.names:
-        in_text &= to_numpy(unnest(as_array(rows["sequence_ids"]))[1]) == side
+        in_text &= numbers(list_items(as_array(rows["sequence_ids"]))[1]) == side
     return splits, starts, ends, in_text
 
 
@@ -82,9 +91,9 @@ def _flat_tags(tags: Any, splits: Indices) -> Indices:
             padded: Indices = matrix[np.arange(matrix.shape[1]) < lengths[:, None]]
             return padded
     else:
-        tag_splits, items = unnest(as_array(tags).cast(pa.list_(pa.int64())))
+        tag_splits, items = list_items(as_array(tags).cast(pa.list_(pa.int64())))
         if np.array_equal(tag_splits, splits):
-            return to_numpy(items)
+            return numbers(items)
     raise InputError("expected one tag for each token of each row")
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.errors import InputError
-from tokenmill.examples.lists import to_numpy, unnest
+from tokenmill.formats.lists import list_items, numbers
 
 _NUMBER_LISTS = (pa.list_(pa.int32()), pa.list_(pa.int8()))
 _SHARED_NUMBERS = 2**18
@@ -56,8 +56,8 @@ def to_python(column: pa.Array) -> Iterator[Any]:
     if column.type not in _NUMBER_LISTS or column.null_count:
         yield from column.to_pylist()
         return
-    splits, items = unnest(column)
-    values = to_numpy(items)
+    splits, items = list_items(column)
+    values = numbers(items)
     shared = len(values) > 1000 and values.min() >= 0 and values.max() < _SHARED_NUMBERS
     for start, stop in pairwise(splits.tolist()):
         yield (_numbers().take(values[start:stop], mode="clip") if shared else values[start:stop]).tolist()

@@ -12,7 +12,8 @@ from tokenmill.engine.batch import Texts
 from tokenmill.errors import ConfigError
 from tokenmill.examples.bad_rows import refuse
 from tokenmill.examples.layout import IGNORED
-from tokenmill.examples.lists import Indices, is_list, present, splits_of, to_arrow, to_numpy, unnest
+from tokenmill.examples.lists import Indices, present, splits_of
+from tokenmill.formats.lists import is_list, list_items, numbers, to_arrow
 
 
 class Tokens(NamedTuple):
@@ -96,13 +97,13 @@ def _fields(column: pa.Array, option: str, *shapes: tuple[str, ...]) -> tuple[In
     fields = {name: items.field(name) for name in names}
     if not all(is_list(values.type) for values in fields.values()):
         return rows, fields
-    sizes = np.array([np.diff(unnest(values)[0]) for values in fields.values()])
+    sizes = np.array([np.diff(list_items(values)[0]) for values in fields.values()])
     refuse((sizes != sizes[0]).any(axis=0), lambda _: f"the lists {', '.join(names)} differ in length", rows)
-    return np.repeat(rows, sizes[0]), {name: unnest(values)[1] for name, values in fields.items()}
+    return np.repeat(rows, sizes[0]), {name: list_items(values)[1] for name, values in fields.items()}
 
 
 def _spread(lists: pa.Array) -> tuple[Indices, pa.Array]:
-    splits, items = unnest(lists)
+    splits, items = list_items(lists)
     return np.repeat(np.arange(len(lists)), np.diff(splits)), items
 
 
@@ -110,19 +111,17 @@ def _positions(values: pa.Array, rows: Indices) -> Indices:
     if (valid := present(values)) is not None:
         refuse(~valid, lambda _: "a span lacks its start or end", rows)
     if pa.types.is_floating(values.type):  # as pandas saves whole numbers beside nulls
-        numbers = values.to_numpy()
-        refuse(
-            ~(np.abs(numbers) < 2**31) | (numbers != np.floor(numbers)), lambda i: f"{numbers[i]} is no position", rows
-        )
-        return np.array(numbers, np.int64)
+        floats = values.to_numpy()
+        refuse(~(np.abs(floats) < 2**31) | (floats != np.floor(floats)), lambda i: f"{floats[i]} is no position", rows)
+        return np.array(floats, np.int64)
     if not pa.types.is_integer(values.type):
         raise ConfigError(f"a span's start and end must be whole numbers, not {values.type}")
-    return to_numpy(values).astype(np.int64)
+    return numbers(values).astype(np.int64)
 
 
 def _checked_bounds(first: pa.Array, stop: pa.Array, rows: Indices, texts: pa.Array) -> tuple[Indices, Indices]:
     starts, ends = _positions(first, rows), _positions(stop, rows)
-    sizes = to_numpy(pc.utf8_length(texts))[rows]
+    sizes = numbers(pc.utf8_length(texts))[rows]
     refuse(
         (starts < 0) | (ends <= starts) | (ends > sizes),
         lambda i: f"span ({starts[i]}, {ends[i]}) is empty or lies outside its text of {sizes[i]} characters",
@@ -139,7 +138,7 @@ def _quoted_bounds(first: pa.Array, quotes: pa.Array, rows: Indices, texts: pa.A
     quotes = quotes.cast(pa.large_string())
     if quotes.null_count:
         quotes = quotes.fill_null("")
-    ends = starts + to_numpy(pc.utf8_length(quotes))
+    ends = starts + numbers(pc.utf8_length(quotes))
     text, quoted = Texts.from_arrow(texts), Texts.from_arrow(quotes)
     matches = spelled_at(text.data, text.bounds[rows], text.bounds[rows + 1], starts, quoted.data, quoted.bounds)
     refuse(
@@ -156,4 +155,4 @@ def _label_ids(values: pa.Array, labels: Sequence[str], rows: Indices) -> Indice
     ids = pc.index_in(values.cast(known.type), known)
     if (valid := present(ids)) is not None:
         refuse(~valid, lambda i: f"the span label {values[i].as_py()!r} is not among the labels {list(labels)}", rows)
-    return to_numpy(ids).astype(np.int64)
+    return numbers(ids).astype(np.int64)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.examples.builder import ExampleBuilder, ExampleRun, Prepared
-from tokenmill.examples.lists import to_arrow
+from tokenmill.formats.lists import to_arrow
 
 SOURCE_ROW = "source_row"
 
