@@ -50,6 +50,19 @@ class Words(NamedTuple):
     ends: NDArray[np.int64]
 
 
+class Tokens(NamedTuple):
+    """The engine's working form: the tokens of word, span or text `i` are items `splits[i]:splits[i + 1]`."""
+
+    splits: NDArray[np.int64]
+    ids: NDArray[np.int32]
+    starts: NDArray[np.int32]
+    ends: NDArray[np.int32]
+
+    @classmethod
+    def with_room(cls, rows: int, tokens: int) -> Self:
+        return cls(np.zeros(rows + 1, np.int64), *(allocate(tokens, np.int32) for _ in range(3)))
+
+
 class Wanted(NamedTuple):
     """The optional columns to work out."""
 

@@ -19,8 +19,8 @@ CharacterSet = NDArray[np.bool_]
 
 # The classes that split patterns tell apart.
 SYMBOL, APOSTROPHE, SLASH, MARK, UPPER, LOWER, CASELESS, NUMBER, SPACE, BLANK, NEWLINE = range(11)
-# Those of BERT's pre-tokenizer.
-WORD, PUNCTUATION, WHITE = range(3)
+# Those of pre-tokenizers that need no pattern. An opener starts a word, and punctuation is a word alone.
+WORD, OPENER, PUNCTUATION, WHITE = range(4)
 
 
 def from_library(name: str, compute: Callable[[], Any], *key: object) -> Any:
@@ -44,8 +44,11 @@ def every_character() -> str:
     return text_of(points)
 
 
-def where(test: Callable[[str], object]) -> CharacterSet:
-    return np.fromiter(map(test, every_character()), np.bool_, CODE_POINTS)
+def stored_set(name: str, test: Callable[[str], object]) -> CharacterSet:
+    """The characters that pass a test."""
+    key = store.source_digest(test.__code__.co_filename)
+    found: CharacterSet = from_library(name, lambda: np.fromiter(map(test, every_character()), np.bool_), key)
+    return found
 
 
 def _pieces(splitter: Any) -> list[tuple[int, int]]:

@@ -12,6 +12,8 @@ from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
+_MAX_BYTES = 2**30
+
 
 @functools.cache
 def folder() -> Path | None:
@@ -48,6 +50,17 @@ def save(name: str, key: object, value: object) -> None:
             draft = Path(scratch, name)
             draft.write_bytes(pickle.dumps(value, protocol=5))
             draft.replace(path)
+            if path.stat().st_size > 2**20:
+                _trim(path.parent)
+
+
+def _trim(place: Path) -> None:
+    """Remove the oldest entries beyond the size limit."""
+    total = 0
+    for entry in sorted(os.scandir(place), key=lambda entry: -entry.stat().st_mtime):
+        total += entry.stat().st_size
+        if total > _MAX_BYTES and entry.is_file():
+            os.unlink(entry)
 
 
 def stored(name: str, key: object, compute: Callable[[], T]) -> T:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engine import characters
 from tokenmill.engine.batch import Texts, Words, allocate, read_only
-from tokenmill.engine.characters import PUNCTUATION, WORD, CharacterSet, Classes
+from tokenmill.engine.characters import OPENER, WHITE, WORD, CharacterSet, Classes
 from tokenmill.engine.intrinsics import bytes_between, count_bits, i64, lowest_bit, u
 from tokenmill.engine.jit import inline, loop
 from tokenmill.engine.utf8 import Bytes, copy_bytes, decode
@@ -24,7 +24,7 @@ def split_whitespace(texts: Texts) -> Words:
 
 
 def split_classes(texts: Texts, classes: Classes) -> Words:
-    """Runs of `WORD` characters, and each `PUNCTUATION` character alone."""
+    """Split by the classes `WORD`, `OPENER`, `PUNCTUATION` and `WHITE`."""
     most = texts.bounds[-1] - texts.bounds[0] + 1
     words = Words(np.zeros(texts.rows + 1, np.int64), allocate(most, np.int64), allocate(most, np.int64))
     _split_classes(classes, texts.data, texts.bounds, words)
@@ -119,10 +119,9 @@ def _split_classes(classes: Classes, data: Bytes, bounds: Int64s, words: Words) 
         while at < end:
             point, after = decode(data, at, end)
             found = i64(classes[u(point)])
-            if found == PUNCTUATION or (found == WORD and not in_word):
+            if found != WHITE:
                 words.starts[u(count)] = at
-                count += 1
-            if found <= PUNCTUATION:
+                count += (found != WORD) | (not in_word)
                 words.ends[u(count - 1)] = after
-            at, in_word = after, found == WORD
+            at, in_word = after, found <= OPENER
         words.row_splits[row + 1] = count

@@ -111,7 +111,12 @@ class HuggingFaceTokenizer(Tokenizer):
         return hf_config.normalize_with(found[:1]) if found else None
 
     def _build_engine(self) -> FastPath | None:
-        return None
+        from tokenmill.engine.build import build_engine
+        from tokenmill.engine.families.tokenizer_json import recipe
+
+        return build_engine(
+            self.fingerprint, lambda: recipe(self.config, self.match_special_tokens), self.encode_with_library
+        )
 
     def _split(self, text: str, wanted: Wanted) -> Pieces:
         with_offsets = wanted.offsets != "none"

@@ -1,0 +1,141 @@
+"""Steps 2 and 4: keep each span's tokens, and copy them to the output with their offsets.
+
+An entry's value is four 32-bit lanes. Up to four small tokens are held there, each as an id, an end and a start in 21,
+4 and 4 bits, with their count in the first lane. Otherwise the lanes give a count and a position in the arena, which
+holds the ids, then the starts, then the ends.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.engine.batch import Tokens, allocate
+from tokenmill.engine.cut import BLOCK_SPANS, Block
+from tokenmill.engine.intrinsics import i64, prefetch, u, unpack4
+from tokenmill.engine.jit import loop
+from tokenmill.engine.table import VALUE, WIDTH, SpanTable, with_room
+
+Int32s, UInt32s = NDArray[np.int32], NDArray[np.uint32]
+
+MAX_SPANS = 2**20 - BLOCK_SPANS  # 64 MiB of entries
+_MAX_ARENA = 2**24  # 64 MiB
+_MAX_KEY_BYTES = 2**25
+_LANES, _FIRST_LANE = 2 * WIDTH, 2 * VALUE
+_ID_SHIFT, _COUNT_SHIFT, _END_SHIFT = 11, 8, 4
+_IN_ARENA = 7
+
+
+class Output:
+    """The tokens of a batch, in arrays that grow."""
+
+    def __init__(self, sections: int, capacity: int, with_offsets: bool) -> None:
+        self._with_offsets, self.count = with_offsets, 0
+        self.tokens = self._allocate(np.zeros(sections + 1, np.int64), capacity)
+
+    def _allocate(self, splits: NDArray[np.int64], capacity: int) -> Tokens:
+        spans = capacity if self._with_offsets else 0
+        return Tokens(splits, allocate(capacity, np.int32), allocate(spans, np.int32), allocate(spans, np.int32))
+
+    def grow(self, more: int) -> None:
+        filled = self.filled()
+        self.tokens = self._allocate(filled.splits, 2 * self.count + more)
+        for old, new in zip(filled[1:], self.tokens[1:], strict=True):
+            new[: len(old)] = old
+
+    def filled(self) -> Tokens:
+        splits, ids, starts, ends = self.tokens
+        return Tokens(splits, ids[: self.count], starts[: self.count], ends[: self.count])
+
+
+class TokenCache:
+    """Bounded by starting afresh when full. For one thread at a time."""
+
+    def __init__(self, max_spans: int) -> None:
+        self._max_spans = max_spans
+        self._table = SpanTable()
+        self._arena, self._arena_used = np.empty(0, np.int32), 0
+        self._slots = np.empty(BLOCK_SPANS + 8, np.uint32)
+
+    def look_up(self, block: Block) -> UInt32s:
+        """The numbers of the spans that were not known. `store` must get their tokens before `emit` is called."""
+        table = self._table
+        if table.count > self._max_spans or table.long_bytes > _MAX_KEY_BYTES or self._arena_used > _MAX_ARENA:
+            table.clear()
+            self._arena, self._arena_used = self._arena[:_MAX_ARENA], 0
+        table.reserve(len(block.kinds), int(block.edges[-2]))
+        return table.insert(block.data, block.starts, block.ends, block.kinds, self._slots)
+
+    def store(self, spans: UInt32s, tokens: Tokens) -> None:
+        """Keep the tokens of these spans of the block. Their offsets count from the span's start."""
+        self._arena = with_room(self._arena, self._arena_used, 3 * int(tokens.splits[-1]) + 4)
+        self._arena_used = _store(self._lanes, self._slots, spans, tokens, self._arena, self._arena_used)
+
+    def emit(self, block: Block, output: Output, relative: bool) -> None:
+        """Append the block's tokens. If `relative`, leave their offsets as they were stored."""
+        while True:
+            count = _emit(self._lanes, self._arena, self._slots, block, output.tokens, output.count, relative)
+            if count >= 0:
+                output.count = count
+                return
+            output.grow(2 * (-count - output.count))
+
+    @property
+    def _lanes(self) -> UInt32s:
+        return self._table.entries.view(np.uint32)
+
+
+@loop
+def _store(lanes: UInt32s, slots: UInt32s, spans: UInt32s, tokens: Tokens, arena: Int32s, used: int) -> int:
+    for index in range(len(spans)):
+        lane = i64(slots[spans[index]]) * _LANES + _FIRST_LANE
+        first, count = tokens.splits[index], tokens.splits[index + 1] - tokens.splits[index]
+        if count <= 4:
+            lanes[u(lane)], excess = 0, 0
+            for token in range(count):
+                at = u(first + token)
+                id_, start, end = i64(tokens.ids[at]), i64(tokens.starts[at]), i64(tokens.ends[at])
+                lanes[u(lane + token)] = id_ << _ID_SHIFT | end << _END_SHIFT | start
+                excess |= id_ >> 32 - _ID_SHIFT | (start | end) >> _END_SHIFT
+            if not excess:
+                lanes[u(lane)] |= count << _COUNT_SHIFT
+                continue
+        lanes[u(lane)], lanes[u(lane + 1)] = _IN_ARENA << _COUNT_SHIFT, count
+        lanes[u(lane + 2)], lanes[u(lane + 3)] = used, used >> 32
+        for token in range(count):
+            arena[u(used + token)] = tokens.ids[u(first + token)]
+            arena[u(used + count + token)] = tokens.starts[u(first + token)]
+            arena[u(used + 2 * count + token)] = tokens.ends[u(first + token)]
+        used += 3 * count
+    return used
+
+
+@loop
+def _emit(lanes: UInt32s, arena: Int32s, slots: UInt32s, block: Block, out: Tokens, count: int, relative: bool) -> int:
+    """Returns the new number of tokens or, negated, a number for which there was no room."""
+    spans, span, with_offsets = len(block.kinds), 0, len(out.starts) > 0
+    room = len(out.ids) - 4 * spans - 4
+    if count > room:
+        return -(count + 4 * spans + 4)
+    for index in range(len(block.section_ends)):
+        while span < block.section_ends[index]:
+            prefetch(lanes, i64(slots[u(min(span + 24, spans))]) * _LANES)
+            lane = i64(slots[u(span)]) * _LANES + _FIRST_LANE
+            size = i64(lanes[u(lane)]) >> _COUNT_SHIFT & 7
+            base = 0 if relative else i64(block.edges[u(2 * span + 1)])
+            span += 1
+            if size != _IN_ARENA:
+                unpack4(out.ids, count, lanes, lane, _ID_SHIFT, -1, 0)
+                if with_offsets:
+                    unpack4(out.starts, count, lanes, lane, 0, 15, base)
+                    unpack4(out.ends, count, lanes, lane, _END_SHIFT, 15, base)
+            else:
+                size, at = i64(lanes[u(lane + 1)]), i64(lanes[u(lane + 2)]) | i64(lanes[u(lane + 3)]) << 32
+                if count + size > room + 4 * span:
+                    return -(count + size + 4 * spans + 4)
+                for done in range(0, size, 4):
+                    unpack4(out.ids, count + done, arena, at + done, 0, -1, 0)
+                    if with_offsets:
+                        unpack4(out.starts, count + done, arena, at + size + done, 0, -1, base)
+                        unpack4(out.ends, count + done, arena, at + 2 * size + done, 0, -1, base)
+            count += size
+        out.splits[block.first_section + index + 1] = count
+    return count

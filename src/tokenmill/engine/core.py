@@ -1,0 +1,109 @@
+"""The engine: cut texts into spans, look each up, resolve the misses, and copy the tokens out with offsets."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.engine import added
+from tokenmill.engine.batch import Encoded, Texts, Tokens, Wanted
+from tokenmill.engine.cache import MAX_SPANS, Output, TokenCache
+from tokenmill.engine.cut import ADDED, BLOCK_SPANS, Block, CutRules, Cutter
+from tokenmill.engine.words import gather
+
+Library = Callable[[Texts, Wanted], Encoded]
+Measure = Literal["char", "byte", "word"]
+"""What a token's start and end hold. For "word", the start is 1 if the token opens a word and 0 if not."""
+
+
+class Resolver(Protocol):
+    def resolve(self, spans: Texts, kinds: NDArray[np.uint8], measure: Measure) -> tuple[Tokens, NDArray[np.bool_]]:
+        """Step 3: the tokens of each span, and the spans that it leaves to the library instead."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that is particular to one model. It pickles."""
+
+    rules: CutRules
+    resolver: Resolver
+    added_tokens: Sequence[added.AddedTokens] = ()
+    knows_words: bool = False
+    """Whether every cut is between words, and every word has a token."""
+    finish: Callable[[Tokens], Tokens] | None = None
+    """A last pass over whole texts."""
+
+
+class Engine:
+    """Runs a recipe. Threads may share it: each takes a cache of its own for the time of a call."""
+
+    def __init__(self, recipe: Recipe, library: Library, max_spans: int = MAX_SPANS) -> None:
+        self._recipe, self._library, self._max_spans = recipe, library, max_spans
+        self._idle: dict[Measure, list[tuple[Cutter, TokenCache]]] = {"char": [], "byte": [], "word": []}
+        self._tokens_per_byte = 0.5
+
+    def encode(self, texts: Texts, wanted: Wanted) -> Encoded:
+        """Ids, and the offsets and word ids that are wanted."""
+        if wanted.word_ids and not self._recipe.knows_words:
+            return self._library(texts, wanted)
+        with_offsets = wanted.offsets != "none"
+        tokens = self._run(texts, "byte" if wanted.offsets == "byte" else "char", with_offsets)
+        encoded = Encoded(tokens.splits, tokens.ids)
+        if with_offsets:
+            encoded = encoded._replace(starts=tokens.starts, ends=tokens.ends)
+        if wanted.word_ids:
+            encoded = encoded._replace(word_ids=number_words(self._run(texts, "word", True).starts, tokens.splits))
+        return encoded
+
+    def _run(self, texts: Texts, measure: Measure, with_offsets: bool) -> Tokens:
+        try:
+            cutter, cache = self._idle[measure].pop()
+        except IndexError:
+            cutter, cache = Cutter(self._recipe.rules, measure == "byte"), TokenCache(self._max_spans)
+        sections, firsts = added.whole_texts(texts), None
+        for tokens_to_find in self._recipe.added_tokens:
+            sections, finer = added.divide(tokens_to_find, texts.data, sections, measure == "byte")
+            firsts = finer if firsts is None else finer[firsts]
+        size = int(texts.bounds[-1] - texts.bounds[0])
+        expected = int(size * self._tokens_per_byte * 1.25) + 4 * min(size, BLOCK_SPANS) + 64
+        output = Output(len(sections.kinds), expected, with_offsets)
+        for block in cutter.blocks(texts.data, sections):
+            if len(misses := cache.look_up(block)):
+                self._resolve(block, misses, cache, measure)
+            cache.emit(block, output, measure == "word")
+        # A cache that was interrupted has entries without tokens, so it comes back only on success.
+        self._idle[measure].append((cutter, cache))
+        self._tokens_per_byte = max(0.9 * self._tokens_per_byte, output.count / (size + 4096))
+        tokens = output.filled()
+        if firsts is not None:
+            tokens = tokens._replace(splits=tokens.splits[firsts])
+        return self._recipe.finish(tokens) if self._recipe.finish else tokens
+
+    def _resolve(self, block: Block, misses: NDArray[np.uint32], cache: TokenCache, measure: Measure) -> None:
+        spans = gather(block.data, block.starts[misses].astype(np.int64), block.ends[misses].astype(np.int64))
+        kinds = block.kinds[misses]
+        tokens, declined = self._recipe.resolver.resolve(spans, kinds, measure)
+        cache.store(misses, tokens)
+        if len(left := np.flatnonzero(declined | (kinds == ADDED))):
+            rest = gather(spans.data, spans.bounds[left], spans.bounds[left + 1])
+            cache.store(misses[left], self._ask_library(rest, measure))
+
+    def _ask_library(self, spans: Texts, measure: Measure) -> Tokens:
+        found = self._library(spans, Wanted(word_ids=True) if measure == "word" else Wanted(measure))
+        starts, ends = found.starts, found.ends
+        if found.word_ids is not None:
+            starts = ends = np.append(np.diff(found.word_ids, prepend=-1) != 0, True).astype(np.int32)
+            starts[found.row_splits] = 1
+        assert found.ids is not None and starts is not None and ends is not None
+        return Tokens(found.row_splits, found.ids, starts, ends)
+
+
+def number_words(opens_word: NDArray[np.int32], splits: NDArray[np.int64]) -> NDArray[np.int32]:
+    """Word ids from a 1 for each token that opens a word, in place. A text's first token always does."""
+    firsts = splits[:-1][np.diff(splits) > 0]
+    if len(firsts):
+        opens_word[firsts] = 0
+        opens_word[firsts[1:]] = -np.add.reduceat(opens_word, firsts)[:-1]
+    return np.cumsum(opens_word, out=opens_word)

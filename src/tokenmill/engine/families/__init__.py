@@ -1,0 +1,1 @@
+"""Recognising a model file as one that the engine reproduces exactly."""

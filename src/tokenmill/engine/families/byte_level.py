@@ -1,0 +1,119 @@
+"""Byte-level BPE: GPT-2, RoBERTa, SmolLM2, Llama 3, Qwen, o200k."""
+
+import contextlib
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from tokenmill.engine import characters as c
+from tokenmill.engine import patterns
+from tokenmill.engine.batch import Texts
+from tokenmill.engine.bpe import UNMERGEABLE
+from tokenmill.engine.build import Unsupported, require
+from tokenmill.engine.core import Recipe
+from tokenmill.engine.cut import Rule, build_rules
+from tokenmill.engine.families.models import read_merges
+from tokenmill.engine.families.normalizers import read_normalizers
+from tokenmill.engine.models.merging import BPE, build_alphabet
+from tokenmill.engine.normalize import NEVER, UNLESS_PRESENT, Spacing, build_map
+from tokenmill.engine.patterns import Pattern
+from tokenmill.engine.subwords import TRIM_BUT_PREFIX, Subwords, whole_spans
+from tokenmill.tokenizers.hf_config import Config
+
+_CONTEXTUAL = c.NEWLINE + 1  # a class of its own, which no rule names
+_LETTERS, _BLANKS = {c.UPPER, c.LOWER, c.CASELESS}, {c.SPACE, c.BLANK}
+_SYMBOLS, _WHITE = {c.SYMBOL, c.APOSTROPHE, c.SLASH, c.MARK}, _BLANKS | {c.NEWLINE}
+_SOLID = _LETTERS | _SYMBOLS | {c.NUMBER}
+_ANY = _SOLID | _WHITE
+
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_SPELLING = {byte: chr(byte) for byte in _PRINTABLE}
+_SPELLING |= {byte: chr(0x100 + rank) for rank, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))}
+
+
+def recipe(normalizers: Sequence[Config], splitters: Sequence[Config], model: Config, trim: int) -> Recipe:
+    *before, byte_level = splitters
+    pattern, prefixed = _read_pattern(before, byte_level.get("use_regex", True)), byte_level["add_prefix_space"]
+    require([step["type"] for step in normalizers] in ([], ["NFC"]))
+    # A space would be put before each piece of an earlier split, and before a span that goes to the library.
+    require(not (prefixed and (before or normalizers)) and not (normalizers and trim == TRIM_BUT_PREFIX))
+    replacements, contextual, _ = read_normalizers(normalizers)
+    contextual[[ord(source) for source in replacements]] = True
+    if pattern.family == patterns.GPT2_AFTER_DIGITS:
+        require(trim != TRIM_BUT_PREFIX)
+        contextual |= c.digits() != (c.pattern_classes() == c.NUMBER)
+    prefix = UNLESS_PRESENT if prefixed else NEVER
+    split = partial(patterns.split_pattern, pattern=pattern)
+    resolver = Subwords(build_map({}, contextual), Spacing(prefix, prefix), split, _read_model(model), trim=trim)
+    classes = np.where(contextual, _CONTEXTUAL, c.pattern_classes()).astype(np.uint8)
+    rules = [rule._replace(after_right=rule.after_right or _ANY) for rule in _rules(pattern)]
+    return Recipe(build_rules(classes, rules), resolver, knows_words=model["vocab"].keys() >= set(_SPELLING.values()))
+
+
+def _read_pattern(before: Sequence[Config], own_pattern: bool) -> Pattern:
+    match before:
+        case [] if own_pattern:
+            return Pattern(patterns.GPT2)
+        case [{"type": "Digits", "individual_digits": True}] if own_pattern:
+            return Pattern(patterns.GPT2_AFTER_DIGITS)
+        case [{"type": "Split", "pattern": {"Regex": expression}, "behavior": behavior, "invert": invert}]:
+            # The matches tile the text, so keeping only them is the same as isolating them.
+            require(not own_pattern and (behavior == "Isolated" or (behavior == "Removed" and invert)))
+            require(expression in patterns.PATTERNS)
+            return patterns.PATTERNS[expression]
+    raise Unsupported
+
+
+def _rules(pattern: Pattern) -> list[Rule]:
+    """White space is never cut from what follows, as its last character may belong there and the rest must know."""
+    number, plain = {c.NUMBER}, _SYMBOLS - {c.APOSTROPHE}
+    if pattern.family in (patterns.GPT2, patterns.GPT2_AFTER_DIGITS):
+        apart = number if pattern.family == patterns.GPT2_AFTER_DIGITS else set()
+        return [
+            Rule(_SOLID, _WHITE),
+            Rule(_WHITE, _WHITE, after_right=_SOLID - apart),
+            Rule(_LETTERS, _SYMBOLS | number),
+            Rule(number, _LETTERS | _SYMBOLS | apart),
+            Rule(plain, _LETTERS),
+            Rule(_SYMBOLS, number),
+        ]
+    # In o200k marks are letters too, an apostrophe can go on a word, and a slash can go on a line end.
+    cased = pattern.family == patterns.O200K
+    marks, slash, apostrophe = ({found} if cased else set() for found in (c.MARK, c.SLASH, c.APOSTROPHE))
+    return [
+        Rule(_SOLID, _BLANKS),
+        Rule(_WHITE, _BLANKS, after_right=_SOLID),
+        Rule({c.NEWLINE}, _SOLID - slash),
+        Rule(_LETTERS, _ANY - _LETTERS - marks - apostrophe),
+        Rule(number, _ANY - number),
+        Rule(_SOLID - number, number),
+        Rule(_SYMBOLS - marks, _LETTERS, before_left=(_SYMBOLS - marks - slash) | {c.SPACE}),
+        *([Rule({c.LOWER}, {c.UPPER}, before_left=_ANY - apostrophe)] if cased else []),
+    ]
+
+
+def _read_model(model: Config) -> BPE:
+    ids = model["vocab"]
+    require(model["type"] == "BPE" and not model.get("end_of_word_suffix"))
+    byte_ids = [ids.get(_SPELLING[byte], UNMERGEABLE) for byte in range(256)]  # the library decides on a missing one
+    plain = BPE(build_alphabet({}, byte_ids=byte_ids), read_merges(model))
+    if not model.get("ignore_merges"):
+        return plain
+    return plain._replace(alphabet=build_alphabet({}, byte_ids=byte_ids, whole_words=_out_of_reach(plain, ids)))
+
+
+def _out_of_reach(model: BPE, ids: dict[str, int]) -> dict[str, int]:
+    """The tokens that merging does not arrive at. Only for these does `ignore_merges` change anything."""
+    unspell = {ord(spelled): byte for byte, spelled in _SPELLING.items()} | dict.fromkeys(
+        set(range(256)) - set(_PRINTABLE), 0x100
+    )
+    words = {}
+    for token, id_ in ids.items():
+        with contextlib.suppress(UnicodeError):  # a word is whole characters
+            words[token.translate(unspell).encode("latin-1").decode()] = id_
+    words.pop("", None)
+    texts = Texts.from_strings(list(words))
+    found = model.tokenize(texts.data, whole_spans(texts))
+    reached = (np.diff(found.splits) == 1) & (found.ids[found.splits[:-1]] == list(words.values()))
+    return {word: id_ for (word, id_), same in zip(words.items(), reached.tolist(), strict=True) if not same}

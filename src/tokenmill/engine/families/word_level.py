@@ -1,0 +1,56 @@
+"""Models that work on words parted by white space and perhaps punctuation: BERT's WordPiece, character BPE."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from tokenmill.engine.build import require
+from tokenmill.engine.characters import PUNCTUATION, WHITE, WORD, Classes
+from tokenmill.engine.core import Recipe
+from tokenmill.engine.cut import CutRules, Rule, build_rules
+from tokenmill.engine.families.normalizers import Normalization
+from tokenmill.engine.normalize import Spacing, build_map
+from tokenmill.engine.subwords import Model, Subwords
+from tokenmill.engine.words import split_classes
+
+# Classes for what a character is normalised to: a word with spaces around it, nothing or a mixture, or it depends.
+_SPACED, _OTHER, _CONTEXTUAL = range(WHITE + 1, WHITE + 4)
+
+
+def recipe(normalization: Normalization, classes: Classes, model: Model, knows_words: bool = True) -> Recipe:
+    require(normalization.clustering is None)
+    mapping = build_map(normalization.replacements, normalization.contextual)
+    resolver = Subwords(mapping, Spacing(), partial(split_classes, classes=classes), model)
+    before = _classes_before(normalization.replacements, classes)
+    return Recipe(
+        _rules(np.where(normalization.contextual, _CONTEXTUAL, before).astype(np.uint8)), resolver, (), knows_words
+    )
+
+
+def _classes_before(replacements: Mapping[str, str], classes: Classes) -> Classes:
+    """The class of each character before it is normalised."""
+    before = classes.copy()
+    for source, target in replacements.items():
+        found = [classes[ord(character)] for character in target]
+        if len(set(found)) == 1:
+            before[ord(source)] = found[0]
+        else:
+            before[ord(source)] = _SPACED if found and found[0] == found[-1] == WHITE else _OTHER
+    return before
+
+
+def _rules(classes: Classes) -> CutRules:
+    """One space stays with the word after it, and punctuation stays in runs, to make fewer spans."""
+    solid = {WORD, PUNCTUATION, _SPACED, _OTHER}
+    settled = solid | {WHITE}
+    return build_rules(
+        classes,
+        [
+            Rule(solid | {_CONTEXTUAL}, {WHITE, _SPACED}, after_right=settled),
+            Rule({WHITE}, {WHITE}, after_right=solid),
+            Rule({WORD, _OTHER, _CONTEXTUAL}, {PUNCTUATION}, after_right=settled),
+            Rule({PUNCTUATION}, {WORD}),
+            Rule({_SPACED}, settled),
+        ],
+    )

@@ -1,0 +1,122 @@
+"""Unigram: the split of a word whose scores add up to the most. On a tie the longer last piece wins."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.engine.batch import Tokens, Words, allocate
+from tokenmill.engine.intrinsics import choose, i64, u
+from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.trie import ROOT, Trie, build_trie, child
+from tokenmill.engine.utf8 import Bytes, decode
+
+Floats = NDArray[np.floating[Any]]
+Int64s = NDArray[np.int64]
+
+_UNKNOWN_PENALTY = 10.0
+
+
+class Lattice(NamedTuple):
+    """For each byte position of a word, the best path that ends there."""
+
+    best: Floats
+    second: Floats  # the score of the runner-up
+    last_piece: Int64s  # its start and its trie node, which for an unknown character is the root
+    crossed: NDArray[np.bool_]  # whether some piece starts before the position and ends after it
+
+
+class Unigram(NamedTuple):
+    trie: Trie
+    scores: Floats  # by node: minus infinity where no piece ends, and at the root the score of an unknown character
+    unknown: int
+
+    def tokenize(self, data: Bytes, words: Words) -> Tokens:
+        tokens = Tokens.with_room(len(words.starts), len(data))
+        _tokenize(self, data, words, self.lattice(int((words.ends - words.starts).max(initial=0))), tokens)
+        return tokens
+
+    def lattice(self, size: int) -> Lattice:
+        score = self.scores.dtype.type
+        return Lattice(*(allocate(size + 1, kind) for kind in (score, score, np.int64, np.bool_)))
+
+
+def build_unigram(ids: Mapping[str, int], scores: Floats, lowest_score: float, unknown: int) -> Unigram:
+    """Sums are made in the type of `scores`, which are by id."""
+    trie = build_trie(ids)
+    by_node = np.where(trie.values >= 0, scores[trie.values], -np.inf).astype(scores.dtype)
+    by_node[ROOT] = scores.dtype.type(lowest_score) - scores.dtype.type(_UNKNOWN_PENALTY)
+    return Unigram(trie, by_node, unknown)
+
+
+@inline
+def _offer(lattice: Lattice, start: int, end: int, node: int, score: float) -> None:
+    best = lattice.best[u(end)]
+    lattice.last_piece[u(end)] = choose(score > best, start << 32 | node, lattice.last_piece[u(end)])
+    lattice.second[u(end)] = max(lattice.second[u(end)], min(best, score))
+    lattice.best[u(end)] = max(best, score)
+
+
+@inline
+def search(model: Unigram, word: Bytes, lattice: Lattice, initial: float, limit: float) -> None:
+    """Fill the lattice, starting from the score `initial`. A score that passes `limit` in size is moved to zero."""
+    for at in range(len(word) + 1):
+        lattice.best[at] = lattice.second[at] = -np.inf
+    lattice.best[0] = initial
+    start = reach = 0
+    while start < len(word):
+        so_far, lattice.crossed[u(start)] = lattice.best[u(start)], reach > start
+        if abs(so_far) > limit:
+            for ahead in range(start, max(start, reach) + 1):
+                lattice.best[ahead] -= so_far
+            so_far = lattice.best[u(start)]
+        after, node = decode(word, start, len(word))[1], ROOT
+        for at in range(start, after):
+            node = child(model.trie, node, word[u(at)])
+            if node < 0:
+                break
+        alone = node if node >= 0 and model.scores[u(node)] > -np.inf else ROOT
+        _offer(lattice, start, after, alone, so_far + model.scores[u(alone)])
+        at = after
+        while node >= 0 and at < len(word):
+            node = child(model.trie, node, word[u(at)])
+            at += 1
+            if node >= 0:
+                _offer(lattice, start, at, node, so_far + model.scores[u(node)])
+                reach = max(reach, choose(model.scores[u(node)] > -np.inf, at, 0))
+        start = after
+
+
+@inline
+def piece_before(lattice: Lattice, end: int) -> tuple[int, int]:
+    """The start and the node of the best path's last piece."""
+    return lattice.last_piece[u(end)] >> 32, lattice.last_piece[u(end)] & 0xFFFFFFFF
+
+
+@inline
+def reverse(tokens: Tokens, first: int, count: int) -> None:
+    for step in range((count - first) // 2):
+        low, high = u(first + step), u(count - 1 - step)
+        tokens.ids[low], tokens.ids[high] = tokens.ids[high], tokens.ids[low]
+        tokens.starts[low], tokens.starts[high] = tokens.starts[high], tokens.starts[low]
+        tokens.ends[low], tokens.ends[high] = tokens.ends[high], tokens.ends[low]
+
+
+@loop
+def _tokenize(model: Unigram, data: Bytes, words: Words, lattice: Lattice, tokens: Tokens) -> None:
+    count = 0
+    for word in range(len(words.starts)):
+        origin, first, before_unknown = words.starts[word], count, False
+        end = words.ends[word] - origin
+        search(model, data[origin : origin + end], lattice, 0.0, np.inf)
+        while end:
+            start, node = piece_before(lattice, end)
+            id_ = model.unknown if node == ROOT else i64(model.trie.values[u(node)])
+            if not (before_unknown and id_ == model.unknown):
+                tokens.ids[u(count)], tokens.ends[u(count)] = id_, origin + end
+                count += 1
+            tokens.starts[u(count - 1)] = origin + start
+            end, before_unknown = start, id_ == model.unknown
+        reverse(tokens, first, count)
+        tokens.splits[word + 1] = count

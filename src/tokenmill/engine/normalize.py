@@ -1,0 +1,154 @@
+"""Normalise spans, keeping for each byte of the result the character that it came from."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill.engine.batch import CODE_POINTS, Texts, allocate, read_only
+from tokenmill.engine.characters import CharacterSet
+from tokenmill.engine.cut import AFTER_ADDED, OPENS_TEXT
+from tokenmill.engine.intrinsics import i64, u
+from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.trie import ROOT, Trie, build_trie, longest_match
+from tokenmill.engine.utf8 import Bytes, decode, starts_character
+
+Int32s, Int64s = NDArray[np.int32], NDArray[np.int64]
+
+HARD_SPACE = "\udcff"
+"""In a replacement, a space that never collapses with others."""
+_HARD_SPACE_BYTE = 0xFF
+
+# An action is a replacement's position and length, and flags. Zero leaves the character as it is.
+_CONTEXTUAL, _CLUSTERS, _LEADS = 1, 2, 4
+_LENGTH_SHIFT, _POSITION_SHIFT = 3, 11
+
+# When a space is put in front.
+NEVER, ALWAYS, UNLESS_PRESENT = range(3)
+# What a run of spaces becomes: itself, or one space that stands for its first, its last or the next character.
+KEEP_ALL, KEEP_FIRST, KEEP_LAST, JOIN_NEXT = range(4)
+
+
+class CharacterMap(NamedTuple):
+    actions: Int32s  # by code point; those past its end stay as they are
+    sequences: Trie  # actions for several characters in a row
+    replacements: Bytes
+    growth: int  # a bound on the bytes out for a byte in
+
+
+class Spacing(NamedTuple):
+    """SentencePiece's `▁` is held as a plain space."""
+
+    text_prefix: int = NEVER
+    section_prefix: int = NEVER
+    runs: int = KEEP_ALL
+    strip_end: bool = False
+    precompiled: bool = False  # follow the tokenizers library's `Precompiled`, to which CR LF is one character
+
+
+class Normalized(NamedTuple):
+    texts: Texts
+    sources: Int32s  # for each byte, the number of its character in the span
+    source_ends: Int32s  # for each span, the character at which what was kept ends
+    declined: NDArray[np.bool_]
+
+
+def build_map(
+    replacements: Mapping[str, str], contextual: CharacterSet | None = None, clustering: CharacterSet | None = None
+) -> CharacterMap:
+    """A key of several characters goes before a shorter one; its second character must be outside ASCII.
+
+    Spans with a `contextual` character are declined, as are those where a `clustering` character and the one before
+    it take under six bytes, which is when `Precompiled` replaces them together.
+    """
+    actions, sequences, blob, growth = np.zeros(CODE_POINTS, np.int32), {}, bytearray(1), 1
+    known: dict[str, int] = {}
+    for source, target in replacements.items():
+        encoded = target.encode(errors="surrogateescape")
+        if target not in known:
+            known[target] = len(blob) << _POSITION_SHIFT | len(encoded) << _LENGTH_SHIFT
+            blob += encoded
+        growth = max(growth, -(-len(encoded) // len(source.encode())))
+        if len(source) > 1:
+            sequences[source] = known[target]
+        actions[ord(source[0])] |= _LEADS if len(source) > 1 else known[target]
+    for members, flag in ((contextual, _CONTEXTUAL), (clustering, _CLUSTERS)):
+        if members is not None:
+            actions[members] |= flag
+    used = int(np.flatnonzero(actions).max(initial=127)) + 1
+    return CharacterMap(actions[:used].copy(), build_trie(sequences), np.array(blob, np.uint8), growth)
+
+
+def normalize(mapping: CharacterMap, spacing: Spacing, spans: Texts, kinds: Bytes) -> Normalized:
+    room = len(spans.data) * mapping.growth + 2 * spans.rows + 16
+    texts = Texts(allocate(room, np.uint8), np.zeros(spans.rows + 1, np.int64))
+    out = Normalized(texts, allocate(room, np.int32), np.empty(spans.rows, np.int32), np.zeros(spans.rows, np.bool_))
+    _normalize(mapping, spacing, spans, kinds, out)
+    return out._replace(texts=Texts(read_only(texts.data[: texts.bounds[-1]]), texts.bounds))
+
+
+@inline
+def _put(out: Normalized, size: int, byte: int, source: int) -> int:
+    out.texts.data[u(size)], out.sources[u(size)] = byte, source
+    return size + 1
+
+
+@loop
+def _normalize(mapping: CharacterMap, spacing: Spacing, spans: Texts, kinds: Bytes, out: Normalized) -> None:
+    data, size = spans.data, 0
+    for span in range(len(kinds)):
+        start, end, first = spans.bounds[span], spans.bounds[span + 1], size
+        opening = kinds[span] == OPENS_TEXT or kinds[span] == AFTER_ADDED
+        prefix = (spacing.text_prefix if kinds[span] == OPENS_TEXT else spacing.section_prefix) if opening else NEVER
+        at, source, held, origin, previous_width, expanded = start, 0, -1, -1, 0, False
+        while at < end:
+            byte = i64(data[u(at)])
+            if 0x20 < byte < 0x80 and mapping.actions[u(byte)] == 0 and held < 0 and size > first:
+                size = _put(out, size, byte, source)
+                at, source, previous_width, expanded = at + 1, source + 1, 1, False
+                continue
+            point, after = decode(data, at, end)
+            action, characters = i64(mapping.actions[u(point)]) if point < len(mapping.actions) else 0, 1
+            if action & _LEADS and after < end and data[u(after)] >= 0x80:
+                longer, stop = longest_match(mapping.sequences, ROOT, data, at, end)
+                if longer >= 0:
+                    for inside in range(after, stop):
+                        characters += starts_character(data[inside])
+                    action, after = longer, stop
+            if spacing.precompiled and byte == ord("\r") and after < end and data[after] == ord("\n"):
+                after, characters = after + 1, 2
+            position = action >> _POSITION_SHIFT
+            length = action >> _LENGTH_SHIFT & 0xFF if position else after - at
+            # `Precompiled` books a deletion on the character before it, with quirks at these two places.
+            odd_deletion = spacing.precompiled and length == 0 and (expanded or at == start)
+            if action & _CONTEXTUAL or (action & _CLUSTERS and previous_width + after - at < 6) or odd_deletion:
+                out.declined[span], size = True, first
+                break
+            produced = 0
+            for index in range(length):
+                byte = i64(mapping.replacements[u(position + index)] if position else data[u(at + index)])
+                produced += starts_character(byte)
+                if byte == 0x20 and spacing.runs != KEEP_ALL:
+                    held = source if held < 0 or spacing.runs == KEEP_LAST else held
+                    continue
+                if size == first and prefix != NEVER:
+                    if spacing.runs == KEEP_FIRST:
+                        held = origin if origin >= 0 else source
+                    elif held < 0 and (prefix == ALWAYS or (byte != 0x20 and byte != _HARD_SPACE_BYTE)):
+                        held = source
+                elif size == first and opening and spacing.runs == KEEP_FIRST:
+                    held = -1
+                if held >= 0 and not (spacing.runs == JOIN_NEXT and byte == _HARD_SPACE_BYTE):
+                    size = _put(out, size, 0x20, source if spacing.runs == JOIN_NEXT else held)
+                size, held = _put(out, size, 0x20 if byte == _HARD_SPACE_BYTE else byte, source), -1
+            if origin < 0 and length != 1:  # SentencePiece's prefix stands for the first that is not just a space
+                origin = source
+            at, source, previous_width, expanded = after, source + characters, after - at, produced > 1
+        if held >= 0 and not spacing.strip_end and not out.declined[span]:
+            size, held = _put(out, size, 0x20, held), -1
+        out.source_ends[span] = source if held < 0 else held
+        while spacing.runs == KEEP_FIRST and size > first and out.texts.data[size - 1] == 0x20:
+            size -= 1
+            out.source_ends[span] = out.sources[size]
+        out.texts.bounds[span + 1] = size

@@ -1,0 +1,169 @@
+"""The engine against the tokenizers library, on published models and on small ones trained on awkward text."""
+
+import json
+import os
+
+import pytest
+from support.awkward import awkward_texts
+from support.differential import assert_engine_agrees
+from tokenizers import AddedToken, Regex, Tokenizer, models, processors, trainers
+from tokenizers import normalizers as n
+from tokenizers import pre_tokenizers as p
+
+import tokenmill
+from tokenmill.engine.patterns import PATTERNS
+
+COUNT = int(os.environ.get("TOKENMILL_FUZZ_TEXTS", 2500))
+ADDED = ["<tool>", "<tool>s", "to", "中文", "<s>x"]
+TEXTS = awkward_texts(seed=3, count=COUNT)
+TEXTS_WITH_ADDED = awkward_texts(seed=4, count=COUNT, extra=[*ADDED, "<s>"])
+HUB_MODELS = [
+    "openai-community/gpt2",
+    "FacebookAI/roberta-base",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "google-bert/bert-base-uncased",
+    "google-bert/bert-base-cased",
+    "google-bert/bert-base-multilingual-cased",
+    "openai-community/openai-gpt",
+    "google-t5/t5-small",
+    "FacebookAI/xlm-roberta-base",
+]
+BYTE_NAMES = [f"<0x{byte:02X}>" for byte in range(256)]
+MARK_SPACES, COLLAPSE = n.Replace(" ", "▁"), n.Replace(Regex(" {2,}"), " ")
+
+
+def train(model, trainer, splitter=None, normalizer=None, **options):
+    tokenizer = Tokenizer(model)
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
+    settings = trainer(vocab_size=1500, special_tokens=["<unk>", "<s>"], show_progress=False, **options)
+    tokenizer.train_from_iterator(awkward_texts(seed=5, count=600), settings)
+    return tokenizer
+
+
+def byte_bpe(splitter=None, normalizer=None, processor=None, **options):
+    """Trained without splitting, so that merges would cross any wrong split and hide no missing one."""
+    unsplit, alphabet = p.ByteLevel(add_prefix_space=False, use_regex=False), p.ByteLevel.alphabet()
+    tokenizer = train(models.BPE(**options), trainers.BpeTrainer, unsplit, initial_alphabet=alphabet)
+    tokenizer.pre_tokenizer = splitter or p.ByteLevel(add_prefix_space=False)
+    tokenizer.normalizer, tokenizer.post_processor = normalizer, processor
+    return tokenizer
+
+
+def after(splitter):
+    return p.Sequence([splitter, p.ByteLevel(add_prefix_space=False, use_regex=isinstance(splitter, p.Digits))])
+
+
+def wordpiece(normalizer, splitter=None):
+    model = models.WordPiece(unk_token="<unk>", max_input_chars_per_word=20)
+    return train(model, trainers.WordPieceTrainer, splitter or p.BertPreTokenizer(), normalizer)
+
+
+def char_bpe(splitter, normalizer=None, suffix="", **options):
+    model = models.BPE(**options)
+    return train(model, trainers.BpeTrainer, splitter, normalizer, end_of_word_suffix=suffix, limit_alphabet=150)
+
+
+def spaced_bpe(splitter, normalizer, trained_on=None):
+    tokenizer = char_bpe(trained_on or p.Metaspace(), unk_token="<unk>", byte_fallback=True, fuse_unk=True)
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
+    saved = json.loads(tokenizer.to_str())
+    vocab = saved["model"]["vocab"]
+    for name in BYTE_NAMES:
+        vocab.setdefault(name, len(vocab))
+    return Tokenizer.from_str(json.dumps(saved))
+
+
+def unigram(splitter, normalizer=None):
+    return train(models.Unigram(), trainers.UnigramTrainer, splitter, normalizer, unk_token="<unk>")
+
+
+SMALL_MODELS = {
+    "gpt2": byte_bpe,
+    "prefix-space": lambda: byte_bpe(p.ByteLevel(add_prefix_space=True)),
+    "trimmed": lambda: byte_bpe(processor=processors.ByteLevel(trim_offsets=True, add_prefix_space=False)),
+    "prefix-trimmed": lambda: byte_bpe(p.ByteLevel(), processor=processors.ByteLevel(trim_offsets=True)),
+    "digits": lambda: byte_bpe(after(p.Digits(individual_digits=True))),
+    "nfc": lambda: byte_bpe(normalizer=n.NFC()),
+    **{
+        f"pattern-{number}": lambda expression=expression, number=number: byte_bpe(
+            after(p.Split(Regex(expression), "isolated")), n.NFC() if number % 2 else None, ignore_merges=True
+        )
+        for number, expression in enumerate(PATTERNS)
+    },
+    "bert": lambda: wordpiece(n.BertNormalizer()),
+    "bert-unclean": lambda: wordpiece(n.BertNormalizer(False, False, strip_accents=False)),
+    "stripped": lambda: wordpiece(n.Sequence([n.NFD(), n.Lowercase(), n.StripAccents()]), p.WhitespaceSplit()),
+    "nfkc-wordpiece": lambda: wordpiece(n.Sequence([n.NFKC(), n.BertNormalizer(lowercase=False)])),
+    "suffix-bpe": lambda: char_bpe(p.BertPreTokenizer(), n.BertNormalizer(), "</w>", unk_token="<unk>"),
+    "skipping-bpe": lambda: char_bpe(p.WhitespaceSplit()),
+    "fusing-bpe": lambda: char_bpe(p.Metaspace(), n.NFKC(), unk_token="<unk>", fuse_unk=True),
+    "llama2": lambda: spaced_bpe(None, n.Sequence([n.Prepend("▁"), MARK_SPACES])),
+    "mistral": lambda: spaced_bpe(p.Metaspace(prepend_scheme="first", split=False), None),
+    "gemma": lambda: spaced_bpe(p.Split(" ", "merged_with_previous"), MARK_SPACES),
+    "by-script": lambda: spaced_bpe(None, MARK_SPACES, p.Sequence([p.Metaspace(), p.Whitespace(), p.Digits(True)])),
+    "across-spaces": lambda: spaced_bpe(None, MARK_SPACES, p.Metaspace(split=False)),
+    "unigram": lambda: unigram(p.Metaspace()),
+    "unigram-words": lambda: unigram(p.Sequence([p.WhitespaceSplit(), p.Metaspace()])),
+    "unigram-nfkc": lambda: unigram(p.Metaspace(), n.Sequence([n.Nmt(), n.NFKC(), COLLAPSE])),
+    "unigram-never": lambda: unigram(p.Metaspace(prepend_scheme="never"), n.Lowercase()),
+}
+
+
+def load(tokenizer, tmp_path, **options):
+    tokenizer.save(str(tmp_path / "model.json"))
+    return tokenmill.load(tmp_path / "model.json", **options)
+
+
+@pytest.mark.parametrize("name", HUB_MODELS)
+def test_published_models(name, hub_file):
+    assert_engine_agrees(tokenmill.load(hub_file(name)), TEXTS)
+
+
+@pytest.mark.parametrize("name", ["FacebookAI/roberta-base", "google-bert/bert-base-cased", "google-t5/t5-small"])
+def test_published_models_matching_special_tokens(name, hub_file):
+    assert_engine_agrees(tokenmill.load(hub_file(name), match_special_tokens=True), TEXTS)
+
+
+@pytest.mark.parametrize("name", SMALL_MODELS)
+def test_small_models_with_and_without_added_tokens(name, tmp_path):
+    tokenizer = SMALL_MODELS[name]()
+    assert_engine_agrees(load(tokenizer, tmp_path), TEXTS)
+    plain = tokenizer.normalizer is None
+    strip = "prefix-trimmed" not in name
+    tokenizer.add_tokens(
+        [
+            AddedToken(text, lstrip=strip and at == 0, rstrip=at % 2 == 0, normalized=plain and at > 1)
+            for at, text in enumerate(ADDED)
+        ]
+    )
+    assert_engine_agrees(load(tokenizer, tmp_path), TEXTS_WITH_ADDED)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [[], [COLLAPSE], [n.Strip(left=False), n.Replace(Regex(" {2,}"), "▁")]],
+    ids=["plain", "collapsed", "stripped"],
+)
+def test_later_conversions_of_t5(extra, hub_file, tmp_path):
+    tokenizer = Tokenizer.from_file(str(hub_file("google-t5/t5-small")))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = n.Sequence([tokenizer.normalizer, *extra]), p.Metaspace()
+    assert_engine_agrees(load(tokenizer, tmp_path), TEXTS)
+
+
+def test_runs_of_white_space_as_added_tokens_under_nfc(tmp_path):
+    tokenizer = byte_bpe(normalizer=n.NFC())
+    tokenizer.add_tokens([" " * width for width in range(2, 6)])
+    assert_engine_agrees(load(tokenizer, tmp_path), TEXTS)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: byte_bpe(after(p.Split(Regex(r"\w+|\W"), "isolated"))),
+        lambda: byte_bpe(normalizer=n.Replace("``", '"')),
+        lambda: unigram(p.Metaspace(split=False)),
+        lambda: wordpiece(None, p.Whitespace()),
+    ],
+)
+def test_other_configurations_go_through_the_library(make, tmp_path):
+    assert load(make(), tmp_path).path_used.startswith("library")
