@@ -9,19 +9,27 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from tokenmill.config import TokenizeJob as TokenizeJob
     from tokenmill.errors import TokenmillError as TokenmillError
     from tokenmill.formats.read_output import read_output as read_output
     from tokenmill.mappers import Mapper as Mapper
     from tokenmill.mappers import tokenize_dataset as tokenize_dataset
+    from tokenmill.pipelines.tokenize import run_tokenize as run_tokenize
     from tokenmill.tokenizers.base import Tokenizer as Tokenizer
+    from tokenmill.tokenizers.custom import wrap as wrap
     from tokenmill.tokenizers.loading import load as load
     from tokenmill.tokenizers.registry import create as create
     from tokenmill.tokenizers.registry import list_all as list_all
     from tokenmill.tokenizers.registry import register as register
+    from tokenmill.tokenizers.word_level import WordTokenizer as WordTokenizer
     from tokenmill.vocab.vocab import Vocab as Vocab
     from tokenmill.vocab.vocab import load_vocab as load_vocab
 
 _EXPORTS = {
+    "run_tokenize": "pipelines.tokenize",
+    "TokenizeJob": "config",
+    "wrap": "tokenizers.custom",
+    "WordTokenizer": "tokenizers.word_level",
     "read_output": "formats.read_output",
     "tokenize_dataset": "mappers",
     "Mapper": "mappers",

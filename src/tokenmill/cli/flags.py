@@ -17,7 +17,7 @@ def add_job_arguments(parser: argparse.ArgumentParser, config: type[Job]) -> Non
     declared = {field.name: field for field in fields(config)}
     del declared["beam_options"]
     groups = [group for group in config.__mro__ if vars(group).get("__annotations__")]
-    for group in sorted(groups, key=lambda group: (group is not Job, group is Job.__base__)):
+    for group in sorted(groups, key=lambda group: (group is not Job, group is Job.__base__, group is config)):
         section = parser.add_argument_group(_title(group))
         for name in group.__annotations__:
             if name in declared:

@@ -47,6 +47,10 @@ def byte_size(count: float) -> str:
     return f"{count:,.2f} TB"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def print_summary(rows: Iterable[tuple[str, str]]) -> None:
     """Print labelled lines on stdout."""
     for label, text in rows:

@@ -79,9 +79,10 @@ class Manifest(metadata.Versioned, frozen=True):
     identity: str
     """A digest of everything that decided the output."""
     format: OutputFormat
-    tokenizer: TokenizerEntry
+    tokenizer: TokenizerEntry | None
     options: dict[str, Any]
-    totals: Totals
+    totals: Totals | None
+    """None from `WriteShards`, which sees rows and not the records they came from."""
     arrow_schema: str
     inputs: tuple[InputFile, ...]
     shards: tuple[ShardEntry, ...]
@@ -98,6 +99,8 @@ class Manifest(metadata.Versioned, frozen=True):
 
     def imbalances(self) -> list[str]:
         """The ways in which the counts disagree with each other."""
+        if self.totals is None:
+            return []
         records, tokens = self.totals.records, self.totals.tokens
         sides = {
             "records read, and records tokenized or rejected": (records.read, records.tokenized + records.rejected),

@@ -1,8 +1,8 @@
 """A receipt is written after all the files of one piece of work, and is what makes that work count as done."""
 
 from tokenmill.formats import metadata
-from tokenmill.formats.manifest import ShardEntry, Totals
-from tokenmill.formats.shards import ShardFile
+from tokenmill.formats.manifest import Source, Totals
+from tokenmill.formats.shards import Shard, ShardFile
 from tokenmill.formats.storage import Storage, join
 
 RECEIPTS = f"{metadata.META}/receipts"
@@ -13,9 +13,10 @@ class Receipt(metadata.Versioned, frozen=True):
     """A digest of the input, the tokenizer and the options. Work with another key is done again."""
     limits: str = ""
     """A digest of the options that only decide which records are rejected."""
+    sources: tuple[Source, ...] = ()
     totals: Totals = Totals()
     path_used: str = ""
-    shards: tuple[ShardEntry, ...] = ()
+    shards: tuple[Shard, ...] = ()
     rejects: tuple[ShardFile, ...] = ()
     spills: tuple[ShardFile, ...] = ()
 

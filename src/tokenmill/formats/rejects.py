@@ -5,8 +5,10 @@ import json
 from contextlib import ExitStack
 from typing import Any, BinaryIO
 
+import pyarrow as pa
+
 from tokenmill.formats import metadata
-from tokenmill.formats.reading.chunks import Reject
+from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Reject
 from tokenmill.formats.shards import ShardFile, checksum
 from tokenmill.formats.storage import Storage, join
 
@@ -19,14 +21,13 @@ class RejectsFile(ExitStack):
     def __init__(self, storage: Storage, folder: str, chunk: int) -> None:
         super().__init__()
         self.count = 0
-        self.first: Reject | None = None
         self._storage, self._name = storage, f"{REJECTS}/{chunk:05d}.jsonl"
         self._url = join(folder, self._name)
         self._file: BinaryIO | None = None
 
     def add(self, reject: Reject) -> None:
         if self._file is None:
-            self._file, self.first = self.enter_context(self._storage.create(self._url)), reject
+            self._file = self.enter_context(self._storage.create(self._url))
         with self._storage.reporting("write", self._url, OSError):
             self._file.write(json.dumps(_as_json(reject)).encode() + b"\n")
         self.count += 1
@@ -46,3 +47,13 @@ def _as_json(reject: Reject) -> dict[str, Any]:
         return entry | {"raw": reject.raw.decode()}
     except UnicodeDecodeError:
         return entry | {"raw_base64": base64.b64encode(reject.raw).decode()}
+
+
+def reject_row(batch: pa.RecordBatch, row: int, reason: str, text_column: str) -> Reject:
+    """A record that was read well but cannot be tokenized. Without trace columns, its position is its row."""
+    text = batch[text_column][row]
+    is_text = isinstance(text, pa.StringScalar | pa.BinaryScalar) and text.is_valid
+    raw = text.as_buffer().to_pybytes() if is_text else json.dumps(text.as_py(), default=repr).encode()
+    if SOURCE_FILE not in batch.schema.names:
+        return Reject("", row, reason, raw)
+    return Reject(batch[SOURCE_FILE][row].as_py(), batch[SOURCE_POSITION][row].as_py(), reason, raw)

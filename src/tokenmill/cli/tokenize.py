@@ -1,0 +1,74 @@
+"""Turn a corpus into shards of token ids and offsets. Running the same command again does only what is missing.
+
+examples:
+  tokenmill tokenize 'corpus/*.jsonl.zst' --tokenizer openai-community/gpt2 --output out
+  tokenmill tokenize corpus --tokenizer tokenizer.json --output packed --pack 2048 --shuffle 1
+  tokenmill tokenize reviews.csv --text-column body --keep id --tokenizer moses:en --output words --on-error skip
+"""
+
+import argparse
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from tokenmill.cli.flags import add_job_arguments, job_values
+from tokenmill.cli.progress_bar import progress_for
+from tokenmill.cli.terminal import byte_size, counted, print_summary
+from tokenmill.config import TokenizeJob
+from tokenmill.formats.storage_options import redact
+from tokenmill.pipelines.tokenize import run_tokenize
+
+if TYPE_CHECKING:
+    from tokenmill.formats.manifest import Totals
+    from tokenmill.pipelines.tokenize_run import Outcome
+
+CONFIG = TokenizeJob
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_job_arguments(parser, CONFIG)
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    run_job(CONFIG(**job_values(CONFIG, arguments)), arguments.quiet)
+
+
+def run_job(job: TokenizeJob, quiet: bool) -> None:
+    started = time.monotonic()
+    outcome = run_tokenize(job, progress_for(quiet))
+    if not quiet:
+        print_summary(_summary(job, outcome, time.monotonic() - started))
+
+
+def _summary(job: TokenizeJob, outcome: "Outcome", seconds: float) -> Iterator[tuple[str, str]]:
+    manifest, output = outcome.manifest, redact(job.output).rstrip("/")
+    assert manifest.totals and manifest.tokenizer
+    records, tokens = manifest.totals.records, manifest.totals.tokens
+    size = byte_size(sum(file.size for shard in manifest.shards for file in shard.files))
+    skipped = _those_not_zero({"blank lines skipped": records.blank_lines, "title lines skipped": records.title_lines})
+    yield "Input", f"{counted(len(manifest.inputs), 'file')}, {byte_size(manifest.totals.input_bytes)}{skipped}"
+    yield "Tokenizer", f"{manifest.tokenizer.name}, through the {' and the '.join(manifest.tokenizer.paths)}"
+    rejects = f" (see {output}/__meta__/rejects)" if records.rejected else ""
+    yield "Records", f"{records.read:,} read = {records.tokenized:,} tokenized + {records.rejected:,} rejected{rejects}"
+    yield "Tokens", _token_balance(manifest.totals)
+    yield "Output", f"{output}: {counted(tokens.rows, 'row')} in {counted(len(manifest.shards), 'shard')}, {size}"
+    if outcome.chunks_reused:
+        chunks = counted(outcome.chunks_reused + outcome.chunks_done, "chunk")
+        yield "Resumed", f"{outcome.chunks_reused:,} of {chunks} already done"
+    yield "Time", f"{seconds:.1f} s" + (f", {byte_size(outcome.bytes_read / seconds)}/s" if outcome.bytes_read else "")
+    if tokens.special_text and not job.match_special_tokens:
+        texts = counted(tokens.special_text, "document")
+        yield "Note", f"special tokens spelled in {texts} were kept as text; --match-special-tokens makes them tokens"
+    if tokens.unplaced_spans:
+        yield "Note", f"no written token stands for {counted(tokens.unplaced_spans, 'span')}"
+
+
+def _token_balance(totals: "Totals") -> str:
+    tokens = totals.tokens
+    added = _those_not_zero({"markers": tokens.markers, "overlap": tokens.overlap, "padding": tokens.padding}, " +")
+    lost = _those_not_zero({"truncated": tokens.truncated, "dropped": tokens.dropped}, " +")
+    return f"{tokens.made:,} made{added} = {tokens.written + tokens.written_extra:,} written{lost}"
+
+
+def _those_not_zero(counts: dict[str, int], separator: str = ",") -> str:
+    return "".join(f"{separator} {count:,} {what}" for what, count in counts.items() if count)

@@ -1,0 +1,29 @@
+"""The config of each job. Flags, YAML keys and Python arguments are all these fields."""
+
+from dataclasses import dataclass
+
+from tokenmill.errors import ConfigError
+from tokenmill.examples.options import ExampleOptions
+from tokenmill.formats.reading.options import ReadOptions
+from tokenmill.formats.write_options import WriteOptions
+from tokenmill.job import Job
+from tokenmill.options import option
+from tokenmill.tokenizers.options import TokenizerOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizeJob(Job, TokenizerOptions, ReadOptions, ExampleOptions, WriteOptions):
+    """Tracing"""
+
+    trace: bool | None = option(
+        None, "add the columns source_file and source_position (default: yes, but not to packed rows or Megatron)"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.trace and self.ids_only:
+            raise ConfigError(f"--trace cannot be used with --format {self.format}, which holds ids alone")
+
+    @property
+    def is_traced(self) -> bool:
+        return not (self.ids_only or self.pack) if self.trace is None else self.trace

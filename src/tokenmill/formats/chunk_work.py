@@ -1,0 +1,100 @@
+"""The work on one chunk: read, tokenize, write, and last of all leave a receipt. Every runner calls these."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from tokenmill.engine.batch import Texts, Wanted
+from tokenmill.errors import InputError
+from tokenmill.examples.builder import ExampleBuilder
+from tokenmill.formats import metadata
+from tokenmill.formats.manifest import RecordCounts, Source, Totals
+from tokenmill.formats.output_folder import OutputFolder
+from tokenmill.formats.reading.chunks import Chunk, ReadCounts, Reading
+from tokenmill.formats.reading.read import describe_place, read_chunk
+from tokenmill.formats.receipts import Receipt
+from tokenmill.formats.rejects import RejectsFile, reject_row
+from tokenmill.formats.shards import Shard, ShardFile, ShardWriter
+from tokenmill.formats.shuffle import Shuffle
+
+
+@dataclass(frozen=True)
+class TokenizeChunk:
+    """`identity` stands for the tokenizer, the options and the schema. With a `shuffle`, rows go to its spills."""
+
+    reading: Reading
+    builder: ExampleBuilder
+    writer: ShardWriter
+    shuffle: Shuffle | None
+    folder: OutputFolder
+    identity: str
+    limits: str
+
+    def key(self, chunk: Chunk) -> str:
+        return f"{chunk.number:05d}-{metadata.digest(self.identity, chunk.identity)}"
+
+    def prepare(self) -> None:
+        """Build the engine and load its kernels, so that forked workers share them."""
+        for recipe in self.builder.recipes.values():
+            if recipe.tokenizer.takes == "text":
+                recipe.tokenizer.encode_flat(Texts.from_strings(["a"]), Wanted())
+
+    def __call__(self, chunk: Chunk, report: Callable[[int, int], None]) -> Receipt:
+        shards: list[Shard] = []
+        spills: tuple[ShardFile, ...] = ()
+        with RejectsFile(self.folder.storage, self.folder.url, chunk.number) as rejects:
+            rows = _Rows(self.reading, self.builder, rejects)
+            if self.shuffle:
+                spills = self.shuffle.spill(chunk.number, rows.make(chunk, report))
+            else:
+                shards = self.writer.write(self.folder.url, chunk.number, rows.make(chunk, report))
+        receipt = Receipt(
+            metadata.FORMAT_VERSION,
+            self.key(chunk),
+            self.limits,
+            sources=tuple(Source(piece.file.name, piece.start, piece.end) for piece in chunk.pieces),
+            totals=rows.totals(),
+            path_used=self.builder.tokenizer.path_used,
+            shards=tuple(shards),
+            rejects=rejects.describe(),
+            spills=spills,
+        )
+        receipt.save(self.folder.storage, self.folder.url)
+        return receipt
+
+
+class _Rows:
+    """The rows of one chunk, and the counts of what became of its records."""
+
+    def __init__(self, reading: Reading, builder: ExampleBuilder, rejects: RejectsFile) -> None:
+        self._reading, self._rejects = reading, rejects
+        self._run = builder.start()
+        self._read = ReadCounts()
+
+    def make(self, chunk: Chunk, report: Callable[[int, int], None]) -> Iterator[pa.RecordBatch]:
+        for records, rejects, counts in read_chunk(chunk, self._reading):
+            self._read += counts
+            for reject in rejects:
+                self._rejects.add(reject)
+            made_before = self._run.counts.made
+            yield from self._run.process(records, self._refuser(records))
+            report(counts.bytes, self._run.counts.made - made_before)
+        yield from self._run.flush()
+
+    def totals(self) -> Totals:
+        read, tokens = self._read, self._run.counts
+        records = RecordCounts(read.records, tokens.documents, self._rejects.count, read.blank_lines, read.title_lines)
+        return Totals(read.bytes, records, tokens)
+
+    def _refuser(self, records: pa.RecordBatch) -> Callable[[int, str], None]:
+        options = self._reading.options
+
+        def refuse(row: int, reason: str) -> None:
+            reject = reject_row(records, row, reason, options.text_column)
+            if options.on_error == "fail":
+                place = describe_place(reject.file, reject.position, self._reading)
+                raise InputError(f"{place}: {reason}\nTo set bad records aside and go on, pass --on-error skip.")
+            self._rejects.add(reject)
+
+        return refuse

@@ -1,0 +1,41 @@
+"""The steps of a shuffled job that follow tokenizing: from the chunks' spills to the shards."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tokenmill.formats import metadata
+from tokenmill.formats.receipts import Receipt
+from tokenmill.formats.shards import ShardFile, ShardWriter
+from tokenmill.formats.shuffle import Bucket, Shuffle
+from tokenmill.pipelines.progress import Report
+from tokenmill.pipelines.runner import Runner
+from tokenmill.pipelines.shuffle import plan_buckets
+
+
+@dataclass(frozen=True)
+class ShuffleSteps:
+    """`identity` stands for every spill, so work under another is never reused."""
+
+    shuffle: Shuffle
+    writer: ShardWriter
+    identity: str
+
+    def run(self, runner: Runner, spills: Sequence[ShardFile], done: Mapping[str, Receipt]) -> list[Receipt]:
+        """The receipts of the shards, in order."""
+        buckets = plan_buckets(runner, self.shuffle, spills, identity=self.identity, scratch=self.shuffle.folder)
+        receipts = dict(done)
+        left = [bucket for bucket in buckets if self._key(bucket) not in receipts]
+        sizes = [bucket.size for bucket in left]
+        for receipt in runner.map(self._write, left, sizes=sizes, label="Shuffling", scratch=self.shuffle.folder):
+            receipts[receipt.key] = receipt
+        return [receipts[self._key(bucket)] for bucket in buckets]
+
+    def _key(self, bucket: Bucket) -> str:
+        return f"{self.identity}-{bucket.number:05d}"
+
+    def _write(self, bucket: Bucket, report: Report) -> Receipt:
+        shards = self.writer.write(self.shuffle.folder, bucket.number, self.shuffle.read(bucket))
+        receipt = Receipt(metadata.FORMAT_VERSION, self._key(bucket), shards=tuple(shards))
+        receipt.save(self.shuffle.storage, self.shuffle.folder)
+        report(bucket.size, sum(shard.tokens for shard in shards))
+        return receipt

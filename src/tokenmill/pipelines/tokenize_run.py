@@ -1,0 +1,154 @@
+"""One run of the tokenize job: plan, do the chunks that have no receipt, and write the manifest."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import tokenmill
+from tokenmill.config import TokenizeJob
+from tokenmill.errors import ConfigError, InputError
+from tokenmill.examples.builder import ExampleBuilder
+from tokenmill.formats import metadata
+from tokenmill.formats.chunk_work import TokenizeChunk
+from tokenmill.formats.lock import locked
+from tokenmill.formats.manifest import Manifest, ShardEntry, TokenizerEntry, Totals, encode_schema
+from tokenmill.formats.output_folder import OutputFolder, some
+from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Chunk, ReadCounts
+from tokenmill.formats.reading.listing import list_inputs
+from tokenmill.formats.reading.plan import plan_files
+from tokenmill.formats.receipts import Receipt, receipt_name
+from tokenmill.formats.rejects import REJECTS
+from tokenmill.formats.resume import Earlier, input_file
+from tokenmill.formats.settings import Settings, recorded_options
+from tokenmill.formats.shards import ShardWriter
+from tokenmill.formats.shuffle import Shuffle
+from tokenmill.formats.storage import Storage, StoredFile, absolute
+from tokenmill.pipelines.progress import Progress
+from tokenmill.pipelines.runner import Runner
+from tokenmill.pipelines.shuffle_steps import ShuffleSteps
+from tokenmill.tokenizers.options import make_tokenizer
+
+
+class Outcome(NamedTuple):
+    """The manifest covers the whole output. The rest is about this run alone."""
+
+    manifest: Manifest
+    chunks_done: int
+    chunks_reused: int
+    bytes_read: int
+
+
+class TokenizeRun:
+    """Making one checks the options, the inputs and the tokenizer, and writes nothing."""
+
+    def __init__(self, job: TokenizeJob) -> None:
+        self._job = job
+        self._folder = folder = OutputFolder(absolute(job.output), Storage(job.storage_option))
+        self.files = list_inputs(job.inputs, folder.storage, output=folder.url)
+        if inside := [file.name for file in self.files if file.url.startswith(f"{folder.url}/")]:
+            raise ConfigError(f"the output folder holds the input {some(inside)}; choose another --output")
+        keep = [*job.keep, *((SOURCE_FILE, SOURCE_POSITION) if job.is_traced else ())]
+        self._builder = ExampleBuilder(
+            make_tokenizer(job), job, text_column=job.text_column, keep=keep, ids_only=job.ids_only
+        )
+        self._settings = Settings.of(job, self._builder.fingerprint)
+
+    def run(self, runner: Runner, progress: Progress) -> Outcome:
+        folder = self._folder
+        folder.refuse_others_files(listing := folder.listing(), self._job.overwrite)
+        # Bad input is best found before the lock makes the folder. A used folder decides the plan, so it must wait.
+        planned = None if listing else self.plan([self.files])
+        with locked(folder.url, folder.storage) as check_lock:
+            earlier = Earlier(folder, self._settings, self._job.overwrite)
+            arrivals = earlier.arrange(self.files, shuffled=self._job.shuffle is not None)
+            task, chunks = planned if planned and arrivals == [self.files] else self.plan(arrivals)
+            if changed := earlier.changed(self.files):
+                progress.note(f"{some(changed)} changed since the last run, and will be read again")
+            return self._complete(runner, task, earlier.number(chunks), arrivals, earlier, check_lock)
+
+    def plan(self, arrivals: Sequence[Sequence[StoredFile]]) -> tuple[TokenizeChunk, list[Chunk]]:
+        job, builder, folder = self._job, self._builder, self._folder
+        texts = [name for recipe in builder.recipes.values() for name in recipe.inputs]
+        others = [name for name in builder.input_columns if name not in texts]
+        takes = builder.tokenizer.takes
+        reading, chunks = plan_files(
+            [file for arrived in arrivals for file in arrived],
+            job,
+            texts=texts,
+            columns=others,
+            binary=takes == "bytes",
+        )
+        schema = builder.schema(reading.schema)
+        writer = ShardWriter(job, schema, max_id=builder.max_id, storage=folder.storage)
+        shuffle = None if job.shuffle is None else Shuffle(folder.url, job.shuffle, schema, folder.storage)
+        identity = metadata.digest(self._settings.identity, str(reading.schema.types), str(schema.types))
+        return TokenizeChunk(reading, builder, writer, shuffle, folder, identity, self._settings.limits), chunks
+
+    def _complete(
+        self,
+        runner: Runner,
+        task: TokenizeChunk,
+        chunks: list[Chunk],
+        arrivals: Sequence[Sequence[StoredFile]],
+        earlier: Earlier,
+        check_lock: Callable[[], None],
+    ) -> Outcome:
+        keys = [task.key(chunk) for chunk in chunks]
+        identity = metadata.digest(keys)
+        if manifest := earlier.finished(identity):
+            earlier.tidy(manifest)
+            self._check_rejected(manifest.totals or Totals())
+            return Outcome(manifest, 0, len(chunks), 0)
+        done = earlier.reusable(keys)
+        left = [chunk for chunk, key in zip(chunks, keys, strict=True) if key not in done]
+        # Shuffled shards draw on every chunk, so they outlive a run only if no chunk has to be done again.
+        shuffled = {} if left else earlier.reusable(earlier.keys_under(identity))
+        earlier.start(arrivals, chunks, [*done.values(), *shuffled.values()])
+
+        sizes = [chunk.size for chunk in left]
+        for receipt in runner.map(task, left, sizes=sizes, label="Tokenizing", scratch=self._folder.url):
+            done[receipt.key] = receipt
+        receipts = written = [done[key] for key in keys]
+        self._check_rejected(sum((receipt.totals for receipt in receipts), Totals()))
+        if task.shuffle:
+            spills = [spill for receipt in receipts for spill in receipt.spills]
+            written = ShuffleSteps(task.shuffle, task.writer, identity).run(runner, spills, shuffled)
+
+        manifest = self._manifest(task, identity, arrivals, receipts, written)
+        check_lock()
+        self._folder.finish(manifest, [receipt_name(receipt.key) for receipt in (*receipts, *written)])
+        return Outcome(manifest, len(left), len(chunks) - len(left), sum(sizes))
+
+    def _check_rejected(self, totals: Totals) -> None:
+        try:
+            ReadCounts(totals.records.read, totals.records.rejected).check_rejected(self._job)
+        except InputError as error:
+            raise InputError(f"{error}; each is in {self._folder}/{REJECTS} with its reason") from None
+
+    def _manifest(
+        self,
+        task: TokenizeChunk,
+        identity: str,
+        arrivals: Sequence[Sequence[StoredFile]],
+        receipts: list[Receipt],
+        written: list[Receipt],
+    ) -> Manifest:
+        shards = [
+            ShardEntry(shard.files, shard.rows, shard.tokens, receipt.sources)
+            for receipt in written
+            for shard in receipt.shards
+        ] or [ShardEntry(shard.files, 0, 0) for shard in task.writer.write_empty(self._folder.url)]
+        tokenizer = self._builder.tokenizer
+        paths = tuple(sorted({receipt.path_used for receipt in receipts}))
+        return Manifest(
+            format_version=metadata.FORMAT_VERSION,
+            tokenmill_version=tokenmill.__version__,
+            identity=identity,
+            format=self._job.format,
+            tokenizer=TokenizerEntry(tokenizer.name, tokenizer.fingerprint, self._builder.max_id, paths),
+            options=recorded_options(self._job),
+            totals=sum((receipt.totals for receipt in receipts), Totals()),
+            arrow_schema=encode_schema(task.writer.format.schema),
+            inputs=tuple(input_file(file) for arrived in arrivals for file in arrived),
+            shards=tuple(shards),
+            rejects=tuple(file for receipt in receipts for file in receipt.rejects),
+        )

@@ -1,0 +1,12 @@
+"""The counters that the transforms report, on runners that have metrics."""
+
+from apache_beam.metrics import Metrics
+
+NAMESPACE = "tokenmill"
+
+BYTES = Metrics.counter(NAMESPACE, "bytes")
+DOCUMENTS = Metrics.counter(NAMESPACE, "documents")
+TOKENS = Metrics.counter(NAMESPACE, "tokens")
+REJECTS = Metrics.counter(NAMESPACE, "rejects")
+TRUNCATED = Metrics.counter(NAMESPACE, "truncated_tokens")
+DROPPED = Metrics.counter(NAMESPACE, "dropped_tokens")
