@@ -60,8 +60,11 @@ def deltas_capacity(count: int) -> int:
 
 
 @kernel
-def pack_deltas(values: NDArray[np.int32], out: Bytes) -> int:
-    """DELTA_BINARY_PACKED, in widths that line up with bytes: zstd then finds what tighter packing would hide."""
+def pack_deltas(values: NDArray[np.int32], out: Bytes, may_wrap: bool) -> int:
+    """DELTA_BINARY_PACKED, in widths that line up with bytes: zstd then finds what tighter packing would hide.
+
+    Readers add up integers with wrap-around, so any base is valid for them; Polars does not for strings' lengths.
+    """
     count = len(values)
     at = put_varint(out, 0, _BLOCK)
     at = put_varint(out, at, _BLOCK // _MINIBLOCK)
@@ -77,8 +80,8 @@ def pack_deltas(values: NDArray[np.int32], out: Bytes) -> int:
             delta = np.int32(values[uint64(first) + i] - values[uint64(first - 1) + i])
             deltas[i] = delta
             low, high = min(low, delta), max(high, delta)
-        # Deltas wrap around, so any base is valid. With 0, the drop between two rows widens one miniblock, not four.
-        base = low if high - low < 256 else np.int32(0)
+        # With a base of 0, the drop between two rows widens one miniblock, not all four.
+        base = np.int32(0) if may_wrap and high - low > 255 else low
         widths = put_varint(out, at, _zigzag(base))
         at = widths + _BLOCK // _MINIBLOCK
         for part in range(_BLOCK // _MINIBLOCK):

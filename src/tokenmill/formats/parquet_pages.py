@@ -83,12 +83,12 @@ class PageWriter:
         if encoding == "BYTE_STREAM_SPLIT":
             return [levels, *out[: kernels.split_bytes(numbers(items, np.int32), out)].reshape(4, -1)]
         if encoding == "DELTA_BINARY_PACKED":
-            return [levels, out[: kernels.pack_deltas(numbers(items, np.int32), out)]]
+            return [levels, out[: kernels.pack_deltas(numbers(items, np.int32), out, True)]]
         bounds = item_bounds(items)
         sizes = np.diff(bounds).astype(np.int32)
         sizes.flags.writeable = False  # so that the kernel is compiled once
         text = np.frombuffer(items.buffers()[2] or b"", np.uint8)[bounds[0] : bounds[-1]]
-        return [levels, out[: kernels.pack_deltas(sizes, out)], text]
+        return [levels, out[: kernels.pack_deltas(sizes, out, False)], text]
 
     def _compress(self, parts: Iterable[Bytes], compressor: zstd.ZstdCompressor) -> bytes:
         if self._codec == "zstd":

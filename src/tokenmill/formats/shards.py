@@ -158,12 +158,12 @@ class _Discard(Exception):
 
 
 class _Feed:
-    """Deals rows to shards in groups, each sized to fill its shard, going by the bytes that the one before took."""
+    """Deals rows to shards in groups, each sized to fill its shard, going by the bytes that recent ones took."""
 
     def __init__(self, batches: Iterable[pa.RecordBatch], shard_bytes: int) -> None:
         self._queue = RowQueue(batches)
         self._shard_bytes = shard_bytes
-        self._bytes_per_weight = 4.0  # a cautious guess, for the first group
+        self._recent_bytes, self._recent_weight = 4.0, 1.0  # a cautious guess, for the first group
 
     def has_rows(self) -> bool:
         return self._queue.next_weight() > 0
@@ -172,13 +172,13 @@ class _Feed:
         """Pass one shard's groups to `write`, which returns the bytes that a group took, and yield each."""
         used = 0
         while used < _FULL * self._shard_bytes and self.has_rows():
-            room = int(((1 + _FULL) / 2 * self._shard_bytes - used) / self._bytes_per_weight)
+            room = int(((1 + _FULL) / 2 * self._shard_bytes - used) * self._recent_weight / self._recent_bytes)
             if used and self._queue.next_weight() > room:
                 break
             group, weight = self._queue.take(min(room, _GROUP_WEIGHT))
             size = max(write(group), 1)
             used += size
-            self._bytes_per_weight = size / weight
+            self._recent_bytes, self._recent_weight = self._recent_bytes / 2 + size, self._recent_weight / 2 + weight
             yield group
             del group
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.intrinsics import store8, u
+from tokenmill.engine.intrinsics import i64, store8, u
 from tokenmill.engine.jit import inline, loop
 from tokenmill.formats.varints import put_varint, varint_size
 
@@ -38,11 +38,11 @@ def put_integers(values: NDArray[np.integer], rows: Positions, out: Bytes, at: i
     for row in range(len(rows) - 1):
         bounds[row] = at
         for i in range(u(rows[row]), u(rows[row + 1])):
-            value = np.int64(values[i])
+            value = i64(values[i])
             if value >> 21:
                 at = put_varint(out, at, value)
             else:  # the usual case, with no branch on the length
-                second, third = np.int64(value > 0x7F), np.int64(value > 0x3FFF)
+                second, third = i64(value > 0x7F), i64(value > 0x3FFF)
                 spread = value & 0x7F | (value & 0x3F80) << 1 | (value & 0x1FC000) << 2
                 store8(out, at, spread | second << 7 | third << 15)
                 at += 1 + second + third

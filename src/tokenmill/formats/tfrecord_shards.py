@@ -1,10 +1,11 @@
 """TFRecord shards of `tf.train.Example`, plain or gzip: a record for each row and a feature for each column."""
 
+import gzip
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import pyarrow as pa
-from isal import igzip, isal_zlib
+from isal import isal_zlib
 
 from tokenmill.errors import ConfigError
 from tokenmill.formats.row_groups import RowQueue
@@ -36,19 +37,18 @@ class TFRecordFormat(ShardFormat):
     def read(files: Sequence[IO[bytes]], names: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         from tokenmill.formats.tfrecord_examples import feature_values, parse_features
 
-        stream: Any = igzip.open(files[0]) if names[0].endswith(".gz") else files[0]
+        stream: Any = gzip.open(files[0]) if names[0].endswith(".gz") else files[0]
         for messages in _in_batches(stream):
             examples = [parse_features(message) for message in messages]
-            columns = [
-                build_column([feature_values(row, field.name) for row in examples], field.type) for field in schema
-            ]
+            values = ([feature_values(example, name) for example in examples] for name in schema.names)
+            columns = list(map(build_column, values, schema.types))
             yield pa.record_batch(columns, schema=schema)
 
 
 class _Encoder:
-    def __init__(self, sink: Sink, gzip: bool) -> None:
+    def __init__(self, sink: Sink, is_gzip: bool) -> None:
         self._sink = sink
-        self._gzip = isal_zlib.compressobj(1, wbits=_GZIP_FRAMING) if gzip else None
+        self._gzip = isal_zlib.compressobj(1, wbits=_GZIP_FRAMING) if is_gzip else None
 
     def write(self, rows: pa.Table) -> int:
         from tokenmill.formats.tfrecord_encode import encode_records
