@@ -9,6 +9,7 @@ from tokenmill.formats.write_options import WriteOptions
 from tokenmill.job import Job
 from tokenmill.options import option
 from tokenmill.tokenizers.options import TokenizerOptions
+from tokenmill.vocab.options import BuildOptions, CountOptions, TrainOptions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,3 +28,29 @@ class TokenizeJob(Job, TokenizerOptions, ReadOptions, ExampleOptions, WriteOptio
     @property
     def is_traced(self) -> bool:
         return not (self.ids_only or self.pack) if self.trace is None else self.trace
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountingJob(Job, ReadOptions, CountOptions):
+    """Earlier counts"""
+
+    from_counts: bool = option(False, "the inputs are the counts.parquet of earlier runs, or their folders")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.keep:
+            raise ConfigError("--keep copies a column to shards, and this job writes none")
+
+
+@dataclass(frozen=True, kw_only=True)
+class VocabJob(CountingJob, TokenizerOptions, BuildOptions):
+    """Further files"""
+
+    vocab_txt: bool = option(False, "also write vocab.txt, with a token on each line")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainJob(CountingJob, TrainOptions):
+    """Further files"""
+
+    save_counts: bool = option(False, "also write the word counts, from which --from-counts can train again")

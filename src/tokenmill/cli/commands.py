@@ -15,6 +15,8 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "tokenize": Command("tokenmill.cli.tokenize", "turn a corpus into shards of token ids and offsets", is_job=True),
+    "vocab": Command("tokenmill.cli.vocab", "count a corpus's tokens and build a vocabulary", is_job=True),
+    "train": Command("tokenmill.cli.train", "train a subword tokenizer on a whole corpus", is_job=True),
     "run": Command("tokenmill.cli.run", "run a job from a YAML config"),
     "verify": Command("tokenmill.cli.verify", "check an output folder against its manifest"),
 }

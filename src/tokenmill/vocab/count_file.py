@@ -1,6 +1,6 @@
 """counts.parquet: every token of a corpus with its counts, in `Vocab`'s order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO
 
@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill.errors import InputError
-from tokenmill.formats.storage import Storage, StoredFile
+from tokenmill.formats.reading.listing import list_inputs
+from tokenmill.formats.storage import Storage, StoredFile, absolute, join
 from tokenmill.vocab.counts import Counts
 
 COUNTS_FILE = "counts.parquet"
@@ -26,7 +27,9 @@ class Origin(msgspec.Struct, frozen=True):
     format_version: int = FORMAT_VERSION
 
 
-def write_through(ordered: Iterable[Counts], file: BinaryIO, origin: Origin, by_document: bool) -> Iterator[Counts]:
+def write_through(
+    ordered: Iterable[Counts], file: BinaryIO, origin: Origin, by_document: bool
+) -> Generator[Counts, None, None]:
     """Write the rows while passing them on. The bytes do not depend on how the rows are divided into tables."""
     fields = [("token", pa.string()), ("count", pa.int64())] + [("documents", pa.int64())] * by_document
     schema = pa.schema(fields, {_METADATA_KEY: msgspec.json.encode(origin)})
@@ -50,7 +53,30 @@ def _regrouped(tables: Iterable[Counts]) -> Iterator[Counts]:
         yield Counts.concat(held)
 
 
-def read_origin(storage: Storage, file: StoredFile, by_document: bool) -> Origin | None:
+def list_count_files(inputs: Sequence[str], storage: Storage) -> list[StoredFile]:
+    """A folder stands for its counts.parquet."""
+    named = [
+        join(given, COUNTS_FILE) if storage.info(join(absolute(given), COUNTS_FILE)) else given for given in inputs
+    ]
+    return list_inputs(named, storage)
+
+
+def common_origin(storage: Storage, files: Sequence[StoredFile], by_document: bool, expected: Origin | None) -> Origin:
+    """Check that the files hold counts of the same kind of token, which is `expected` if that is given."""
+    source = "this job needs"
+    for file in files:
+        origin = _read_origin(storage, file, by_document)
+        if origin and origin.fingerprint and not expected:
+            expected, source = origin, f"{file.name} holds"
+        elif origin and origin.fingerprint and expected and origin.fingerprint != expected.fingerprint:
+            detail = " with other content or options" if origin.name == expected.name else ""
+            raise InputError(
+                f"{file.name} holds counts from {origin.name}, but {source} those from {expected.name}{detail}"
+            )
+    return expected or Origin("another program", "")
+
+
+def _read_origin(storage: Storage, file: StoredFile, by_document: bool) -> Origin | None:
     """Check that the file holds counts. One that another program wrote has no origin."""
     with _opened(storage, file) as parquet:
         schema = parquet.schema_arrow

@@ -18,7 +18,11 @@ _DEFAULT_TOKENS: dict[Algorithm, tuple[str | None, tuple[str, ...]]] = {
 }
 _USUAL_ROLES = {
     **{role: role for role in ("bos", "eos", "pad", "cls", "sep", "mask")},
-    **{"s": "bos", "begin_of_text": "bos", "/s": "eos", "endoftext": "eos", "end_of_text": "eos"},
+    "s": "bos",
+    "begin_of_text": "bos",
+    "/s": "eos",
+    "endoftext": "eos",
+    "end_of_text": "eos",
 }
 _MAX_IDS = 2**31 - 1
 

@@ -14,6 +14,7 @@ from tokenmill.engine.words import split_bert, split_whitespace
 from tokenmill.errors import ConfigError
 from tokenmill.examples.lists import splits_of
 from tokenmill.vocab.count_file import Origin
+from tokenmill.vocab.counts import Int64s
 from tokenmill.vocab.options import TrainOptions
 from tokenmill.vocab.tally import Tally
 from tokenmill.vocab.training.rewrite import rewrite
@@ -65,6 +66,10 @@ class WordCounter:
     """Counts the words that a model with these options is trained on."""
 
     options: TrainOptions
+    binary = False
+
+    def __post_init__(self) -> None:
+        split_expression(self.options)
 
     @property
     def origin(self) -> Origin:
@@ -76,7 +81,7 @@ class WordCounter:
         name = f"the {case}words of the pattern {self.options.split_pattern or 'gpt2'}"
         return Origin(name, f"words/{case}pattern/{split_expression(self.options)}")
 
-    def add(self, tally: Tally, texts: Texts) -> int:
+    def add(self, tally: Tally, texts: Texts, documents: Int64s) -> int:
         if (library := normalizer(self.options)) is not None:
             texts = rewrite(texts, library.normalize_str)
         if self.options.algorithm == "unigram":
@@ -87,7 +92,7 @@ class WordCounter:
             words = patterns.split_pattern(texts, PATTERNS[expression])
         else:
             texts, words = _split_with_library(texts, expression)
-        tally.add_words(texts.data, words)
+        tally.add_words(texts.data, words._replace(row_splits=words.row_splits[documents]))
         return len(words.starts)
 
 

@@ -12,6 +12,7 @@ from tokenmill.formats.storage import Storage, absolute, join
 from tokenmill.vocab.build import require_tokens
 from tokenmill.vocab.counts import Counts, Int64s
 from tokenmill.vocab.options import TrainOptions
+from tokenmill.vocab.summary import ModelFigures, WordTotals
 from tokenmill.vocab.training import bpe
 from tokenmill.vocab.training.merges import BYTES_PER_SYMBOL, MAX_SYMBOLS
 
@@ -23,21 +24,11 @@ _UNIGRAM_MARK = "▅"
 
 
 @dataclass(frozen=True)
-class WordTotals:
-    distinct: int = 0
-    occurrences: int = 0
-
-    def plus(self, counts: Int64s) -> "WordTotals":
-        return WordTotals(self.distinct + len(counts), self.occurrences + int(counts.sum()))
-
-
-@dataclass(frozen=True)
 class TrainedTokenizer:
-    """The content of each file by name, the words it was trained on, and by reason those that were left out."""
+    """The content of each file by name, and what it was trained on."""
 
     files: dict[str, bytes]
-    used: WordTotals
-    left_out: dict[str, WordTotals]
+    figures: ModelFigures
 
     def save(self, folder: str | os.PathLike[str], storage: Storage | None = None) -> None:
         for name, content in self.files.items():
@@ -59,7 +50,7 @@ def train(ordered: Iterable[Counts], options: TrainOptions) -> TrainedTokenizer:
     config = {"tokenizer_class": "PreTrainedTokenizerFast", **options.roles}
     files["tokenizer_config.json"] = json.dumps(config, indent=2, ensure_ascii=False).encode() + b"\n"
     files["tokenizer.json"] = tokenizer.to_str(pretty=True).encode()
-    return TrainedTokenizer(files, WordTotals().plus(words.counts), left_out)
+    return TrainedTokenizer(files, ModelFigures(options.vocab_size, _plus(WordTotals(), words.counts), left_out))
 
 
 def _choose_words(ordered: Iterable[Counts], options: TrainOptions) -> tuple[Counts, dict[str, WordTotals]]:
@@ -79,7 +70,7 @@ def _choose_words(ordered: Iterable[Counts], options: TrainOptions) -> tuple[Cou
         kept = np.ones(table.rows, np.bool_)
         for reason, applies in reasons.items():
             if (dropped := kept & applies).any():
-                left_out[reason] = left_out.get(reason, WordTotals()).plus(table.counts[dropped])
+                left_out[reason] = _plus(left_out.get(reason, WordTotals()), table.counts[dropped])
                 kept &= ~applies
         if kept.any():
             chosen.append(table if kept.all() else table.take(np.flatnonzero(kept)))
@@ -87,3 +78,7 @@ def _choose_words(ordered: Iterable[Counts], options: TrainOptions) -> tuple[Cou
         require_tokens(len(left_out))
         raise InputError(f"no word is left to train on: all are {' or '.join(sorted(left_out))}")
     return Counts.concat(chosen), dict(sorted(left_out.items()))
+
+
+def _plus(totals: WordTotals, counts: Int64s) -> WordTotals:
+    return WordTotals(totals.distinct + len(counts), totals.occurrences + int(counts.sum()))

@@ -1,0 +1,135 @@
+"""One run of the vocab or train job: count each chunk, merge by partition, and write the result."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import tokenmill
+from tokenmill.config import TrainJob, VocabJob
+from tokenmill.errors import ConfigError, InputError
+from tokenmill.formats import metadata
+from tokenmill.formats.lock import locked
+from tokenmill.formats.manifest import RecordCounts
+from tokenmill.formats.reading.chunks import ReadCounts
+from tokenmill.formats.reading.listing import list_inputs
+from tokenmill.formats.reading.options import ReadOptions
+from tokenmill.formats.reading.plan import plan_files
+from tokenmill.formats.rejects import REJECTS
+from tokenmill.formats.resume import input_file
+from tokenmill.formats.settings import Settings, recorded_options
+from tokenmill.formats.storage import Storage, absolute
+from tokenmill.pipelines.runner import Runner
+from tokenmill.tokenizers.options import make_tokenizer
+from tokenmill.vocab.count_file import common_origin, list_count_files
+from tokenmill.vocab.count_work import AllCounts, CountChunk, Counted, LoadCounts, MergePartitions
+from tokenmill.vocab.counters import Counter, TokenCounter
+from tokenmill.vocab.folder import WORK, ResultFolder
+from tokenmill.vocab.results import WriteModel, WriteVocab
+from tokenmill.vocab.spills import Workspace, partition_groups
+from tokenmill.vocab.summary import Summary
+from tokenmill.vocab.training.cutting import WordCounter
+
+# Counts with up to this footprint are merged in the last task, since a step of their own would take longer.
+_WORTH_A_STEP = 64 << 20
+
+
+class CountingRun:
+    """Making one checks the options, the inputs and the tokenizer, and writes nothing."""
+
+    def __init__(self, job: VocabJob | TrainJob, runner: Runner) -> None:
+        self._job, self._runner = job, runner
+        storage = Storage(job.storage_option)
+        self._folder = folder = ResultFolder(absolute(job.output), storage)
+        self._space = Workspace(storage, folder.path(WORK), job.count_bytes, job.document_frequency)
+        counter: Counter | None = None
+        if isinstance(job, TrainJob):
+            counter = WordCounter(job)
+        elif job.tokenizer or not job.from_counts:
+            counter = TokenCounter(make_tokenizer(job))
+
+        self._count: CountChunk | None = None
+        if job.from_counts:
+            self._files = list_count_files(job.inputs, storage)
+            self._origin = common_origin(storage, self._files, job.document_frequency, counter and counter.origin)
+        else:
+            assert counter is not None
+            self._files, self._origin = list_inputs(job.inputs, storage, output=folder.url), counter.origin
+            folder.refuse_inputs(self._files)
+            reading, self._chunks = plan_files(self._files, job, binary=counter.binary)
+            how_read = _only(ReadOptions, job)
+            identity = metadata.digest(Settings.of(how_read, self._origin.fingerprint).identity, job.document_frequency)
+            self._count = CountChunk(replace(reading, options=how_read), counter, self._space, folder.url, identity)
+
+        self._write: WriteModel | WriteVocab
+        if isinstance(job, TrainJob):
+            self._write = WriteModel(job, job.save_counts, self._origin, folder)
+        else:
+            self._write = WriteVocab(job, job.vocab_txt, self._origin, folder)
+
+    def run(self) -> Summary:
+        job, folder = self._job, self._folder
+        inputs, settings = tuple(map(input_file, self._files)), Settings.of(job, self._origin.fingerprint)
+        identity = metadata.digest(type(job).__name__, settings.identity, settings.limits, inputs)
+        if finished := folder.check(identity, self._write.names, job.overwrite):  # before the lock makes the folder
+            return finished
+        with locked(folder.url, folder.storage) as check_lock:
+            folder.check(identity, self._write.names, job.overwrite)
+            receipts = self._count_all()
+            records = sum((receipt.records for receipt in receipts), RecordCounts())
+            try:
+                ReadCounts(records.read, records.rejected).check_rejected(job)
+            except InputError as error:
+                raise InputError(f"{error}; each is in {folder}/{REJECTS} with its reason") from None
+            counts = self._merge(receipts)
+            check_lock()
+            try:
+                label = "Training" if isinstance(job, TrainJob) else "Writing"
+                (result,) = self._runner.map(self._write, [counts], sizes=[0], label=label, scratch=folder.url)
+            except (ConfigError, InputError):
+                folder.clear_work_if_small()
+                raise
+            summary = Summary(
+                metadata.FORMAT_VERSION,
+                tokenmill_version=tokenmill.__version__,
+                identity=identity,
+                counted=self._origin.name,
+                options=recorded_options(job),
+                records=records,
+                tokens=counts.tokens,
+                result=result,
+                files=tuple(map(folder.describe, self._write.names)),
+                rejects=tuple(file for receipt in receipts for file in receipt.rejects),
+                inputs=inputs,
+            )
+            folder.complete(summary)
+            return summary
+
+    def _count_all(self) -> list[Counted]:
+        storage, scratch = self._folder.storage, self._folder.url
+        if (task := self._count) is None:
+            sizes = [file.size for file in self._files]
+            return self._runner.map(LoadCounts(self._space), self._files, sizes=sizes, label="Reading", scratch=scratch)
+        present = {file.url for file in storage.files(self._space.folder)}
+        done = {}
+        for chunk in self._chunks:
+            receipt = metadata.load(storage, url, Counted) if (url := task.receipt_url(chunk)) in present else None
+            if receipt and all(spill.url in present for spill in receipt.spills):
+                done[chunk.number] = receipt
+        left = [chunk for chunk in self._chunks if chunk.number not in done]
+        sizes = [chunk.size for chunk in left]
+        return [*done.values(), *self._runner.map(task, left, sizes=sizes, label="Counting", scratch=scratch)]
+
+    def _merge(self, receipts: list[Counted]) -> AllCounts:
+        spills = [spill for receipt in receipts for spill in receipt.spills]
+        tokens = sum(receipt.tokens for receipt in receipts)
+        if tokens >= 2**63:
+            raise InputError(f"the counts add up to {tokens:,}, which is more than 64 bits hold")
+        memory = min(self._space.memory, _WORTH_A_STEP)
+        if len(spills) <= 1 or sum(spill.footprint for spill in spills) <= memory:
+            return AllCounts(self._space, spills, False, tokens)
+        groups, task = partition_groups(spills, memory), MergePartitions(self._space, spills)
+        merged = self._runner.map(task, groups, sizes=[0] * len(groups), label="Merging", scratch=self._folder.url)
+        return AllCounts(self._space, merged, True, tokens)
+
+
+def _only(group: type[ReadOptions], job: Any) -> ReadOptions:
+    return group(**{field.name: getattr(job, field.name) for field in fields(group)})

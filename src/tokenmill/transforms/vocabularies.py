@@ -1,0 +1,152 @@
+"""Build a vocabulary from counts, apply one, and train a subword tokenizer."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.pvalue import AsList, PCollection
+
+from tokenmill.errors import InputError
+from tokenmill.examples import elements
+from tokenmill.formats.lists import is_list
+from tokenmill.tokenizers.columns import as_array, int32_array, map_leaves, string_array
+from tokenmill.transforms.counts import CountWith, local_workspace
+from tokenmill.vocab.build import build_vocab
+from tokenmill.vocab.counts import Counts
+from tokenmill.vocab.lookup import Lookup
+from tokenmill.vocab.options import BuildOptions, CountOptions, TrainOptions
+from tokenmill.vocab.spills import add_up, in_order
+from tokenmill.vocab.training.cutting import WordCounter
+from tokenmill.vocab.training.train import TrainedTokenizer, train
+from tokenmill.vocab.vocab import Vocab, VocabSource
+
+
+class BuildVocab(beam.PTransform[PCollection[Any], PCollection[Vocab]]):
+    """Make one `Vocab` a window from Arrow tables of `token` and `count`, which may repeat tokens.
+
+    The options are those of `tokenmill vocab`: `min_count`, `max_size`, `coverage`, `reserved_token`, `unk_token` and
+    `special_token`.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        self._options = BuildOptions(**options)
+
+    def expand(self, counts: PCollection[Any]) -> PCollection[Vocab]:
+        vocab: PCollection[Vocab] = counts | _Gather() | "Choose" >> beam.Map(_build, self._options)
+        return vocab
+
+
+class TrainTokenizer(beam.PTransform[PCollection[Any], PCollection[TrainedTokenizer]]):
+    """Train one `TrainedTokenizer` a window on Arrow batches, strings, dictionaries or Beam rows.
+
+    The options are those of `tokenmill train`, and `spill_folder` is as in `CountTokens`.
+    """
+
+    def __init__(
+        self, *, text_column: str = "text", spill_folder: str | os.PathLike[str] | None = None, **options: Any
+    ) -> None:
+        super().__init__()
+        counting = {field.name: options.pop(field.name) for field in fields(CountOptions) if field.name in options}
+        self._options = TrainOptions(**options)
+        self._count = CountWith(WordCounter(self._options), text_column, CountOptions(**counting), spill_folder)
+
+    def expand(self, records: PCollection[Any]) -> PCollection[TrainedTokenizer]:
+        counts = records | "CountWords" >> self._count
+        trained: PCollection[TrainedTokenizer] = counts | _Gather() | "Train" >> beam.Map(_train, self._options)
+        return trained
+
+
+class _Gather(beam.PTransform[PCollection[Any], PCollection[Any]]):
+    """All of a window's tables as one element. A bounded corpus gives one even if it is empty, so that it can fail."""
+
+    def expand(self, tables: PCollection[Any]) -> PCollection[Any]:
+        if tables.is_bounded and tables.windowing.is_default():
+            nothing = tables.pipeline | "Nothing" >> beam.Create([Counts.concat([]).to_arrow()])
+            tables = (tables, nothing) | beam.Flatten()
+        keyed = tables | "OneKey" >> beam.Map(lambda table: (0, table)).with_output_types(tuple[int, Any])
+        gathered: PCollection[Any] = keyed | beam.GroupByKey() | beam.Values()
+        return gathered
+
+
+def _tables(gathered: Iterable[Any]) -> Iterator[Counts]:
+    for table in gathered:
+        if not isinstance(table, pa.RecordBatch | pa.Table):
+            raise InputError(f"expected Arrow tables of counts, as CountTokens gives, not {type(table).__name__}")
+        yield from map(Counts.checked, table.to_batches() if isinstance(table, pa.Table) else [table])
+
+
+def _ordered(gathered: Iterable[Any]) -> Iterator[Counts]:
+    with local_workspace(CountOptions()) as space:
+        yield from in_order(add_up(_tables(gathered), space, depth=0), space)
+
+
+def _build(gathered: Iterable[Any], options: BuildOptions) -> Vocab:
+    total = sum(int(table.counts.sum()) for table in _tables(gathered))
+    return build_vocab(_ordered(gathered), total, options)
+
+
+def _train(gathered: Iterable[Any], options: TrainOptions) -> TrainedTokenizer:
+    return train(_ordered(gathered), options)
+
+
+class ApplyVocabFn(beam.DoFn):
+    """The DoFn behind `ApplyVocab`. Its side input is a list of one `Vocab`, unless it was made with one."""
+
+    def __init__(self, vocab: VocabSource | None, hash_buckets: int = 0, match_special_tokens: bool = False) -> None:
+        self._settings = hash_buckets, match_special_tokens
+        self._lookup = None if vocab is None else Lookup(vocab, *self._settings)
+        self._seen: Vocab | None = None
+
+    def process(self, element: Any, vocabs: Sequence[Vocab] | None = None) -> Iterator[Any]:
+        if vocabs is not None:
+            if len(vocabs) != 1:
+                raise InputError(f"ApplyVocab needs one vocabulary in each window, but found {len(vocabs)}")
+            if vocabs[0] is not self._seen and (self._lookup is None or self._lookup.vocab != vocabs[0]):
+                self._lookup = Lookup(vocabs[0], *self._settings)
+            self._seen = vocabs[0]
+        assert self._lookup is not None
+        yield _with_ids(element, self._lookup)
+
+    def infer_output_type(self, input_type: Any) -> Any:
+        return Any
+
+
+class ApplyVocab(beam.PTransform[PCollection[Any], PCollection[Any]]):
+    """Set `input_ids` from the `tokens` of each batch, dictionary or row that `Tokenize` gave.
+
+    `vocab` is a `Vocab`, its file, or the result of `BuildVocab`, which becomes a side input.
+    """
+
+    def __init__(
+        self, vocab: VocabSource | PCollection[Vocab], *, hash_buckets: int = 0, match_special_tokens: bool = False
+    ) -> None:
+        super().__init__()
+        self._sides = [AsList(vocab)] if isinstance(vocab, PCollection) else []
+        self._fn = ApplyVocabFn(None if isinstance(vocab, PCollection) else vocab, hash_buckets, match_special_tokens)
+
+    def expand(self, records: PCollection[Any]) -> PCollection[Any]:
+        rows: PCollection[Any] = records | beam.ParDo(self._fn, *self._sides)
+        return rows
+
+
+def _with_ids(element: Any, lookup: Lookup) -> Any:
+    def look_up(tokens: pa.Array) -> dict[str, pa.Array]:
+        if tokens.null_count or tokens.type not in (pa.string(), pa.large_string()):
+            raise InputError(f"'tokens' must hold lists of strings without nulls, not of {tokens.type}")
+        return {"input_ids": int32_array(lookup.ids(tokens))}
+
+    if isinstance(element, pa.RecordBatch | pa.Table):
+        names = element.schema.names
+        if "tokens" not in names or not is_list(element["tokens"].type):
+            raise InputError(f"ApplyVocab needs a list column 'tokens', as Tokenize gives, but found {names}")
+        ids = map_leaves(as_array(element["tokens"]), look_up)["input_ids"]
+        return element.select([name for name in names if name != "input_ids"]).append_column("input_ids", ids)
+    record = elements.fields_of(element, "text")
+    if not isinstance(record.get("tokens"), list | tuple):
+        raise InputError(f"ApplyVocab needs a list of 'tokens', as Tokenize gives, but found {element!r:.80}")
+    result = {**record, "input_ids": lookup.ids(string_array(record["tokens"])).tolist()}
+    return beam.Row(**result) if hasattr(element, "_asdict") else result

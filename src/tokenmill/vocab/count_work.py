@@ -1,0 +1,126 @@
+"""The counting and merging tasks of the vocab and train jobs. Every runner calls these."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from tokenmill.engine.batch import Texts
+from tokenmill.errors import InputError
+from tokenmill.formats import metadata
+from tokenmill.formats.manifest import RecordCounts
+from tokenmill.formats.reading.chunks import Chunk, ReadCounts, Reading
+from tokenmill.formats.reading.read import describe_place, read_chunk
+from tokenmill.formats.rejects import RejectsFile, reject_row
+from tokenmill.formats.shards import ShardFile
+from tokenmill.formats.storage import StoredFile, join
+from tokenmill.vocab.count_file import read_counts
+from tokenmill.vocab.counters import Counter, count_column
+from tokenmill.vocab.counts import Counts
+from tokenmill.vocab.spills import PARTITIONS, Spill, SpillingTally, Workspace, add_up, in_order
+from tokenmill.vocab.tally import Tally
+
+Report = Callable[[int, int], None]
+
+
+class Counted(metadata.Versioned, frozen=True):
+    """The receipt for one chunk."""
+
+    spills: tuple[Spill, ...]
+    tokens: int
+    records: RecordCounts = RecordCounts()
+    rejects: tuple[ShardFile, ...] = ()
+
+
+@dataclass(frozen=True)
+class CountChunk:
+    """`identity` stands for the counter and the options that decide what is counted."""
+
+    reading: Reading
+    counter: Counter
+    space: Workspace
+    output: str
+    identity: str
+
+    def receipt_url(self, chunk: Chunk) -> str:
+        return join(self.space.folder, f"{metadata.digest(self.identity, chunk.identity)}.json")
+
+    def prepare(self) -> None:
+        """Build the engine and load its kernels, so that forked workers share them."""
+        texts = Texts.from_strings(["a"])
+        self.counter.add(Tally(self.space.by_document), texts, texts.bounds)
+
+    def __call__(self, chunk: Chunk, report: Report) -> Counted:
+        sums, read, tokens, counted = SpillingTally(self.space), ReadCounts(), 0, 0
+        with RejectsFile(self.space.storage, self.output, chunk.number) as rejects:
+            for records, unreadable, counts in read_chunk(chunk, self.reading):
+                for reject in unreadable:
+                    rejects.add(reject)
+                rejected_before = rejects.count
+                texts = records[self.reading.options.text_column]
+                added = count_column(self.counter, sums.tally, texts, self._refuser(records, rejects))
+                sums.make_room()
+                read, tokens = read + counts, tokens + added
+                counted += len(records) - (rejects.count - rejected_before)
+                report(counts.bytes, added)
+        sums.spill()
+        balance = RecordCounts(read.records, counted, rejects.count, read.blank_lines, read.title_lines)
+        receipt = Counted(metadata.FORMAT_VERSION, tuple(sums.spills), tokens, balance, rejects.describe())
+        if not rejects.count:  # else the result depends on --on-error and the limits, and is not worth reusing
+            metadata.save(self.space.storage, self.receipt_url(chunk), receipt)
+        return receipt
+
+    def _refuser(self, records: pa.RecordBatch, rejects: RejectsFile) -> Callable[[int, str], None]:
+        def refuse(row: int, reason: str) -> None:
+            reject = reject_row(records, row, reason, self.reading.options.text_column)
+            if self.reading.options.on_error == "fail":
+                raise InputError(f"{describe_place(reject.file, reject.position, self.reading)}: {reason}")
+            rejects.add(reject)
+
+        return refuse
+
+
+@dataclass(frozen=True)
+class LoadCounts:
+    """Takes the place of counting when the input is the counts of earlier runs."""
+
+    space: Workspace
+
+    def __call__(self, file: StoredFile, report: Report) -> Counted:
+        sums, tokens = SpillingTally(self.space), 0
+        for table in read_counts(self.space.storage, file, self.space.by_document):
+            sums.add_counts(table)
+            tokens += sum(table.counts.tolist())  # as Python integers, so that the job can see an overflow
+        sums.spill()
+        report(file.size, tokens)
+        return Counted(metadata.FORMAT_VERSION, tuple(sums.spills), tokens)
+
+
+@dataclass(frozen=True)
+class MergePartitions:
+    """Adds up some partitions of every chunk's counts."""
+
+    space: Workspace
+    spills: list[Spill]
+
+    def __call__(self, partitions: range, report: Report) -> Spill:
+        return self.space.write(self.tables(partitions))
+
+    def tables(self, partitions: range = range(PARTITIONS)) -> Iterator[Counts]:
+        return add_up(self.space.read_partitions(self.spills, partitions), self.space, depth=1)
+
+
+@dataclass(frozen=True)
+class AllCounts:
+    """A corpus's counts in spills: as the chunks left them, or `merged` so that each token is in one table."""
+
+    space: Workspace
+    spills: list[Spill]
+    merged: bool
+    tokens: int
+
+    def ordered(self) -> Iterator[Counts]:
+        if self.merged:
+            tables = (table for spill in self.spills for table in self.space.read(spill))
+            return in_order(tables, self.space)
+        return in_order(MergePartitions(self.space, self.spills).tables(), self.space)

@@ -1,0 +1,111 @@
+"""What turns a batch of texts into counts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.engine.batch import Texts, Wanted, Words
+from tokenmill.errors import ConfigError
+from tokenmill.formats.lists import is_list, list_items, null_rows
+from tokenmill.tokenizers.base import Tokenizer
+from tokenmill.tokenizers.columns import RowError, as_array, as_texts, row_of
+from tokenmill.tokenizers.state import Portable, derived
+from tokenmill.vocab.count_file import Origin
+from tokenmill.vocab.counts import Int64s
+from tokenmill.vocab.tally import Tally
+
+
+class Counter(Protocol):
+    @property
+    def origin(self) -> Origin: ...
+
+    @property
+    def binary(self) -> bool:
+        """Whether a text may be bytes that are not UTF-8."""
+
+    def add(self, tally: Tally, texts: Texts, documents: Int64s) -> int:
+        """Count the tokens and return their number, or count none and raise `RowError` for a text.
+
+        Document `i` is the texts `documents[i]:documents[i + 1]`.
+        """
+
+
+def count_column(counter: Counter, tally: Tally, column: pa.Array, refuse: Callable[[int, str], None]) -> int:
+    """Count a column of texts, or of lists of them. A row that cannot be counted goes to `refuse`, with the reason."""
+    column = as_array(column)
+    tokens, waiting = 0, [(0, len(column))]
+    while waiting:
+        start, stop = waiting.pop()
+        rows = column[start:stop]
+        documents, leaves = np.arange(len(rows) + 1), rows
+        while is_list(leaves.type):
+            bounds, leaves = list_items(leaves)
+            documents = bounds[documents]
+        if rows.null_count:
+            bad, reason = int(null_rows(rows).argmax()), "the text is null"
+        else:
+            try:
+                tokens += counter.add(tally, as_texts(as_array(leaves), binary=counter.binary), documents)
+                continue
+            except RowError as error:
+                bad, reason = row_of(documents, error.row), error.reason
+        refuse(start + bad, reason)
+        waiting += [(start + bad + 1, stop), (start, start + bad)]
+    return tokens
+
+
+class TokenCounter(Portable):
+    """Counts a tokenizer's tokens, without its markers."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        if tokenizer.takes == "integers":
+            raise ConfigError(f"{tokenizer.name} turns integers into ids, so it has no tokens to count")
+        self.tokenizer = tokenizer
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.tokenizer.name or type(self.tokenizer).__name__, self.tokenizer.fingerprint)
+
+    @property
+    def binary(self) -> bool:
+        return self.tokenizer.takes == "bytes"
+
+    def add(self, tally: Tally, texts: Texts, documents: Int64s) -> int:
+        if self.tokenizer.vocab is not None:
+            encoded = self.tokenizer.encode_flat(texts, Wanted())
+            assert encoded.ids is not None
+            if not np.isin(encoded.ids, self._inexact_ids).any():
+                tally.add_ids(encoded.ids, encoded.row_splits[documents], self._spellings)
+                return len(encoded.ids)
+        encoded = self.tokenizer.encode_flat(texts, Wanted(tokens=True))
+        if encoded.tokens is None:
+            raise ConfigError(f"{self.tokenizer.name} gives no token strings to count")
+        return _add_strings(tally, Texts.from_arrow(encoded.tokens), encoded.row_splits[documents])
+
+    @derived
+    def _spellings(self) -> Texts:
+        return Texts.from_strings(list(self.tokenizer.vocab or ()))
+
+    @derived
+    def _inexact_ids(self) -> list[int]:
+        """Ids that stand for many tokens."""
+        return list(self.tokenizer._ids_spelled_by_text())
+
+
+@dataclass(frozen=True)
+class ReadyTokens:
+    """Counts a column that holds tokens already."""
+
+    origin = Origin("tokens", "tokens")
+    binary = False
+
+    def add(self, tally: Tally, texts: Texts, documents: Int64s) -> int:
+        return _add_strings(tally, texts, documents)
+
+
+def _add_strings(tally: Tally, tokens: Texts, documents: Int64s) -> int:
+    tally.add_words(tokens.data, Words(documents, tokens.bounds[:-1], tokens.bounds[1:]))
+    return tokens.rows
