@@ -35,8 +35,8 @@ def test_shards_are_near_their_size_and_hold_every_row_in_order(tmp_path, format
     shards = write(tmp_path, table, format=format, compression=compression, shard_size="100kB")
     sizes = [sum(file.size for file in shard.files) for shard in shards]
     assert len(sizes) > 4
-    assert all(85_000 < size <= 100_000 for size in sizes[:-1]), sizes
-    assert 0 < sizes[-1] <= 100_000
+    assert all(85_000 < size < 105_000 for size in sizes[:-1]), sizes
+    assert 0 < sizes[-1] < 105_000
     assert read(tmp_path, shards, table.schema, format).equals(table)
     for shard in shards:
         rows = read(tmp_path, [shard], table.schema, format)

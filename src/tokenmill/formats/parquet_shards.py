@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _MAGIC = b"PAR1"
 _NUMBER_TYPES = (pa.int8(), pa.int16(), pa.int32(), pa.uint8(), pa.uint16())
 _TEXT_TYPES = (pa.string(), pa.large_string())
-_KERNELS_PAY_FROM = 1 << 19  # items in a column of one shard; pyarrow writes fewer before Numba has loaded
+_KERNELS_PAY_FROM = 1 << 18  # items in a column of one shard; pyarrow writes fewer before Numba has loaded
 
 # Field ids in parquet.thrift.
 _FILE_ROWS, _FILE_GROUPS = 3, 4

@@ -85,8 +85,7 @@ class ShardWriter:
         return [] if self.format.needs_tokens else [self._write_shard(folder, chunk, 0, _Feed((), 1))]
 
     def _write_shard(self, folder: str, chunk: int | str, number: int, feed: "_Feed") -> Shard:
-        stem = f"part-{chunk if isinstance(chunk, str) else _sortable(chunk, 5)}-{_sortable(number, 3)}"
-        names = [stem + suffix for suffix in self.format.suffixes]
+        names = [shard_stem(chunk, number) + suffix for suffix in self.format.suffixes]
         rows = tokens = 0
         with suppress(_Discard), ExitStack() as stack:
             # Files appear in reverse order of opening, so an index never appears before its data.
@@ -111,6 +110,11 @@ class ShardWriter:
                     f"shards need one schema, but ({_columns(batch.schema)}) follows ({_columns(schema)})"
                 )
             yield batch
+
+
+def shard_stem(chunk: int | str, number: int) -> str:
+    """The name of a shard's files, less the suffix."""
+    return f"part-{chunk if isinstance(chunk, str) else _sortable(chunk, 5)}-{_sortable(number, 3)}"
 
 
 def format_class(name: str) -> type[ShardFormat]:

@@ -37,7 +37,7 @@ class TFRecordFormat(ShardFormat):
     def read(files: Sequence[IO[bytes]], names: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         from tokenmill.formats.tfrecord_examples import feature_values, parse_features
 
-        stream: Any = gzip.open(files[0]) if names[0].endswith(".gz") else files[0]
+        stream: Any = gzip.GzipFile(fileobj=files[0]) if names[0].endswith(".gz") else files[0]
         for messages in _in_batches(stream):
             examples = [parse_features(message) for message in messages]
             values = ([feature_values(example, name) for example in examples] for name in schema.names)
