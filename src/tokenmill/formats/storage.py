@@ -104,7 +104,9 @@ class Storage:
         """The files that `pattern` matches, in name order; `**` matches any depth."""
         with self.reporting("list", pattern):
             if is_local(pattern):
-                return sorted(_local_file(path) for path in glob.iglob(pattern, recursive=True) if not os.path.isdir(path))
+                return sorted(
+                    _local_file(path) for path in glob.iglob(pattern, recursive=True) if not os.path.isdir(path)
+                )
             return self._listed(pattern, lambda fs, path: fs.glob(path, detail=True))
 
     def open(self, url: str, size: int | None = None) -> BinaryIO:

@@ -1,0 +1,73 @@
+"""Arrow IPC input: the file format, also called Feather, and the stream format that `datasets` saves."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from tokenmill.errors import InputError
+from tokenmill.formats.reading.columns import check_has_texts, conform, survey_schema
+from tokenmill.formats.reading.contract import Format, Rows, Survey
+from tokenmill.formats.reading.source import Source
+from tokenmill.formats.storage import is_local
+
+_MAGIC = b"ARROW1"
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+def _is_mapped(source: Source) -> bool:
+    return source.compression == "none" and is_local(source.piece.file.url)
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
+    with source.seekable(_MAGIC) as file:
+        is_stream = file.read(len(_MAGIC)) != _MAGIC
+        # Arrow takes a stream that is cut between two batches for a whole one.
+        file.seek(max(file.seek(0, os.SEEK_END) - len(_END_OF_STREAM), 0))
+        if is_stream and file.read() != _END_OF_STREAM:
+            raise InputError(f"{source.name}: cut short or not Arrow (it has no end-of-stream marker)")
+        file.seek(0)
+        try:
+            # Passing over the batches of a mapped file costs nothing.
+            content = pa.memory_map(source.piece.file.url) if _is_mapped(source) else file
+            reader = pa.ipc.open_stream(content) if is_stream else pa.ipc.open_file(content)
+            yield reader.schema, iter(reader) if is_stream else map(reader.get_batch, range(reader.num_record_batches))
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            raise InputError(f"{source.name}: cut short, corrupt or not Arrow ({error})") from None
+
+
+def _read(source: Source) -> Iterator[Rows]:
+    start, end, row = source.piece.start, source.piece.end, 0
+    with _opened(source) as (schema, batches):
+        check_has_texts(source, schema)
+        for batch in batches:
+            if row + len(batch) > start:
+                batch.validate()
+                yield from conform(source, batch[max(start - row, 0) : end and end - row], max(row, start))
+            row += len(batch)
+            if end is not None and row >= end:
+                return
+
+
+def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
+    with _opened(source) as (schema, _):
+        return survey_schema(schema, names)
+
+
+def _cuts(source: Source, chunk_bytes: int) -> list[int]:
+    if not _is_mapped(source):
+        return []
+    rows = 0
+    with _opened(source) as (_, batches):
+        for batch in batches:
+            # Only buffers that had to be decompressed are writable; each piece would unpack all before it.
+            if any(buffer and buffer.is_mutable for column in batch.columns for buffer in column.buffers()):
+                return []
+            rows += len(batch)
+    count = min(-(-source.piece.file.size // chunk_bytes), rows)
+    return [rows * number // count for number in range(1, count + 1)]
+
+
+ARROW = Format(_read, _survey, _cuts)

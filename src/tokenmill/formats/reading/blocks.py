@@ -1,0 +1,80 @@
+"""Cut a text stream into blocks of whole records, in bounded memory."""
+
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from tokenmill.formats.reading.chunks import BATCH_BYTES
+from tokenmill.formats.reading.contract import RAW_BYTES_OF_OVERSIZED, Rows, no_rows, oversized
+from tokenmill.formats.reading.source import Source
+
+_OVERLAP = 1 << 12
+
+
+class Block(NamedTuple):
+    """Whole records, from `position` in the file. The next block overwrites `data`."""
+
+    data: memoryview
+    position: int
+
+
+class Separator(NamedTuple):
+    """How records end. `first` and `last` give the index just after such an end in `data[:size]`, or 0."""
+
+    endings: tuple[bytes, ...]
+    first: Callable[[bytearray, int], int]
+    last: Callable[[bytearray, int], int]
+
+
+LINE_END = Separator(
+    (b"\n",), lambda data, size: data.find(b"\n", 0, size) + 1, lambda data, size: data.rfind(b"\n", 0, size) + 1
+)
+
+
+class Window:
+    """The part of a stream that has been read but not used yet: `data[:size]`, from `position` in the file."""
+
+    def __init__(self, stream: BinaryIO, position: int, source: Source) -> None:
+        self._stream, self._limit = stream, source.options.record_limit
+        self.data = bytearray(min(BATCH_BYTES, max(4 * source.piece.size, 1 << 12)))
+        self.size, self.position, self.at_end = 0, position, False
+
+    @property
+    def holds_too_much(self) -> bool:
+        """Whether the content, if it is one record and its line end, is past the limit."""
+        return self.size > self._limit + 4
+
+    def fill(self) -> None:
+        """Read on. The buffer grows if it is full, as it is when one record fills it."""
+        if self.size == len(self.data):
+            grown = bytearray(min(2 * self.size, max(self._limit, self.size) + BATCH_BYTES))
+            grown[: self.size] = self.data
+            self.data = grown
+        # After a huge record, go back to batches of the usual size.
+        room = memoryview(self.data)[self.size : max(BATCH_BYTES, 2 * self.size)]
+        count = self._stream.readinto(room)  # type: ignore[attr-defined]
+        self.size += count
+        self.at_end = count < len(room)
+
+    def drop(self, count: int) -> None:
+        view = memoryview(self.data)
+        view[: self.size - count] = view[count : self.size]
+        self.size -= count
+        self.position += count
+
+
+def read_blocks(source: Source, separator: Separator = LINE_END) -> Iterator[Block | Rows]:
+    """The piece's blocks. A record too large to hold comes as rows with one bad record, and is passed over."""
+    with source.text(separator.endings) as (stream, position):
+        window = Window(stream, position, source)
+        while not window.at_end or window.size:
+            window.fill()
+            if end := window.size if window.at_end else separator.last(window.data, window.size):
+                yield Block(memoryview(window.data)[:end], window.position)
+                window.drop(end)
+            elif window.holds_too_much:
+                head = window.data[: min(window.size, RAW_BYTES_OF_OVERSIZED)]
+                yield no_rows(source.reading.fields)._replace(bad=[oversized(source.options, window.position, head)])
+                while not (end := separator.first(window.data, window.size)) and not window.at_end:
+                    window.drop(max(window.size - _OVERLAP, 0))
+                    window.fill()
+                window.drop(end or window.size)

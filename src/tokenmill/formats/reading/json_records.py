@@ -1,0 +1,191 @@
+"""JSON objects into rows, however a file separates them."""
+
+import codecs
+import functools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenmill.errors import InputError
+from tokenmill.formats.reading.arrays import NOT_UTF8
+from tokenmill.formats.reading.column_types import TypeConflictError, type_of, unify
+from tokenmill.formats.reading.contract import BadRecord, Rows, Survey, conflict_message, oversized
+from tokenmill.formats.reading.json_structure import is_deeper_than
+from tokenmill.formats.reading.options import ReadOptions
+from tokenmill.formats.reading.places import LineFinder
+from tokenmill.formats.reading.source import Source
+from tokenmill.formats.reading.values import rows_from_values
+
+_SAMPLED_RECORDS = 100
+
+
+class RawRecords(NamedTuple):
+    records: list[bytes]
+    positions: NDArray[np.int64]
+    all_utf8: bool
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls([], np.zeros(0, np.int64), True)
+
+
+class Picker:
+    """Parses JSON objects and picks the named fields. msgspec checks the others without building them."""
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self.names = names
+        self._slots = {f"slot{index}": name for index, name in enumerate(names)}
+        self._struct: Any = None
+        if not any(character in '."\\' or character < " " for name in names for character in name):
+            slots: Any = [(slot, Any, None) for slot in self._slots]
+            self._struct = msgspec.defstruct("Record", slots, rename=self._slots, gc=False)
+        self.decoder: Any = msgspec.json.Decoder(self._struct or dict)
+
+    def from_dict(self, record: dict[str, Any]) -> Any:
+        """What the decoder would give for this object."""
+        return self._struct(*map(record.get, self.names)) if self._struct else record
+
+    def column(self, records: Sequence[Any], index: int) -> list[Any]:
+        if self._struct:
+            return list(map(attrgetter(f"slot{index}"), records))
+        return [_nested(record, self.names[index]) for record in records]
+
+
+picker_for = functools.cache(Picker)
+
+
+class _Parsed(NamedTuple):
+    columns: list[list[Any]]
+    rows: list[int]
+    """The raw record that each value comes from."""
+    bad: list[BadRecord]
+
+
+def json_rows(source: Source, raw: RawRecords) -> Rows:
+    reading = source.reading
+    blank = {field.name: "" for field in reading.texts} if source.options.keep_blank_lines else None
+    columns, rows, bad = _parse(raw, tuple(field.name for field in reading.fields), source.options, blank)
+    made = rows_from_values(reading, columns, raw.positions[rows], lambda row: raw.records[rows[row]].rstrip(b"\r"))
+    return made._replace(bad=[*bad, *made.bad], blank_lines=len(raw.records) - len(rows) - len(bad))
+
+
+def survey_json(source: Source, batches: Iterator[RawRecords], names: Sequence[str], whole: bool) -> Survey:
+    if not whole:
+        return _sample(source, next(batches, RawRecords.none()), names)
+    types: dict[str, pa.DataType] = {}
+    present: dict[str, None] = {}
+    texts = tuple(field.name for field in source.reading.texts)
+    for raw in batches:
+        columns, rows, _ = _parse(raw, (*texts, *names), source.options)
+        # A record that will be rejected for its text has no say.
+        good = [index for index in range(len(rows)) if all(text[index] is not None for text in columns[: len(texts)])]
+        present |= dict.fromkeys(_keys(raw.records[row] for row in rows[:10]))
+        for name, column in zip(names, columns[len(texts) :], strict=True):
+            values = [column[index] for index in good]
+            found = _widen(source, name, types.get(name, pa.null()), values, raw.positions[rows][good])
+            if found != pa.null() or name in present:
+                types[name] = found
+    return Survey(types, list(present))
+
+
+def _sample(source: Source, raw: RawRecords, names: Sequence[str]) -> Survey:
+    """The commonest kind of value among the first records, so that one bad record does not set a column's type."""
+    first = [index for index, record in enumerate(raw.records) if record.strip()][:_SAMPLED_RECORDS]
+    raw = RawRecords([raw.records[index] for index in first], raw.positions[first], raw.all_utf8)
+    columns, rows, _ = _parse(raw, tuple(names), source.options)
+    present = _keys(raw.records[row] for row in rows[:10])
+    types = {}
+    for name, values in zip(names, columns, strict=True):
+        lists = [value for value in values if type(value) is list]
+        if 2 * len(lists) > len(values) - values.count(None):
+            types[name] = _widen(source, name, pa.null(), lists, None)
+        elif name in present or values.count(None) < len(values):
+            types[name] = pa.string()
+    return Survey(types, present)
+
+
+def _widen(
+    source: Source, name: str, known: pa.DataType, values: list[Any], positions: NDArray[np.int64] | None
+) -> pa.DataType:
+    try:
+        return unify(known, type_of(values))
+    except (TypeConflictError, UnicodeError):
+        pass
+    for index, value in enumerate(values):
+        try:
+            known = unify(known, type_of([value]))
+        except UnicodeError:
+            continue  # a key with a lone surrogate: reading rejects the record
+        except TypeConflictError as error:
+            if positions is not None:
+                place = LineFinder.place(source, int(positions[index]))
+                raise InputError(conflict_message(place, name, error)) from None
+    return known
+
+
+def _keys(records: Iterable[bytes]) -> list[str]:
+    return list(dict.fromkeys(key for record in records for key in _parse_leniently(record)))
+
+
+def _parse(
+    raw: RawRecords, names: tuple[str, ...], options: ReadOptions, blank: dict[str, Any] | None = None
+) -> _Parsed:
+    """Blank records are left out, unless there is an object to stand for them."""
+    distinct = tuple(dict.fromkeys(names))
+    picker, limit, depth = picker_for(distinct), options.record_limit, options.max_json_depth
+    decode, records, rows, bad = picker.decoder.decode, [], [], []
+    for row, record in enumerate(raw.records):
+        try:
+            if len(record) > limit and len(record.removesuffix(b"\r")) > limit:
+                bad.append(oversized(options, int(raw.positions[row]), record))
+                continue
+            if not raw.all_utf8:
+                record.decode()
+            if len(record) > depth and is_deeper_than(record, depth):
+                raise ValueError(f"it is nested more than {depth} deep; if that is right, raise --max-json-depth")
+            if not record.strip():
+                if blank is None:
+                    continue
+                records.append(picker.from_dict(blank))
+            else:
+                try:
+                    records.append(decode(record))
+                except msgspec.DecodeError:
+                    records.append(picker.from_dict(_parse_leniently(record)))
+            rows.append(row)
+        except ValueError as error:
+            reason = NOT_UTF8 if isinstance(error, UnicodeDecodeError) else str(error)
+            bad.append(BadRecord(int(raw.positions[row]), reason, record.removesuffix(b"\r")))
+    return _Parsed([picker.column(records, distinct.index(name)) for name in names], rows, bad)
+
+
+def _parse_leniently(record: bytes) -> dict[str, Any]:
+    """Python's own parser takes the NaN and Infinity that Python writes, and says where a record goes wrong."""
+    try:
+        # Joining files leaves their byte order marks at the start of lines.
+        value = json.loads(record.removeprefix(codecs.BOM_UTF8).decode())
+    except json.JSONDecodeError as error:
+        reason = f"it is not valid JSON ({error.msg.removesuffix(' at')} at character {error.pos + 1})"
+        if record.strip() in (b"{", b"[") or record.rstrip().endswith(b","):
+            reason += "; JSON Lines holds one whole object on each line, and an array needs --input-format json"
+        elif error.msg == "Extra data" and b"\r" in record.strip():
+            reason += "; its lines end with a carriage return alone, not with LF or CRLF"
+        raise ValueError(reason) from None
+    if not isinstance(value, dict):
+        raise ValueError("it is not a JSON object" + "; an array needs --input-format json" * isinstance(value, list))
+    return value
+
+
+def _nested(record: dict[str, Any], name: str) -> Any:
+    if name in record:
+        return record[name]
+    value: Any = record
+    for step in name.split("."):
+        value = value.get(step) if isinstance(value, dict) else None
+    return value

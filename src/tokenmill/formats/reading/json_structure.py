@@ -1,0 +1,25 @@
+"""Where the brackets and commas of JSON text are, without parsing its values."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Passes over strings and scalars, up to a bracket or a comma. An open string ends the search.
+_NEXT_MARK = re.compile(rb'(?:[^"\[\]{},]++|"[^"\\]*+(?:\\.[^"\\]*+)*+")*+[\[\]{},]', re.DOTALL)
+_DEPTH_STEP = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int64)
+
+
+def marks(data: bytes | memoryview, start: int = 0) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The index of each bracket and comma outside strings, and the depth after it. `start` is outside a string."""
+    matches = iter(_NEXT_MARK.scanner(data, start).match, None)  # type: ignore[attr-defined]
+    indices = np.fromiter(map(re.Match.end, matches), np.int64) - 1
+    return indices, np.cumsum(_DEPTH_STEP[np.frombuffer(data, np.uint8)[indices]])
+
+
+def is_deeper_than(record: bytes, limit: int) -> bool:
+    if len(record) <= limit or record.count(b"[") + record.count(b"{") <= limit:
+        return False
+    # The start alone settles it for a long run of opening brackets.
+    parts = (record[: 1 << 16], record) if len(record) > 1 << 20 else (record,)
+    return any(marks(part)[1].max(initial=0) > limit for part in parts)

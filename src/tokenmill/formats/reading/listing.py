@@ -1,0 +1,91 @@
+"""The files that a job's inputs stand for."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from tokenmill.errors import InputError
+from tokenmill.formats.storage import Storage, StorageError, StoredFile, absolute, is_local, join, protocol
+from tokenmill.formats.storage_options import redact
+
+Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_META_FOLDER = "__meta__"
+_PATTERN = re.compile(r"[*?\[]")
+# What tools and systems leave beside data. These are read only if they are named or matched.
+_NOT_DATA = re.compile(
+    r"(^|/)(\.|(__MACOSX|_temporary|_delta_log)/|(_SUCCESS|_(common_)?metadata|_(started|committed)_\d+|Thumbs\.db"
+    r"|desktop\.ini|dataset_(dict|infos?)\.json|(README|LICEN[CS]E)(\.\w+)?)$)",
+    re.IGNORECASE,
+)
+
+
+def list_inputs(
+    inputs: Inputs, storage: Storage, *, output: str | os.PathLike[str] | None = None, may_be_empty: bool = False
+) -> list[StoredFile]:
+    """Each file once, in name order. Output folders below an input, `output` among them, are left out."""
+    named = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    if not named:
+        raise InputError("no input was given; name a file, a folder, a pattern or a URL")
+    files: dict[str, StoredFile] = {}
+    for given in map(os.fspath, named):
+        try:
+            found, absence = _expand(absolute(given), storage, output and absolute(output))
+        except StorageError as error:
+            raise InputError(str(error)) from None
+        if not given or not (found or may_be_empty):
+            raise InputError(f"{redact(given)}: {absence}" if given else "an input's name is empty")
+        files |= {file.url: file for file in found}
+    return sorted(files.values(), key=lambda file: (file.name, file.url))
+
+
+def _expand(url: str, storage: Storage, output: object) -> tuple[list[StoredFile], str]:
+    """The files, and what to say if there are none."""
+    is_web = protocol(url) in ("http", "https")
+    pattern = None if is_web or os.path.lexists(url) else _PATTERN.search(url)
+    if not pattern and (file := storage.info(url)):
+        return [file], ""
+    if is_web:
+        return [], "not found"
+    if pattern:
+        root = url[: pattern.start()].rpartition("/")[0]
+        files = [file for file in storage.glob(url) if "/." not in file.url[len(root) :] or "/." in url[len(root) :]]
+        folders = {file.url.rpartition("/")[0] for file in files}
+        outputs = {folder for folder in folders if is_local(url) and os.path.isdir(join(folder, _META_FOLDER))}
+        if is_local(url) and not files and (matches := _matching_folders(url)):
+            return [file for folder in matches if folder != output for file in _expand(folder, storage, output)[0]], ""
+        return _without_outputs(files, root, {*outputs, output}), "no file matches this pattern"
+    files = _without_outputs(storage.files(url), url, {output})
+    data = [file for file in _without_dataset_caches(files, storage) if not _NOT_DATA.search(file.url[len(url) :])]
+    return data, "the folder holds no data files" if files or os.path.isdir(url) else "no such file or folder"
+
+
+def _matching_folders(pattern: str) -> list[str]:
+    import glob
+
+    return [path for path in glob.iglob(pattern, recursive=True) if os.path.isdir(path)]
+
+
+def _without_outputs(files: Sequence[StoredFile], root: str, outputs: set[object]) -> list[StoredFile]:
+    meta = f"/{_META_FOLDER}/"
+    outputs |= {file.url.partition(meta)[0] for file in files if meta in file.url[len(root) :]}
+    below = tuple(f"{folder}/" for folder in outputs if isinstance(folder, str) and folder.startswith(f"{root}/"))
+    return [file for file in files if not file.url.startswith(below) and meta not in file.url[len(root) :]]
+
+
+def _without_dataset_caches(files: Sequence[StoredFile], storage: Storage) -> list[StoredFile]:
+    """Of a folder that `datasets` saved, keep the files that its state names: a later `map` leaves others there."""
+    urls = {file.url for file in files}
+    saved = {url.removesuffix("/state.json") for url in urls if url.endswith("/state.json")}
+    saved = {folder for folder in saved if join(folder, "dataset_info.json") in urls}
+    wanted = set()
+    for folder in saved:
+        try:
+            names = [entry["filename"] for entry in json.loads(storage.read(join(folder, "state.json")))["_data_files"]]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{redact(folder)}/state.json: this is not the state of a saved dataset") from None
+        wanted |= {join(folder, name) for name in names}
+    if missing := wanted - urls:
+        raise InputError(f"{redact(min(missing))}: this file of the saved dataset is missing")
+    return [file for file in files if file.url in wanted or file.url.rpartition("/")[0] not in saved]

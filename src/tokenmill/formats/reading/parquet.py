@@ -1,0 +1,106 @@
+"""Parquet input."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokenmill.errors import InputError
+from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS
+from tokenmill.formats.reading.columns import check_has_texts, conform, survey_schema
+from tokenmill.formats.reading.contract import Format, Rows, Survey
+from tokenmill.formats.reading.source import Source
+
+# A reader of part of a row group has to decode the rows before it too.
+_MOST_PIECES_OF_A_GROUP = 4
+_BUFFER_BYTES = 1 << 20
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[Any]:
+    with source.seekable(b"PAR1") as file:
+        try:
+            yield file
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            if isinstance(error, MemoryError):
+                raise
+            raise InputError(f"{source.name}: cut short, corrupt or not Parquet ({str(error).strip()})") from None
+
+
+def _read(source: Source) -> Iterator[Rows]:
+    piece, names = source.piece, [field.name for field in source.reading.fields]
+    with _opened(source) as file:
+        metadata = pq.read_metadata(file)
+        check_has_texts(source, metadata.schema.to_arrow_schema())
+        end, first = metadata.num_rows if piece.end is None else piece.end, 0
+        for group in range(metadata.num_row_groups):
+            rows = metadata.row_group(group).num_rows
+            if rows and first < end and first + rows > piece.start:
+                row = first
+                for batch in _batches(file, metadata, group, names):
+                    if row + len(batch) > piece.start:
+                        yield from conform(source, batch[max(piece.start - row, 0) : end - row], max(row, piece.start))
+                    if (row := row + len(batch)) >= end:
+                        break
+                if row < min(end, first + rows):
+                    raise InputError(f"{source.name}: corrupt: row group {group} has fewer rows than the file says")
+            first += rows
+
+
+def _batches(file: Any, metadata: Any, group: int, names: list[str]) -> Iterator[pa.RecordBatch]:
+    columns = _columns(metadata.row_group(group), names)
+    size = sum(column.total_uncompressed_size for column in columns)
+    # A few values repeated through a dictionary can stand for any number of bytes, so they are expanded later, in steps.
+    repeated = [column.path_in_schema for column in columns if _is_mostly_dictionary(column)]
+    reader = pq.ParquetFile(
+        file,
+        metadata=metadata,
+        read_dictionary=[path for path in repeated if "." not in path],
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+    rows = min(max(BATCH_BYTES * metadata.row_group(group).num_rows // max(size, 1), 1), BATCH_ROWS)
+    batches: Iterator[pa.RecordBatch] = reader.iter_batches(rows, [group], names, use_threads=False)
+    return batches
+
+
+def _columns(group: Any, names: Sequence[str]) -> list[Any]:
+    columns = map(group.column, range(group.num_columns))
+    return [column for column in columns if f"{column.path_in_schema}.".startswith(tuple(f"{name}." for name in names))]
+
+
+def _is_mostly_dictionary(column: Any) -> bool:
+    if column.physical_type != "BYTE_ARRAY" or not column.has_dictionary_page:
+        return False
+    dictionary = column.data_page_offset - column.dictionary_page_offset
+    return bool(column.total_compressed_size - dictionary < dictionary + column.num_values)
+
+
+def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
+    with _opened(source) as file:
+        return survey_schema(pq.read_schema(file), names)
+
+
+def _cuts(source: Source, chunk_bytes: int) -> list[int]:
+    if source.compression != "none":
+        return []
+    with _opened(source) as file:
+        metadata = pq.read_metadata(file)
+    names = [field.name for field in source.reading.fields]
+    cuts: list[int] = []
+    first = gathered = 0
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        size = sum(column.total_uncompressed_size for column in _columns(group, names))
+        if gathered and gathered + size // 2 > chunk_bytes:
+            cuts.append(first)
+            gathered = 0
+        pieces = min(size // (2 * chunk_bytes), _MOST_PIECES_OF_A_GROUP)
+        cuts += [first + group.num_rows * number // pieces for number in range(1, pieces)]
+        first, gathered = first + group.num_rows, gathered + size
+    return sorted({*cuts, first} - {0})
+
+
+PARQUET = Format(_read, _survey, _cuts)

@@ -1,0 +1,126 @@
+"""Read a chunk as Arrow batches."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.errors import InputError
+from tokenmill.formats.reading.arrays import integers, strings
+from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS, Chunk, ReadBatch, ReadCounts, Reading, Reject
+from tokenmill.formats.reading.contract import BadRecord, Format, Rows, no_rows
+from tokenmill.formats.reading.places import LineFinder
+from tokenmill.formats.reading.registry import format_of
+from tokenmill.formats.reading.source import Source
+from tokenmill.formats.storage import StorageError, is_local
+
+_REJECTS_BEFORE_JUDGING = 1000
+_BLOCKS_CHECKED_FOR_DAMAGE = 16
+# Counting the lines before each piece of a huge file would take quadratic time.
+_FARTHEST_PIECE_WITH_LINES = 256 << 20
+
+
+def read_chunk(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
+    """The chunk's records in order, in batches of a few megabytes with the schema `reading.schema`.
+
+    A bad record raises `InputError`, or with `on_error="skip"` becomes a reject. A damaged, changed or missing file
+    always raises, perhaps only at its end, so nothing made from the batches may be committed before they run out.
+    """
+    waiting: list[ReadBatch] = []
+    total, size, rows = ReadCounts(), 0, 0
+    for piece in chunk.pieces:
+        for batch in _read_checked(Source(piece, reading)):
+            total += batch.counts
+            if batch.rejects and total.rejected >= _REJECTS_BEFORE_JUDGING:
+                total.check_rejected(reading.options, batch.rejects[0])
+            waiting.append(batch)
+            size += batch.records.get_total_buffer_size() + sum(len(reject.raw) for reject in batch.rejects)
+            rows += batch.counts.records
+            if 2 * size >= BATCH_BYTES or 2 * rows >= BATCH_ROWS or len(waiting) >= 1024:
+                yield _joined(waiting)
+                size = rows = 0
+    if waiting:
+        yield _joined(waiting)
+
+
+def describe_place(file: str, position: int, reading: Reading) -> str:
+    """A row's `source_file` and `source_position` in words, for a message."""
+    return (
+        f"{file}, byte {position}" if format_of(file, reading.options).has_lines else f"{file}, record {position + 1}"
+    )
+
+
+def _joined(waiting: list[ReadBatch]) -> ReadBatch:
+    """Empty the list into one batch."""
+    filled = [batch.records for batch in waiting if len(batch.records)] or [waiting[0].records]
+    rejects = [reject for batch in waiting for reject in batch.rejects]
+    counts = sum((batch.counts for batch in waiting), ReadCounts())
+    waiting.clear()
+    return ReadBatch(filled[0] if len(filled) == 1 else pa.concat_batches(filled), rejects, counts)
+
+
+def _read_checked(source: Source) -> Iterator[ReadBatch]:
+    try:
+        if is_local(source.piece.file.url):
+            _check_unchanged(source)
+        try:
+            yield from _read_piece(source, format_of(source.name, source.options))
+        except InputError:
+            _check_unchanged(source)  # a better explanation, if it is the cause
+            raise
+        _check_unchanged(source)
+    except StorageError as error:
+        raise InputError(str(error)) from None
+    except MemoryError:
+        raise InputError(f"{source.name}: there is not enough memory to read it") from None
+
+
+def _check_unchanged(source: Source) -> None:
+    now = source.reading.storage.info(source.piece.file.url)
+    if now != source.piece.file:
+        raise InputError(f"{source.name}: the file {'changed' if now else 'was removed'} while the job ran") from None
+
+
+def _read_piece(source: Source, input_format: Format) -> Iterator[ReadBatch]:
+    piece, used, records = source.piece, 0, 0
+    has_lines = input_format.has_lines and piece.start <= _FARTHEST_PIECE_WITH_LINES
+    with closing(LineFinder(source)) as lines:
+        for rows in input_format.read(source):
+            bad = sorted(rows.bad)
+            if bad and source.options.on_error == "fail":
+                raise _failure(source, input_format, bad[0])
+            rejects = [
+                Reject(source.name, *record, lines.line(record.position) if has_lines else None) for record in bad
+            ]
+            records += len(rows.positions) + len(bad)
+            if input_format.has_lines or piece.end is None:
+                reached = source.stored_position - piece.start
+            else:
+                reached = piece.size * records // (piece.end - piece.start)
+            step = max(min(reached, piece.size) - used, 0)
+            used += step
+            yield _batch(source, rows, rejects, step)
+    if used < piece.size or not piece.size:
+        yield _batch(source, no_rows(source.reading.fields), [], piece.size - used)
+
+
+def _batch(source: Source, rows: Rows, rejects: list[Reject], stored_bytes: int) -> ReadBatch:
+    count, name = len(rows.positions), source.name.encode(errors="backslashreplace")
+    names = strings(name * count, np.arange(count + 1) * len(name), pa.string())
+    records = pa.RecordBatch.from_arrays([*rows.columns, names, integers(rows.positions)], schema=source.reading.schema)
+    counts = ReadCounts(count + len(rejects), len(rejects), rows.blank_lines, rows.title_lines, stored_bytes)
+    return ReadBatch(records, rejects, counts)
+
+
+def _failure(source: Source, input_format: Format, bad: BadRecord) -> InputError:
+    if source.compression != "none" and input_format.has_lines:
+        # Damage to an archive can garble a record before a checksum reveals it, so look some way ahead.
+        with source.unpacked() as stream:
+            for _ in range(_BLOCKS_CHECKED_FOR_DAMAGE):
+                stream.read(BATCH_BYTES)
+    if input_format.has_lines:
+        place = LineFinder.place(source, bad.position)
+    else:
+        place = describe_place(source.name, bad.position, source.reading)
+    return InputError(f"{place}: {bad.reason}\nTo set bad records aside and go on, pass --on-error skip.")

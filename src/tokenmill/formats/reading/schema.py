@@ -1,0 +1,110 @@
+"""The one schema that every batch of a job has."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+import pyarrow as pa
+
+from tokenmill.errors import ConfigError, InputError
+from tokenmill.formats.reading.chunks import TRACE_FIELDS, Chunk, Piece, Reading
+from tokenmill.formats.reading.column_types import TypeConflictError, has_empty_struct, unify
+from tokenmill.formats.reading.contract import Survey, conflict_message, no_column
+from tokenmill.formats.reading.options import ReadOptions
+from tokenmill.formats.reading.registry import format_name, format_of
+from tokenmill.formats.reading.source import Source
+from tokenmill.formats.storage import StoredFile
+
+Surveys = list[tuple[str, Survey]]
+ChunkMap = Callable[[Callable[[Chunk], Surveys], Sequence[Chunk]], Iterable[Surveys]]
+
+_SAMPLED_FILES = 8
+_DECLARED = {
+    "string": pa.string(),
+    "json": pa.string(),
+    "int64": pa.int64(),
+    "float64": pa.float64(),
+    "bool": pa.bool_(),
+}
+_UNTYPED_FORMATS = ("jsonl", "json", "csv", "tsv")
+
+
+def text_fields(
+    files: Sequence[StoredFile], options: ReadOptions, names: Sequence[str], binary: bool
+) -> tuple[pa.Field, ...]:
+    """The columns to tokenize, typed by the first records: strings, or lists as they are."""
+    _check_names(names)
+    reading = Reading(options, tuple(pa.field(name, pa.large_string()) for name in names))
+    types: dict[str, pa.DataType] = {}
+    seen: Surveys = []
+    filled = [file for file in files if file.size]
+    for file in filled[:_SAMPLED_FILES]:
+        survey = format_of(file.name, options).survey(Source(Piece(file, 0, None, file.size), reading), names, False)
+        types |= {name: kind for name, kind in survey.types.items() if types.get(name, pa.null()) == pa.null()}
+        seen += [(file.name, survey)] if survey.names else []
+        if all(types.get(name, pa.null()) != pa.null() for name in names):
+            break
+    for name in names:
+        if name not in types and seen:
+            raise InputError(no_column(seen[0][0], name, seen[0][1].names) + " Name the text with --text-column.")
+    return tuple(pa.field(name, _text_type(types.get(name, pa.string()), binary)) for name in names)
+
+
+def kept_fields(
+    chunks: Sequence[Chunk], reading: Reading, names: Sequence[str], chunk_map: ChunkMap
+) -> tuple[pa.Field, ...]:
+    """Type the kept columns by all the input. For JSON that takes a pass over it, unless their types are declared."""
+    _check_names(names)
+    declared = reading.options.declared_types
+    types = {name: _DECLARED[declared[name]] for name in names if name in declared}
+    unknown = [name for name in names if name not in declared]
+    origins: dict[str, str] = {}
+    first: tuple[str, Survey] | None = None
+    for surveys in chunk_map(partial(_survey_chunk, reading, unknown), chunks) if unknown else ():
+        for file, survey in surveys:
+            first = first or ((file, survey) if survey.names else None)
+            for name in filter(survey.types.__contains__, unknown):
+                known = types.get(name, pa.null())
+                try:
+                    types[name] = unify(known, survey.types[name])
+                except TypeConflictError as error:
+                    raise InputError(_conflict(reading.options, origins[name], file, name, error)) from None
+                origins[name] = origins[name] if types[name] == known != pa.null() else file
+    for name in unknown:
+        if name not in types and first:
+            raise InputError(no_column(first[0], name, first[1].names))
+        if has_empty_struct(types.setdefault(name, pa.null())):
+            raise InputError(conflict_message(origins[name], name, "an object that never has a field"))
+    return tuple(pa.field(name, types[name]) for name in names)
+
+
+def _survey_chunk(reading: Reading, names: Sequence[str], chunk: Chunk) -> Surveys:
+    sources = (Source(piece, reading) for piece in chunk.pieces)
+    return [(source.name, format_of(source.name, reading.options).survey(source, names, True)) for source in sources]
+
+
+def _conflict(options: ReadOptions, earlier: str, file: str, name: str, error: Exception) -> str:
+    place = file if earlier == file else f"{earlier} and {file}"
+    if all(format_name(each, options) in _UNTYPED_FORMATS for each in (earlier, file)):
+        return conflict_message(place, name, error)
+    return f"{place}: column {name!r} holds {error}; to keep its values as text, pass --keep-type {name}=string"
+
+
+def _text_type(found: pa.DataType, binary: bool) -> pa.DataType:
+    if pa.types.is_list(found):
+        return _with_items(found)
+    return pa.large_binary() if binary and found == pa.binary() else pa.large_string()
+
+
+def _with_items(kind: pa.DataType) -> pa.DataType:
+    """Lists that were all empty in the first records are taken to hold strings."""
+    if pa.types.is_list(kind):
+        return pa.list_(_with_items(kind.value_type))
+    return pa.string() if kind == pa.null() else kind
+
+
+def _check_names(names: Sequence[str]) -> None:
+    for field in TRACE_FIELDS:
+        if field.name in names:
+            raise ConfigError(
+                f"an input column named {field.name!r} cannot be read: tokenmill writes that column itself"
+            )
