@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.engine.batch import Encoded, OffsetUnit, Texts, Wanted
-from tokenmill.errors import ConfigError, InputError
+from tokenmill.errors import ConfigError
 from tokenmill.tokenizers import columns
 from tokenmill.tokenizers.columns import Pieces, RowError
 from tokenmill.tokenizers.markers import Markers
@@ -47,7 +47,9 @@ class Tokenizer(Portable):
     """
 
     takes: ClassVar[Literal["text", "bytes", "integers"]] = "text"
-    _library_limit: ClassVar[int] = 32 * 2**20
+    min_id: ClassVar[int] = 0
+    _library_limit: ClassVar[int] = 8 * 2**20  # libraries take up to 150 bytes of memory for each byte of a text
+    _matches_special_itself: ClassVar[bool] = False
     _NOT_IN_FINGERPRINT = ("name", "_use_engine", "_chosen_limit")
 
     name = ""
@@ -75,17 +77,24 @@ class Tokenizer(Portable):
         """The library path for one text: ids if the model has its own, and the columns that are wanted."""
         raise NotImplementedError
 
+    def _split_to_strings(self, text: str) -> list[str]:
+        """Worth overriding where the strings alone are cheaper, or cannot fail as ids can."""
+        return self._split(text, _PLAIN[str]).tokens  # type: ignore[return-value]
+
     def _join(self, tokens: Sequence[str]) -> str:
         raise NotImplementedError(f"{type(self).__name__} cannot decode")
 
     def _join_ids(self, ids: Sequence[int]) -> str:
-        return self._join(self._required_vocab().to_tokens(ids))
+        return self._join(self._to_tokens(ids))
+
+    def _to_tokens(self, ids: Sequence[int]) -> list[str]:
+        return self._required_vocab().to_tokens(ids)
 
     def _build_engine(self) -> FastPath | None:
         """The compiled path, if there is one for this model with these options."""
         return None
 
-    def _ids_spelled_by_text(self) -> Collection[int]:
+    def ids_spelled_by_text(self) -> Collection[int]:
         """Ids whose token string is taken from the text, not from the vocabulary."""
         return ()
 
@@ -200,27 +209,40 @@ class Tokenizer(Portable):
             wanted = wanted._replace(tokens=True)
         if texts.bounds[-1] == texts.bounds[0]:  # as when a schema is worked out: not worth building the engine
             return self.encode_with_library(texts, wanted)
-        too_long = np.flatnonzero(np.diff(texts.bounds) > self.max_text_bytes)
-        if len(too_long):
-            row = int(too_long[0])
-            raise RowError(row, self._too_long(texts.bounds[row + 1] - texts.bounds[row], self.max_text_bytes))
+        self._check_sizes(texts, self.max_text_bytes)
         if self._engine is None:
             return self.encode_with_library(texts, wanted)
         return self._encode_with_engine(self._engine, texts, wanted)
 
     def encode_with_library(self, texts: Texts, wanted: Wanted) -> Encoded:
         """The library path, which defines the right result. It checks no size limit."""
-        return columns.gather(texts, self._split, wanted, with_ids=self.has_ids)
+        return columns.gather(texts, self._pieces, wanted, with_ids=self.has_ids, as_bytes=self.takes == "bytes")
 
-    def _too_long(self, size: int, limit: int) -> str:
-        return (
-            f"a text of {size:,} bytes is over this tokenizer's limit of {limit:,}; "
-            "split it, or raise the tokenizer option max_text_bytes if memory allows"
-        )
+    @property
+    def _cuts_at_special(self) -> bool:
+        return self.match_special_tokens and not self._matches_special_itself and bool(self.special_tokens)
+
+    def _pieces(self, text: str, wanted: Wanted) -> Pieces:
+        if not self._cuts_at_special:
+            return self._split(text, wanted)
+        return self._special_text.split_around(text, wanted, self._split, self.token_id)
+
+    def _check_sizes(self, texts: Texts, limit: int) -> None:
+        sizes = np.diff(texts.bounds)
+        for row in np.flatnonzero(sizes > limit):
+            raise RowError(
+                int(row),
+                f"a text of {sizes[row]:,} bytes is over this tokenizer's limit of {limit:,}; "
+                "split it, or raise the tokenizer option max_text_bytes if memory allows",
+            )
+
+    def _engine_pays(self, size: int) -> bool:
+        """Whether a call from Python of this size should use the engine, which may have to be compiled first."""
+        return size >= (_WORTH_CALLING if "_engine" in self._built else _WORTH_BUILDING) and self._engine is not None
 
     @derived
     def _engine(self) -> FastPath | None:
-        return self._build_engine() if self._use_engine else None
+        return self._build_engine() if self._use_engine and not self._cuts_at_special else None
 
     def _encode_with_engine(self, engine: FastPath, texts: Texts, wanted: Wanted) -> Encoded:
         encoded = engine.encode(texts, wanted)
@@ -231,7 +253,7 @@ class Tokenizer(Portable):
     def _spell(self, encoded: Encoded, texts: Texts) -> pa.Array:
         """The token strings of the engine's ids."""
         assert encoded.ids is not None
-        from_text = np.isin(encoded.ids, list(self._ids_spelled_by_text()))
+        from_text = np.isin(encoded.ids, list(self.ids_spelled_by_text()))
         if not from_text.any():
             return self._token_table.take(columns.int32_array(encoded.ids))
         spelled: list[str] = []
@@ -275,20 +297,18 @@ class Tokenizer(Portable):
                 raise TypeError(f"expected a string or a list of strings, found {type(item).__name__}")
             size += len(item)
         try:
-            if size >= _WORTH_CALLING:
-                if (size >= _WORTH_BUILDING or "_engine" in self._built) and self._engine is not None:
-                    return _as_pieces(self.encode_flat(Texts.from_strings(texts), wanted), output_type)
-                self._check_library_limit(texts)
+            if self._engine_pays(size):
+                return _as_pieces(self.encode_flat(Texts.from_strings(texts), wanted), output_type)
+            if 4 * size > (self._chosen_limit or self._library_limit):
+                self._check_sizes(Texts.from_strings(texts), self._chosen_limit or self._library_limit)
+            if self.match_special_tokens:
+                return [self._pieces(item, wanted) for item in texts]
+            if wanted is _PLAIN[str]:
+                return [Pieces(self._split_to_strings(item)) for item in texts]
             return [self._split(item, wanted) for item in texts]
         except (TypeError, UnicodeError, RuntimeError):
             _refuse_surrogates(texts)
             raise
-
-    def _check_library_limit(self, texts: Sequence[str]) -> None:
-        limit = self._chosen_limit or self._library_limit
-        for text in texts:
-            if 4 * len(text) > limit and (size := len(text.encode())) > limit:
-                raise InputError(self._too_long(size, limit))
 
     def decode(self, tokens: Any) -> Any:
         """The text of a list of token strings or ids, or a list of texts for a list of such lists."""
@@ -312,7 +332,7 @@ class Tokenizer(Portable):
         if isinstance(tokens, str):
             return test(tokens)
         if isinstance(tokens, int | Integral):
-            return test(self._required_vocab().to_tokens(int(tokens)))
+            return test(self._to_tokens([int(tokens)])[0])
         return [self._test_each(token, test) for token in _as_list(tokens)]
 
     def _seed_for(self, text: str) -> int:
@@ -320,6 +340,17 @@ class Tokenizer(Portable):
         if self.seed is None:
             return random.getrandbits(64)
         return int.from_bytes(hashlib.blake2b(f"{self.seed} {text}".encode(), digest_size=8).digest(), "little")
+
+
+def distinct_roles(roles: Mapping[str, str], special: Collection[str]) -> dict[str, str]:
+    """Roles as a `Vocab` takes them: one for each special token, which is `otherN_token` if it has none."""
+    role_of: dict[str, str] = {}
+    for role in ("unk_token", "eos_token", *roles):
+        if role in roles:
+            role_of.setdefault(roles[role], role)
+    for number, token in enumerate(special):
+        role_of.setdefault(token, f"other{number}_token")
+    return {role: token for token, role in role_of.items()}
 
 
 def check_probability(name: str, value: float | None) -> None:

@@ -135,8 +135,10 @@ def flat_columns(encoded: Encoded) -> dict[str, pa.Array]:
     }
 
 
-def gather(texts: Texts, split: Callable[[str, Wanted], Pieces], wanted: Wanted, *, with_ids: bool) -> Encoded:
-    """Run `split` on each text, and join the results into flat arrays."""
+def gather(
+    texts: Texts, split: Callable[[Any, Wanted], Pieces], wanted: Wanted, *, with_ids: bool, as_bytes: bool
+) -> Encoded:
+    """Run `split` on each text, and join the results into flat arrays. Given bytes, it must mind the offset unit."""
     ids: list[int] = []
     tokens: list[str] = []
     word_ids: list[int] = []
@@ -145,7 +147,7 @@ def gather(texts: Texts, split: Callable[[str, Wanted], Pieces], wanted: Wanted,
     data = texts.data.data
     for row, (start, end) in enumerate(pairwise(texts.bounds.tolist())):
         try:
-            pieces = split(str(data[start:end], "utf-8"), wanted)
+            pieces = split(bytes(data[start:end]) if as_bytes else str(data[start:end], "utf-8"), wanted)
         except (InputError, UnicodeDecodeError) as error:
             raise RowError(row, str(error)) from None
         ids += pieces.ids or ()
@@ -160,7 +162,9 @@ def gather(texts: Texts, split: Callable[[str, Wanted], Pieces], wanted: Wanted,
     starts = ends = None
     if wanted.offsets != "none":
         spans = _int32(offsets).reshape(-1, 2).T
-        starts, ends = np.ascontiguousarray(_in_bytes(spans, texts, row_splits) if wanted.offsets == "byte" else spans)
+        starts, ends = np.ascontiguousarray(
+            _in_bytes(spans, texts, row_splits) if wanted.offsets == "byte" and not as_bytes else spans
+        )
     return Encoded(
         row_splits,
         _int32(ids) if with_ids else None,

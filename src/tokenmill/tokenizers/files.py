@@ -3,6 +3,9 @@
 import os
 import re
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from tokenmill.errors import ModelError
 
@@ -22,6 +25,13 @@ def read_model_text(path: FilePath, expected: str) -> str:
         return read_model(path).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ModelError(f"{path} is not {expected}: it is not UTF-8 text") from None
+
+
+def read_json_object(path: FilePath) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(read_model_text(path, "a JSON object"), type=dict[str, Any])
+    except msgspec.DecodeError as error:
+        raise ModelError(f"{path} is not a JSON object: {error}") from None
 
 
 class Folder:
@@ -71,6 +81,11 @@ class HubFolder(Folder):
         except errors.RemoteEntryNotFoundError:
             return None
         except (OSError, ValueError, errors.HfHubHTTPError) as error:
+            # Mirrors answer for a missing file with a bare 404, which the client reports as being offline.
+            if getattr(getattr(error.__cause__, "response", None), "status_code", None) == 404 and isinstance(
+                error, errors.LocalEntryNotFoundError
+            ):
+                return None
             cause = next((line for line in str(error).splitlines() if line), type(error).__name__)
             raise ModelError(
                 f"the tokenizer {self.name!r} is not a file, a folder or a built-in name, and the Hugging Face Hub "

@@ -1,14 +1,14 @@
 """Reading a parsed tokenizer.json, and the edits that keep the library from known wrong results."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 import tokenizers
 
 from tokenmill.errors import ModelError
-from tokenmill.tokenizers.files import Folder, read_model
+from tokenmill.tokenizers.files import Folder, read_json_object
 from tokenmill.tokenizers.markers import Marker, Markers, Template
 
 Config = dict[str, Any]
@@ -95,10 +95,7 @@ def roles_in_folder(folder: Folder) -> dict[str, str]:
             break
         if path is None:
             continue
-        try:
-            named = msgspec.json.decode(read_model(path).decode("utf-8-sig"), type=dict[str, Any])
-        except ValueError as error:
-            raise ModelError(f"{path} is not a JSON object: {error}") from None
+        named = read_json_object(path)
         for role in ROLES:
             token = named[role].get("content") if isinstance(named.get(role), dict) else named.get(role)
             if isinstance(token, str):
@@ -178,3 +175,18 @@ def normalize_with(normalizers: list[Config]) -> Callable[[str], str]:
         msgspec.json.encode(config)
     ).normalizer.normalize_str
     return normalize
+
+
+def special_entries(tokens: Iterable[str], ids: Mapping[str, int]) -> list[Config]:
+    """`added_tokens` for special tokens."""
+    flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
+    return [{"id": ids[token], "content": token, **flags} for token in sorted(set(tokens), key=ids.__getitem__)]
+
+
+def byte_level(*, add_prefix_space: bool = False, trim_offsets: bool = False, use_regex: bool = True) -> Config:
+    return {
+        "type": "ByteLevel",
+        "add_prefix_space": add_prefix_space,
+        "trim_offsets": trim_offsets,
+        "use_regex": use_regex,
+    }

@@ -12,7 +12,7 @@ import tokenizers
 from tokenmill.engine.batch import Wanted
 from tokenmill.errors import ConfigError, InputError, ModelError
 from tokenmill.tokenizers import hf_config
-from tokenmill.tokenizers.base import Common, FastPath, Tokenizer
+from tokenmill.tokenizers.base import Common, FastPath, Tokenizer, distinct_roles
 from tokenmill.tokenizers.columns import Pieces
 from tokenmill.tokenizers.files import FilePath, Folder, read_model
 from tokenmill.tokenizers.hf_config import Config
@@ -27,7 +27,7 @@ class HuggingFaceTokenizer(Tokenizer):
     `vocab` must number the tokens as the file does; it can add roles, such as which token pads.
     """
 
-    _library_limit = 8 * 2**20  # the library takes about 150 bytes of memory for each byte of a text
+    _matches_special_itself = True
 
     def __init__(
         self,
@@ -57,11 +57,14 @@ class HuggingFaceTokenizer(Tokenizer):
         self._open(content, name, roles or {}, common)
         return self  # type: ignore[no-any-return]
 
-    def _open(self, content: bytes, name: str, roles: Mapping[str, str], common: Common) -> None:
+    def _open(self, content: bytes, name: str, roles: Mapping[str, str], common: Common, checked: bool = False) -> None:
+        """Take on a tokenizer.json and, unless the caller has `checked` it, have the library validate it."""
         super().__init__(**common)
         self.name = name
         self._content = content.removeprefix(codecs.BOM_UTF8)
         self._named_roles = dict(roles)
+        if checked:
+            return
         with self._loading():
             _ = self.library, self.markers, self.max_id
         model = self._saved["model"]
@@ -161,7 +164,7 @@ class HuggingFaceTokenizer(Tokenizer):
         marked = {added["content"] for added in self._saved["added_tokens"] if added["special"]}
         return {self._ids[token] for token in self.special_tokens if token not in marked and token in self._ids}
 
-    def _ids_spelled_by_text(self) -> Collection[int]:
+    def ids_spelled_by_text(self) -> Collection[int]:
         unknown = self._saved["model"].get("unk_id")
         added = (
             token["content"]
@@ -181,13 +184,8 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @derived
     def vocab(self) -> Vocab:  # type: ignore[override]
-        role_of: dict[str, str] = {}
-        for role in ("unk_token", "eos_token", *self.roles):
-            if role in self.roles:
-                role_of.setdefault(self.roles[role], role)
-        for index, token in enumerate(token for token in self.special_tokens if token in self._ids):
-            role_of.setdefault(token, f"other{index}_token")
-        return Vocab.from_ids(self._ids, {role: token for token, role in role_of.items()})
+        special = [token for token in self.special_tokens if token in self._ids]
+        return Vocab.from_ids(self._ids, distinct_roles(self.roles, special))
 
     def token_id(self, token: str) -> int | None:
         return self._ids.get(token)

@@ -1,24 +1,130 @@
-"""From a SPEC to a tokenizer."""
+"""From a SPEC to a tokenizer: a registered name, a model file, a folder or a Hub repository."""
 
+import codecs
 import os
+import re
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from tokenmill.errors import ModelError
+from tokenmill.errors import ConfigError, ModelError
 from tokenmill.tokenizers import registry
 from tokenmill.tokenizers.base import Tokenizer
-from tokenmill.tokenizers.files import FilePath, Folder, HubFolder
+from tokenmill.tokenizers.files import FilePath, Folder, HubFolder, read_json_object, read_model
+
+_SENTENCEPIECE = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "spm.model")
+_FILES_OF_KIND = {
+    "hf_tokenizer": ("tokenizer.json",),
+    "spm": _SENTENCEPIECE,
+    "t5": _SENTENCEPIECE,
+    "tiktoken": ("tokenizer.model", "original/tokenizer.model"),
+    **dict.fromkeys(("hf_wordpiece", "bert_full", "bert_wordpiece", "ort_wordpiece"), ("vocab.txt",)),
+    **dict.fromkeys(("hf_bpe", "hf_bytebpe"), ("merges.txt",)),
+}
+_CASING_OPTION = {"hf_wordpiece": "lowercase", "bert_full": "do_lower_case"}
+_PLAIN_BERTS = ("Bert", "BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
+_SET_KIND = "set --tokenizer-kind (in Python, kind=)"
 
 
 def load(spec: FilePath, *, revision: str | None = None, kind: str | None = None, **options: Any) -> Tokenizer:
-    """The tokenizer in a model file, a folder or a Hub repository, or a registered one such as `moses:en`."""
-    from tokenmill.tokenizers.hf_config import roles_in_folder
+    """The tokenizer that `spec` names, made with `options`.
 
-    spec = os.fspath(spec)
-    if Path(spec).is_file():
-        return registry.create(kind or "hf_tokenizer", spec, **options)
-    folder = Folder(spec) if Path(spec).is_dir() else HubFolder(spec, revision)
-    if (path := folder.find("tokenizer.json")) is None:
-        raise ModelError(f"{spec} has no tokenizer.json")
-    tokenizer = registry.create("hf_tokenizer", path, roles=roles_in_folder(folder), **options)
+    `spec` is a model file, a folder, a Hub repository (at `revision`), or a registered name with its first argument
+    after a colon, as in `moses:en`. `kind` is a registered name, for files that do not settle their own.
+    """
+    if not isinstance(spec, str | os.PathLike):
+        raise ConfigError(f"expected a name or a path, not {type(spec).__name__}; tokenmill.wrap takes objects")
+    if kind is not None:
+        registry.find(kind)
+    name, colon, argument = os.fspath(spec).partition(":")
+    path = Path(spec).expanduser()
+    is_named = isinstance(spec, str) and "/" not in name and registry.is_registered(name)
+    if revision is not None and (is_named or path.exists()):
+        raise ConfigError(f"a revision applies to a Hub tokenizer, which {spec} is not")
+    if is_named:
+        if kind not in (None, name):
+            raise ConfigError(f"the tokenizer {name} cannot also be of the kind {kind}")
+        if colon and name in _FILES_OF_KIND:
+            return load(argument, kind=name, **options)
+        return registry.create(name, *[int(argument) if argument.isdecimal() else argument] * bool(colon), **options)
+    if path.is_file():
+        return _from_file(path, kind, options)
+    if path.suffix in (".json", ".model", ".txt", ".tiktoken", ".codes") and not path.is_dir():
+        raise ModelError(f"there is no tokenizer file {spec}")
+    folder = Folder(path) if path.is_dir() else HubFolder(os.fspath(spec), revision)
+    return _from_folder(folder, kind, options)
+
+
+def _from_file(path: Path, kind: str | None, options: dict[str, Any]) -> Tokenizer:
+    kind = kind or _kind_of(path)
+    if kind in _CASING_OPTION and _CASING_OPTION[kind] not in options:
+        raise ConfigError(
+            f"{path} does not say whether its model is cased: "
+            f"set the tokenizer option {_CASING_OPTION[kind]} to true or false"
+        )
+    if kind in ("hf_bpe", "hf_bytebpe") and path.name == "merges.txt" and not {"vocab", "vocab_file"} & set(options):
+        options = {"vocab_file": path.with_name("vocab.json"), **options}
+    return registry.create(kind, path, **options)
+
+
+def _kind_of(path: Path) -> str:
+    content = read_model(path).removeprefix(codecs.BOM_UTF8)
+    head = content[:4096]
+    if re.match(rb'\s*\{\s*"', head):
+        if re.search(rb'"model"\s*:\s*\{', content) or re.search(rb'"(version|added_tokens)"\s*:\s*["\[]', head):
+            return "hf_tokenizer"
+        raise ModelError(
+            f"{path} is JSON but not a tokenizer.json. If it is a vocabulary, name its merges file as the tokenizer "
+            f"and this as the option vocab, or {_SET_KIND} to hf_wordpiece"
+        )
+    if re.match(rb"\n.\n.{1,200}?\x15", head, re.DOTALL):  # a piece and its score, in protocol buffers
+        return "spm"
+    if re.fullmatch(rb"\s*[0-9]+\s+[0-9]+\s[-0-9\s]+", head):
+        return "yttm"
+    lines = head.strip().splitlines()[: -1 if len(content) > len(head) else None]
+    if lines and all(re.fullmatch(rb"[A-Za-z0-9+/=]{4,} [0-9]+", line) for line in lines[:50]):
+        return "tiktoken"
+    if lines and (head.startswith(b"#version") or all(len(line.split(b" ")) == 2 for line in lines)):
+        raise ModelError(
+            f"{path} lists BPE merges, which several kinds share: {_SET_KIND} to subword_nmt, hf_bpe or hf_bytebpe"
+        )
+    if head.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer, not the model itself: run `git lfs pull`")
+    if lines and b"\0" not in head and not any(b" " in line.strip() for line in lines):
+        raise ModelError(
+            f"{path} lists tokens, but not how to split text: {_SET_KIND} to hf_wordpiece, bert_full, "
+            "bert_wordpiece or ort_wordpiece, and for the first two the option lowercase or do_lower_case"
+        )
+    raise ModelError(
+        f"{path} is not a tokenizer: expected a tokenizer.json, a SentencePiece or YouTokenToMe model, "
+        "a tiktoken rank file, BPE merges or a list of tokens"
+    )
+
+
+def _from_folder(folder: Folder, kind: str | None, options: dict[str, Any]) -> Tokenizer:
+    if kind is not None and kind not in _FILES_OF_KIND:
+        raise ConfigError(f"a tokenizer of the kind {kind} is not loaded from a folder: name its file")
+    names = _FILES_OF_KIND[kind] if kind else ("tokenizer.json", *_SENTENCEPIECE, "vocab.txt", "merges.txt")
+    # Given the kind, any of its names will do, so one that is at hand saves asking the Hub for the others.
+    path = next(filter(None, chain(map(folder.find_if_cheap, names if kind else ()), map(folder.find, names))), None)
+    if path is None:
+        raise ModelError(f"{folder.name} holds no tokenizer: expected {' or '.join(names)}")
+    if path.name == "tokenizer.json":
+        from tokenmill.tokenizers.hf_config import roles_in_folder
+
+        kind, options = "hf_tokenizer", {"roles": roles_in_folder(folder), **options}
+    elif path.name == "merges.txt":
+        folder.find("vocab.json")  # from the Hub, this brings it beside the merges
+    elif path.name == "vocab.txt" and kind is None and (settings := folder.find("tokenizer_config.json")):
+        saved = read_json_object(settings)
+        if "do_lower_case" in saved and str(saved.get("tokenizer_class", "Bert")).removesuffix("Fast") in _PLAIN_BERTS:
+            kind = "hf_wordpiece"
+            options = {
+                "lowercase": saved["do_lower_case"],
+                "strip_accents": saved.get("strip_accents"),
+                "handle_chinese_chars": saved.get("tokenize_chinese_chars", True),
+                **options,
+            }
+    tokenizer = _from_file(path, kind, options)
+    tokenizer.name = folder.name
     return tokenizer

@@ -1,11 +1,12 @@
 """Tokenizers by name. A class is imported only when it is asked for."""
 
 import difflib
+import functools
 import importlib
 import inspect
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from tokenmill.errors import ConfigError
 
@@ -16,7 +17,27 @@ Factory = Callable[..., "Tokenizer"]
 F = TypeVar("F", bound=Factory)
 
 _BUILT_IN = {
+    "whitespace": "whitespace:WhitespaceTokenizer",
+    "moses": "moses:MosesTokenizer",
+    "jieba": "jieba_words:JiebaTokenizer",
+    "spacy": "spacy_words:SpacyTokenizer",
+    "spm": "sentence_piece:SentencePieceTokenizer",
+    "t5": "sentence_piece:T5Tokenizer",
+    "yttm": "yttm:YTTMTokenizer",
+    "subword_nmt": "subword_nmt:SubwordNMTTokenizer",
+    "hf_bpe": "hf_files:HuggingFaceBPETokenizer",
+    "hf_bytebpe": "hf_files:HuggingFaceByteBPETokenizer",
+    "hf_wordpiece": "hf_files:HuggingFaceWordPieceTokenizer",
     "hf_tokenizer": "huggingface:HuggingFaceTokenizer",
+    "tiktoken": "tiktoken_ranks:TiktokenTokenizer",
+    "bert_basic": "bert:BasicTokenizer",
+    "bert_wordpiece": "bert:WordpieceTokenizer",
+    "bert_full": "bert:FullTokenizer",
+    "ort_wordpiece": "wordpiece:OrtWordpieceTokenizer",
+    "unicode_decode": "unicode:UnicodeDecoder",
+    "unicode_char": "unicode:UnicodeCharTokenizer",
+    "whitespace_bytes": "unicode:WhitespaceTokenizer",
+    "mt3_vocab": "mt3:GenericTokenVocabulary",
 }
 _registered: dict[str, Factory] = {}
 
@@ -28,7 +49,19 @@ class UnknownTokenizerError(ConfigError, KeyError):
 
 def list_all() -> list[str]:
     """The names that `create` accepts."""
-    return sorted({*_BUILT_IN, *_registered})
+    return sorted({*_BUILT_IN, *_registered, *_plugins()})
+
+
+def is_registered(name: str) -> bool:
+    return name in _BUILT_IN or name in _registered or name in _plugins()
+
+
+@functools.cache
+def _plugins() -> dict[str, Any]:
+    """What installed packages offer in the entry point group `tokenmill.tokenizers`."""
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in entry_points(group="tokenmill.tokenizers")}
 
 
 def register(name: str) -> Callable[[F], F]:
@@ -47,12 +80,17 @@ def create(name: str, /, *args: Any, **kwargs: Any) -> "Tokenizer":
     """Make the tokenizer registered as `name`, passing it the other arguments."""
     factory = find(name)
     _check_arguments(name, factory, args, kwargs)
-    return factory(*args, **kwargs)
+    tokenizer = factory(*args, **kwargs)
+    if not tokenizer.name:
+        tokenizer.name = name
+    return tokenizer
 
 
 def find(name: str) -> Factory:
     if name in _registered:
         return _registered[name]
+    if name not in _BUILT_IN and name in _plugins():
+        return register(name)(cast(Factory, _plugins()[name].load()))
     if name not in _BUILT_IN:
         raise UnknownTokenizerError(f"unknown kind of tokenizer {name!r}; {_expected(name, list_all())}")
     module, _, attribute = _BUILT_IN[name].partition(":")

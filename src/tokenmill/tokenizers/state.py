@@ -64,7 +64,7 @@ class Portable:
         return self
 
     def __setattr__(self, name: str, value: object) -> None:
-        if self._built:
+        if self._built and name != "name":  # a new label changes nothing that was built
             for stale in list(self._built):
                 self.__dict__.pop(stale, None)
             self.__dict__["_built"] = {}

@@ -1,0 +1,75 @@
+"""The Moses tokenizer, run by `sacremoses`, with the offsets that it does not give."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from tokenmill.errors import ConfigError
+from tokenmill.tokenizers.base import Common, FastPath
+from tokenmill.tokenizers.columns import Span
+from tokenmill.tokenizers.state import derived
+from tokenmill.tokenizers.word_level import WordTokenizer, locate
+from tokenmill.vocab.vocab import VocabSource
+
+# Besides spacing and escaping, Moses deletes these characters and reads its own marker for dots in the text.
+_DELETED = re.compile(r"[\x00-\x08\x0e-\x1b]")
+_DOTS_MARKER = re.compile(r"(?:DOT)+MULTI")
+
+
+class MosesTokenizer(WordTokenizer):
+    """Words and punctuation by the rules for `lang`, with XML's reserved characters escaped."""
+
+    def __init__(self, lang: str = "en", vocab: VocabSource | None = None, **common: Unpack[Common]) -> None:
+        from sacremoses.corpus import NonbreakingPrefixes
+
+        super().__init__(vocab, **common)
+        # sacremoses would take any other name for English, without its apostrophe rules.
+        codes = {**NonbreakingPrefixes().available_langs, "ja": "ja", "ko": "ko", "cjk": "cjk"}
+        if lang.lower() not in codes:
+            raise ConfigError(
+                f"Moses has no language {lang!r}; expected one of {', '.join(sorted(set(codes.values())))}"
+            )
+        self.lang = codes[lang.lower()]
+
+    @derived
+    def library(self) -> Any:
+        import sacremoses
+
+        return sacremoses.MosesTokenizer(self.lang)
+
+    @derived
+    def _detokenizer(self) -> Any:
+        import sacremoses
+
+        return sacremoses.MosesDetokenizer(self.lang)
+
+    def _build_engine(self) -> FastPath | None:
+        return None
+
+    def find_tokens(self, text: str) -> list[str]:
+        tokens: list[str] = self.library.tokenize(text)
+        return tokens
+
+    def find_spans(self, text: str) -> tuple[list[str], list[Span]]:
+        spaced = self.library.tokenize(text, return_str=True, escape=False)
+        tokens = self.library.escape_xml(spaced).split()
+        if "MULTI" not in text and not _DELETED.search(text):
+            return tokens, locate(spaced.split(), text)
+        rewritten, sources = _as_moses_reads(text)
+        return tokens, [(sources[start][0], sources[end - 1][1]) for start, end in locate(spaced.split(), rewritten)]
+
+    def _join(self, tokens: Sequence[str]) -> str:
+        return str(self._detokenizer.detokenize(tokens))
+
+
+def _as_moses_reads(text: str) -> tuple[str, list[Span]]:
+    """The text that the tokens are slices of, and the source of each of its characters."""
+    kept = [(at, at + 1) for at, character in enumerate(text) if not _DELETED.match(character)]
+    cleaned = _DELETED.sub("", text)
+    parts, sources, done = [], [], 0
+    for marker in _DOTS_MARKER.finditer(cleaned):
+        dots = marker[0].count("DOT")
+        parts += [cleaned[done : marker.start()], "." * dots]
+        sources += kept[done : marker.start()] + [(kept[marker.start()][0], kept[marker.end() - 1][1])] * dots
+        done = marker.end()
+    return "".join(parts) + cleaned[done:], sources + kept[done:]

@@ -1,0 +1,189 @@
+"""SentencePiece models, run by the `sentencepiece` library, and T5's extension of them."""
+
+import threading
+from collections.abc import Collection, Sequence
+from typing import Any, Unpack
+
+import sentencepiece
+
+from tokenmill.engine.batch import Wanted
+from tokenmill.errors import ConfigError, ModelError
+from tokenmill.tokenizers.base import Common, FastPath, Tokenizer, check_probability, distinct_roles
+from tokenmill.tokenizers.columns import Pieces, Span, number_words
+from tokenmill.tokenizers.files import FilePath, read_model
+from tokenmill.tokenizers.markers import Marker, Markers, Template
+from tokenmill.tokenizers.state import derived
+from tokenmill.vocab.vocab import IdRangeError, Vocab
+
+_SEED_LOCK = threading.Lock()  # the library has one seed for the whole process
+
+
+class SentencePieceTokenizer(Tokenizer):
+    """A unigram or BPE `.model` file. `nbest` of -1 or above 1 turns sampling on, with `alpha` as its parameter."""
+
+    def __init__(
+        self,
+        model_path: FilePath,
+        lowercase: bool = False,
+        nbest: int = 0,
+        alpha: float = 0.0,
+        **common: Unpack[Common],
+    ) -> None:
+        from google.protobuf.message import DecodeError
+
+        super().__init__(**common)
+        self.name = str(model_path)
+        self.lowercase, self.nbest, self.alpha = lowercase, nbest, alpha
+        self._content = read_model(model_path)
+        try:
+            # The pieces come first in the file, so one that is cut among them can still parse.
+            if not self.model.HasField("normalizer_spec") or not self.model.HasField("trainer_spec"):
+                raise ValueError("it ends before its settings")
+            _ = self.library
+        except (DecodeError, RuntimeError, ValueError, OSError) as error:
+            raise ModelError(f"{model_path} is not a whole, valid SentencePiece model: {error}") from None
+        self._check_sampling()
+
+    def _check_sampling(self) -> None:
+        if not -1 <= self.nbest <= 512:
+            raise ConfigError(f"nbest must be between -1 and 512, not {self.nbest}")
+        trainer = self.model.trainer_spec
+        if self.samples and trainer.model_type == trainer.BPE:
+            check_probability("alpha, the dropout of a BPE model,", self.alpha)
+        elif self.samples and trainer.model_type != trainer.UNIGRAM:
+            raise ConfigError(f"{self.name} is a word or character model, which cannot sample: leave out nbest")
+
+    @property
+    def samples(self) -> bool:
+        return self.nbest not in (0, 1)
+
+    @derived
+    def model(self) -> Any:
+        """The parsed `ModelProto`."""
+        from sentencepiece import sentencepiece_model_pb2
+
+        return sentencepiece_model_pb2.ModelProto.FromString(self._content)  # type: ignore[attr-defined]
+
+    @derived
+    def library(self) -> Any:
+        return sentencepiece.SentencePieceProcessor(model_proto=self._content, num_threads=1)
+
+    def _build_engine(self) -> FastPath | None:
+        return None
+
+    def _split(self, text: str, wanted: Wanted) -> Pieces:
+        lowered = text.lower() if self.lowercase else text
+        if wanted.offsets == "none" and not wanted.tokens and not wanted.word_ids:
+            return Pieces(None, self._run(lowered, int))
+        found = self._run(lowered, "offset_mapping")
+        offsets = found["offsets"] if len(lowered) == len(text) else _before_lowering(found["offsets"], text)
+        word_ids = number_words(self.is_first_subword(found["pieces"])) if wanted.word_ids else None
+        return Pieces(found["pieces"], found["ids"], offsets, word_ids)
+
+    def _split_to_strings(self, text: str) -> list[str]:
+        tokens: list[str] = self._run(text.lower() if self.lowercase else text, str)
+        return tokens
+
+    def _run(self, text: str, form: object) -> Any:
+        if not self.samples:
+            return self.library.encode(text, return_type=form)
+        with _SEED_LOCK:
+            sentencepiece.set_random_generator_seed(self._seed_for(text) >> 33)
+            return self.library.encode(
+                text, return_type=form, enable_sampling=True, nbest_size=self.nbest, alpha=self.alpha
+            )
+
+    def _join(self, tokens: Sequence[str]) -> str:
+        return str(self.library.decode(tokens))
+
+    def _join_ids(self, ids: Sequence[int]) -> str:
+        try:
+            return str(self.library.decode(ids))
+        except (IndexError, TypeError):
+            if outside := [index for index in ids if not 0 <= index <= self.max_id]:
+                raise IdRangeError(outside[0], self.max_id + 1) from None
+            raise
+
+    def is_first_subword(self, tokens: Any) -> Any:
+        return self._test_each(tokens, lambda token: token.startswith("▁"))
+
+    def ids_spelled_by_text(self) -> Collection[int]:
+        return [self.library.unk_id()]
+
+    @derived
+    def _added_tokens(self) -> list[str]:
+        """Special tokens numbered after the model's pieces."""
+        return []
+
+    @derived
+    def max_id(self) -> int:  # type: ignore[override]
+        return len(self.library) + len(self._added_tokens) - 1
+
+    @derived
+    def roles(self) -> dict[str, str]:  # type: ignore[override]
+        ids = {f"{role}_token": getattr(self.library, f"{role}_id")() for role in ("unk", "bos", "eos", "pad")}
+        return {role: self.library.id_to_piece(index) for role, index in ids.items() if index >= 0}
+
+    @derived
+    def special_tokens(self) -> list[str]:  # type: ignore[override]
+        special = (self.model.SentencePiece.UNKNOWN, self.model.SentencePiece.CONTROL)
+        return [piece.piece for piece in self.model.pieces if piece.type in special] + self._added_tokens
+
+    @derived
+    def vocab(self) -> Vocab:  # type: ignore[override]
+        tokens = [piece.piece for piece in self.model.pieces] + self._added_tokens
+        return Vocab(tokens, None, None, **distinct_roles(self.roles, self.special_tokens))
+
+    def token_id(self, token: str) -> int | None:
+        index: int = self.library.piece_to_id(token)
+        return index if self.library.id_to_piece(index) == token else super().token_id(token)
+
+
+class T5Tokenizer(SentencePieceTokenizer):
+    """SentencePiece with `extra_ids` sentinel tokens, numbered downwards so that `<extra_id_0>` is last."""
+
+    def __init__(
+        self,
+        vocab_path: FilePath,
+        extra_ids: int = 100,
+        *,
+        lowercase: bool = False,
+        nbest: int = 0,
+        alpha: float = 0.0,
+        **common: Unpack[Common],
+    ) -> None:
+        if extra_ids < 0:
+            raise ConfigError(f"extra_ids cannot be negative, not {extra_ids}")
+        self.extra_ids = extra_ids
+        super().__init__(vocab_path, lowercase, nbest, alpha, **common)
+        if extra_ids and self.library.piece_to_id("<extra_id_0>") != self.library.unk_id():
+            raise ConfigError(f"{vocab_path} already holds <extra_id_0>: set extra_ids to 0")
+
+    @derived
+    def _added_tokens(self) -> list[str]:
+        return [f"<extra_id_{number}>" for number in reversed(range(self.extra_ids))]
+
+    @property
+    def markers(self) -> Markers:
+        if self.eos_id is None:
+            return Markers()
+        end = (Marker(self.eos_id, self.roles["eos_token"]),)
+        return Markers(Template(after=end), Template(between=end, after=end, type_ids=(0, 0)))
+
+    @derived
+    def _sentinels(self) -> set[str | int]:
+        return {*self._added_tokens, *range(len(self.library), self.max_id + 1)}
+
+    def _join(self, tokens: Sequence[str]) -> str:
+        sentinels = self._sentinels
+        return super()._join([token for token in tokens if token not in sentinels])
+
+    def _join_ids(self, ids: Sequence[int]) -> str:
+        sentinels = self._sentinels
+        return super()._join_ids([index for index in ids if index not in sentinels])
+
+
+def _before_lowering(offsets: list[Span], text: str) -> list[Span]:
+    """Spans in `text.lower()` as spans in `text`, for a text that grows, as `İ` does."""
+    source = [index for index, character in enumerate(text) for _ in character.lower()] + [len(text)]
+    return [(source[start], source[end]) for start, end in offsets]

@@ -1,0 +1,99 @@
+"""spaCy's rule-based tokenizer."""
+
+import importlib.metadata
+import importlib.util
+import json
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+from tokenmill.errors import ConfigError, ModelError
+from tokenmill.tokenizers.base import Common
+from tokenmill.tokenizers.files import FilePath, read_model
+from tokenmill.tokenizers.state import derived
+from tokenmill.tokenizers.word_level import WordTokenizer
+from tokenmill.vocab.vocab import VocabSource
+
+_MOST_WORDS_KEPT = 500_000
+
+
+class SpacyTokenizer(WordTokenizer):
+    """The rules for `lang`, or those saved in the pipeline `model`: an installed package or a folder."""
+
+    _library_limit = 4 * 2**20
+
+    def __init__(
+        self,
+        lang: str | None = "en",
+        model: FilePath | None = None,
+        vocab: VocabSource | None = None,
+        **common: Unpack[Common],
+    ) -> None:
+        super().__init__(vocab, **common)
+        if importlib.util.find_spec("spacy") is None:
+            raise ConfigError("the spacy tokenizer needs spaCy: pip install 'tokenmill[spacy]'")
+        self.lang, self._rules = (lang or "en", None) if model is None else _read_pipeline(model)
+        self._version = importlib.metadata.version("spacy")  # the rules change between releases
+        _ = self._segmenter
+
+    @derived
+    def _segmenter(self) -> "_Segmenter":
+        return _Segmenter(self.lang, self._rules)
+
+    def find_tokens(self, text: str) -> list[str]:
+        return [token for token, _ in self._segmenter.run(text)]
+
+    def find_spans(self, text: str) -> tuple[list[str], list[tuple[int, int]]]:
+        found = self._segmenter.run(text)
+        return [token for token, _ in found], [(start, start + len(token)) for token, start in found]
+
+    def decode(self, tokens: Sequence[Any]) -> Any:
+        raise NotImplementedError("spaCy's tokens do not record the spaces between them, so they cannot be decoded")
+
+
+class _Segmenter:
+    """spaCy remembers every word it sees, so it is used by one thread at a time and is renewed now and then."""
+
+    def __init__(self, lang: str, rules: bytes | None) -> None:
+        self._lang, self._rules, self._lock = lang, rules, threading.Lock()
+        self._pipeline = self._load()
+
+    def _load(self) -> Any:
+        import spacy
+
+        try:
+            pipeline: Any = spacy.blank(self._lang)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise ConfigError(
+                f"spaCy cannot tokenize the language {self._lang!r} (a code such as en): {error}"
+            ) from None
+        try:
+            if self._rules is not None:
+                pipeline.tokenizer.from_bytes(self._rules)
+        except Exception as error:
+            raise ModelError(f"the spaCy pipeline's tokenizer file is not valid: {error}") from None
+        return pipeline
+
+    def run(self, text: str) -> list[tuple[str, int]]:
+        with self._lock:
+            if len(self._pipeline.vocab) > _MOST_WORDS_KEPT:
+                self._pipeline = self._load()
+            return [(token.text, token.idx) for token in self._pipeline.tokenizer(text)]
+
+
+def _read_pipeline(model: FilePath) -> tuple[str, bytes]:
+    """The language and the rules. The package is found but not imported, so none of its code runs."""
+    folder = Path(model)
+    if not folder.is_dir():
+        found = importlib.util.find_spec(str(model)) if str(model).isidentifier() else None
+        if found is None or found.origin is None:
+            raise ModelError(f"there is no spaCy pipeline {model}: install it with `python -m spacy download {model}`")
+        folder = Path(found.origin).parent
+    for rules in (folder / "tokenizer", *sorted(folder.glob("*/tokenizer"))):
+        if rules.is_file():
+            try:
+                return json.loads(read_model(rules.with_name("meta.json")))["lang"], read_model(rules)
+            except (ValueError, KeyError, TypeError) as error:
+                raise ModelError(f"the meta.json of the spaCy pipeline {model} names no language: {error}") from None
+    raise ModelError(f"{model} is not a spaCy pipeline with a rule-based tokenizer: use the option lang instead")

@@ -1,0 +1,16 @@
+"""Splitting as `str.split()` does."""
+
+from tokenmill.tokenizers.base import FastPath
+from tokenmill.tokenizers.word_level import WordTokenizer
+
+
+class WhitespaceTokenizer(WordTokenizer):
+    """The runs between white space, U+001C to U+001F included."""
+
+    _library_limit = 16 * 2**20
+
+    def find_tokens(self, text: str) -> list[str]:
+        return text.split()
+
+    def _build_engine(self) -> FastPath | None:
+        return None
