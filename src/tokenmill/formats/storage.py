@@ -153,6 +153,17 @@ class Storage:
         with self.create(url) as file:
             file.write(content)
 
+    def move(self, source: str, target: str) -> None:
+        """Give a file another name on the same filesystem, replacing any file of that name."""
+        with self.reporting("move", source):
+            if is_local(source):
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                os.replace(source, target)
+                return
+            # Copied and removed apart, since each step can be repeated and a whole move cannot.
+            self._retried(source, lambda fs, path: fs.cp_file(path, self._filesystem(target)[1]))
+        self.remove(source)
+
     def remove(self, url: str) -> None:
         """Remove a file, if it is there."""
         with suppress(MissingFileError), self.reporting("remove", url):

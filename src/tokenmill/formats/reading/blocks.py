@@ -7,6 +7,9 @@ from tokenmill.formats.reading.chunks import BATCH_BYTES
 from tokenmill.formats.reading.contract import RAW_BYTES_OF_OVERSIZED, Rows, no_rows, oversized
 from tokenmill.formats.reading.source import Source
 
+PADDING = 128
+"""The buffer under a block goes on for this many bytes, so that a kernel may read a little past its end."""
+
 _OVERLAP = 1 << 12
 
 
@@ -35,7 +38,7 @@ class Window:
 
     def __init__(self, stream: BinaryIO, position: int, source: Source) -> None:
         self._stream, self._limit = stream, source.options.record_limit
-        self.data = bytearray(min(BATCH_BYTES, max(4 * source.piece.size, 1 << 12)))
+        self.data = bytearray(min(BATCH_BYTES, max(4 * source.piece.size, 1 << 12)) + PADDING)
         self.size, self.position, self.at_end = 0, position, False
 
     @property
@@ -45,12 +48,12 @@ class Window:
 
     def fill(self) -> None:
         """Read on. The buffer grows if it is full, as it is when one record fills it."""
-        if self.size == len(self.data):
-            grown = bytearray(min(2 * self.size, max(self._limit, self.size) + BATCH_BYTES))
-            grown[: self.size] = self.data
+        if self.size == len(self.data) - PADDING:
+            grown = bytearray(min(2 * self.size, max(self._limit, self.size) + BATCH_BYTES) + PADDING)
+            grown[: len(self.data)] = self.data
             self.data = grown
         # After a huge record, go back to batches of the usual size.
-        room = memoryview(self.data)[self.size : max(BATCH_BYTES, 2 * self.size)]
+        room = memoryview(self.data)[:-PADDING][self.size : max(BATCH_BYTES, 2 * self.size)]
         count = self._stream.readinto(room)  # type: ignore[attr-defined]
         self.size += count
         self.at_end = count < len(room)

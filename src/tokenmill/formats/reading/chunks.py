@@ -31,6 +31,10 @@ class Piece(NamedTuple):
     end: int | None
     size: int
 
+    @classmethod
+    def whole(cls, file: StoredFile) -> Self:
+        return cls(file, 0, None, file.size)
+
 
 class Chunk(NamedTuple):
     """A part of one file, or a run of small files."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engine.batch import Texts
 from tokenmill.errors import InputError
-from tokenmill.formats.reading.arrays import failing_rows, integers
+from tokenmill.formats.reading.arrays import failing_rows
 from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS
 from tokenmill.formats.reading.column_types import plain_type
 from tokenmill.formats.reading.contract import RAW_BYTES_OF_OVERSIZED, BadRecord, Rows, Survey, no_column, too_large
@@ -136,8 +136,12 @@ def _column(batch: pa.RecordBatch, name: str) -> pa.Array | None:
 
 def _weights(column: pa.Array) -> NDArray[np.int64]:
     if pa.types.is_dictionary(column.type):
-        entries = integers(np.append(_weights(column.dictionary), 0))
-        return np.asarray(entries.take(column.indices).fill_null(0))
+        indices = column.indices
+        # The index under a null can be anything.
+        entries = np.frombuffer(
+            indices.buffers()[1] or b"", f"<u{indices.type.byte_width}", indices.offset + len(indices)
+        )
+        return np.append(_weights(column.dictionary), 0).take(entries[indices.offset :].astype(np.int64), mode="clip")
     if column.type in (pa.string_view(), pa.binary_view()):
         return np.frombuffer(column.buffers()[1], "<i4")[4 * column.offset :: 4][: len(column)].astype(np.int64)
     return row_weights(pa.RecordBatch.from_arrays([column], ["column"]))

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokenmill.formats.reading import column_types
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.source import Source
 
@@ -60,6 +61,8 @@ class Format(NamedTuple):
     """Where each piece of a large file ends, for pieces of about so many bytes; none if it cannot be cut."""
     has_lines: bool = False
     """Whether positions count bytes of text. If not, they count records from 0."""
+    unify: Callable[[pa.DataType, pa.DataType], pa.DataType] = column_types.unify
+    """The type that holds a column of two such files."""
 
 
 def no_rows(fields: Sequence[pa.Field]) -> Rows:

@@ -11,7 +11,7 @@ from tokenmill.formats.reading.blocks import Window
 from tokenmill.formats.reading.chunks import BATCH_ROWS
 from tokenmill.formats.reading.contract import Format, Rows, Survey, too_large
 from tokenmill.formats.reading.json_lines import JSON_LINES
-from tokenmill.formats.reading.json_records import RawRecords, json_rows, survey_json
+from tokenmill.formats.reading.json_records import RawRecords, TypeSurvey, json_rows, sample_types
 from tokenmill.formats.reading.json_structure import marks
 from tokenmill.formats.reading.places import LineFinder
 from tokenmill.formats.reading.source import Source
@@ -34,9 +34,14 @@ def _read(source: Source) -> Iterator[Rows]:
 
 
 def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
-    if _is_array(source):
-        return survey_json(source, iter(_Elements(source)), names, whole)
-    return JSON_LINES.survey(source, names, whole)
+    if not _is_array(source):
+        return JSON_LINES.survey(source, names, whole)
+    if not whole:
+        return sample_types(source, next(iter(_Elements(source)), RawRecords.none()), names)
+    survey = TypeSurvey(source, names)
+    for raw in _Elements(source):
+        survey.add(raw)
+    return survey.result
 
 
 def _cuts(source: Source, chunk_bytes: int) -> list[int]:

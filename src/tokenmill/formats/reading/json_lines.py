@@ -1,5 +1,6 @@
 """JSON Lines: an object on each line."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,22 +9,48 @@ from tokenmill.formats.reading.arrays import bounds_of, is_utf8
 from tokenmill.formats.reading.blocks import Block, read_blocks
 from tokenmill.formats.reading.chunks import BATCH_ROWS
 from tokenmill.formats.reading.contract import Format, Rows, Survey, byte_cuts
-from tokenmill.formats.reading.json_records import RawRecords, json_rows, survey_json
+from tokenmill.formats.reading.json_records import SAMPLED_RECORDS, RawRecords, TypeSurvey, json_rows, sample_types
 from tokenmill.formats.reading.source import Source
+
+_FIRST_LINES = re.compile(rb"(?:\s*+[^\n]++){0,%d}+" % SAMPLED_RECORDS)
 
 
 def _read(source: Source) -> Iterator[Rows]:
     for block in read_blocks(source):
         if isinstance(block, Rows):
             yield block
+        elif source.reading.compiled and (rows := _scanned(source, block)):
+            yield rows
         else:
             yield from (json_rows(source, raw) for raw in _lines(block))
 
 
+def _scanned(source: Source, block: Block) -> Rows | None:
+    from tokenmill.formats.reading.json_scan import scan_block
+
+    return scan_block(source.reading, block)
+
+
 def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
     blocks = read_blocks(source)
-    batches = (raw for block in blocks for raw in (_lines(block) if isinstance(block, Block) else [RawRecords.none()]))
-    return survey_json(source, batches, names, whole)
+    if not whole:
+        first = next(blocks, None)
+        return sample_types(source, _head(first) if isinstance(first, Block) else RawRecords.none(), names)
+    survey = TypeSurvey(source, names)
+    for block in blocks:
+        if isinstance(block, Block):
+            if not survey.result.names:
+                survey.add(_head(block))
+            if not survey.covers(block.data):
+                for raw in _lines(block):
+                    survey.add(raw)
+    return survey.result
+
+
+def _head(block: Block) -> RawRecords:
+    """The first records of a block."""
+    head = _FIRST_LINES.match(block.data)
+    return next(_lines(block._replace(data=block.data[: head.end() if head else 0])), RawRecords.none())
 
 
 def _lines(block: Block) -> Iterator[RawRecords]:

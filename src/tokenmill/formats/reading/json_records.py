@@ -3,7 +3,7 @@
 import codecs
 import functools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
@@ -22,7 +22,7 @@ from tokenmill.formats.reading.places import LineFinder
 from tokenmill.formats.reading.source import Source
 from tokenmill.formats.reading.values import rows_from_values
 
-_SAMPLED_RECORDS = 100
+SAMPLED_RECORDS = 100
 
 
 class RawRecords(NamedTuple):
@@ -75,28 +75,44 @@ def json_rows(source: Source, raw: RawRecords) -> Rows:
     return made._replace(bad=[*bad, *made.bad], blank_lines=len(raw.records) - len(rows) - len(bad))
 
 
-def survey_json(source: Source, batches: Iterator[RawRecords], names: Sequence[str], whole: bool) -> Survey:
-    if not whole:
-        return _sample(source, next(batches, RawRecords.none()), names)
-    types: dict[str, pa.DataType] = {}
-    present: dict[str, None] = {}
-    texts = tuple(field.name for field in source.reading.texts)
-    for raw in batches:
-        columns, rows, _ = _parse(raw, (*texts, *names), source.options)
+class TypeSurvey:
+    """Works out the types of the named columns from all the records that it is given."""
+
+    def __init__(self, source: Source, names: Sequence[str]) -> None:
+        self._source, self._names = source, tuple(names)
+        self._types: dict[str, pa.DataType] = {}
+        self._present: dict[str, None] = {}
+
+    @property
+    def result(self) -> Survey:
+        return Survey(self._types, list(self._present))
+
+    def add(self, raw: RawRecords) -> None:
+        texts = tuple(field.name for field in self._source.reading.texts)
+        columns, rows, _ = _parse(raw, texts + self._names, self._source.options)
         # A record that will be rejected for its text has no say.
         good = [index for index in range(len(rows)) if all(text[index] is not None for text in columns[: len(texts)])]
-        present |= dict.fromkeys(_keys(raw.records[row] for row in rows[:10]))
-        for name, column in zip(names, columns[len(texts) :], strict=True):
-            values = [column[index] for index in good]
-            found = _widen(source, name, types.get(name, pa.null()), values, raw.positions[rows][good])
-            if found != pa.null() or name in present:
-                types[name] = found
-    return Survey(types, list(present))
+        self._present |= dict.fromkeys(_keys(raw.records[row] for row in rows[:10]))
+        for name, column in zip(self._names, columns[len(texts) :], strict=True):
+            values, known = [column[index] for index in good], self._types.get(name, pa.null())
+            found = _widen(self._source, name, known, values, raw.positions[rows][good])
+            if found != pa.null() or name in self._present:
+                self._types[name] = found
+
+    def covers(self, lines: memoryview) -> bool:
+        """A quick test that these JSON lines would change no type."""
+        picker = picker_for(self._names)
+        try:
+            records = picker.decoder.decode_lines(lines)
+            known = [self._types.get(name, pa.null()) for name in self._names]
+            return all(unify(kind, type_of(picker.column(records, index))) == kind for index, kind in enumerate(known))
+        except (ValueError, RecursionError):
+            return False
 
 
-def _sample(source: Source, raw: RawRecords, names: Sequence[str]) -> Survey:
+def sample_types(source: Source, raw: RawRecords, names: Sequence[str]) -> Survey:
     """The commonest kind of value among the first records, so that one bad record does not set a column's type."""
-    first = [index for index, record in enumerate(raw.records) if record.strip()][:_SAMPLED_RECORDS]
+    first = [index for index, record in enumerate(raw.records) if record.strip()][:SAMPLED_RECORDS]
     raw = RawRecords([raw.records[index] for index in first], raw.positions[first], raw.all_utf8)
     columns, rows, _ = _parse(raw, tuple(names), source.options)
     present = _keys(raw.records[row] for row in rows[:10])
@@ -149,7 +165,7 @@ def _parse(
                 record.decode()
             if len(record) > depth and is_deeper_than(record, depth):
                 raise ValueError(f"it is nested more than {depth} deep; if that is right, raise --max-json-depth")
-            if not record.strip():
+            if not record or record.isspace():
                 if blank is None:
                     continue
                 records.append(picker.from_dict(blank))

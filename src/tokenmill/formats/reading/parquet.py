@@ -52,7 +52,7 @@ def _read(source: Source) -> Iterator[Rows]:
 def _batches(file: Any, metadata: Any, group: int, names: list[str]) -> Iterator[pa.RecordBatch]:
     columns = _columns(metadata.row_group(group), names)
     size = sum(column.total_uncompressed_size for column in columns)
-    # A few values repeated through a dictionary can stand for any number of bytes, so they are expanded later, in steps.
+    # Values repeated through a dictionary can stand for any number of bytes, so they are expanded later, in steps.
     repeated = [column.path_in_schema for column in columns if _is_mostly_dictionary(column)]
     reader = pq.ParquetFile(
         file,

@@ -4,23 +4,20 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, NamedTuple
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
-from tokenmill.errors import InputError
 from tokenmill.formats.reading.chunks import Chunk, Piece, Reading
 from tokenmill.formats.reading.listing import Inputs, list_inputs
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.registry import format_name, format_of
-from tokenmill.formats.reading.schema import ChunkMap, kept_fields, text_fields
+from tokenmill.formats.reading.schema import kept_fields, text_fields
 from tokenmill.formats.reading.source import Source, split_compression
 from tokenmill.formats.storage import Storage, StoredFile
 
-# A chunk as `Chunk.sources` gives it, perhaps after a trip through JSON.
-ChunkSources = Sequence[Sequence[Any]]
-
 _USUAL_EXPANSION = 3
 _BYTES_WORTH_AN_OPEN = 1 << 14
-_BYTES_WORTH_COMPILED_CODE = 16 << 20
+_BYTES_WORTH_COMPILED_CODE = 8 << 20
 _PLANNING_THREADS = 16
 
 
@@ -42,12 +39,10 @@ def plan_chunks(
     columns: Sequence[str] = (),
     binary: bool = False,
     output: str | os.PathLike[str] | None = None,
-    earlier: Sequence[ChunkSources] = (),
-    chunk_map: ChunkMap = map,
 ) -> Plan:
     """List the inputs and plan them; see `list_inputs` and `plan_files`."""
     files = list_inputs(inputs, Storage(options.storage_option), output=output)
-    return plan_files(files, options, texts=texts, columns=columns, binary=binary, earlier=earlier, chunk_map=chunk_map)
+    return plan_files(files, options, texts=texts, columns=columns, binary=binary)
 
 
 def plan_files(
@@ -57,36 +52,33 @@ def plan_files(
     texts: Sequence[str] = (),
     columns: Sequence[str] = (),
     binary: bool = False,
-    earlier: Sequence[ChunkSources] = (),
-    chunk_map: ChunkMap = map,
+    arrivals: Sequence[int] = (),
 ) -> Plan:
     """Plan the chunks of `files`, and the schema of their batches.
 
     Batches hold `options.text_column` and the further `texts`, which a record must have; then `options.keep` and the
-    further `columns`, which may be null. A binary text column must be UTF-8 and becomes strings, unless `binary` is set.
+    further `columns`, which may be null. Binary text must be UTF-8 and becomes strings, unless `binary` is set.
 
-    `earlier` are the `sources` of an earlier plan's chunks, in order. Those chunks keep their numbers and new files
-    follow them; a file of theirs that has changed or gone is an error. `chunk_map` may run the search for the kept
-    columns' types in parallel, if it keeps the order.
+    `arrivals` are the lengths of consecutive groups of files. Each is cut alone, so a later one moves no earlier chunk.
     """
     for file in files:
         format_name(file.name, options)
     text_names = list(dict.fromkeys((options.text_column, *texts)))
     total = sum(_weight(file, options) for file in files)
     reading = Reading(options, text_fields(files, options, text_names, binary), (), total > _BYTES_WORTH_COMPILED_CODE)
-    runs = _earlier_runs(earlier, files)
-    planned = {piece.file.url for run in runs for piece in run}
-    runs += _runs(
-        [file for file in files if file.url not in planned], reading, options.chunk_bytes or _chunk_bytes(total)
-    )
+    groups = (files[start:end] for start, end in pairwise((0, *accumulate(arrivals), len(files))))
+    runs = [run for group in groups for run in _runs(group, reading)]
     chunks = [Chunk(number, run) for number, run in enumerate(runs)]
     kept = [name for name in dict.fromkeys((*options.keep, *columns)) if name not in text_names]
-    return Plan(replace(reading, kept=kept_fields(chunks, reading, kept, chunk_map)), chunks)
+    return Plan(replace(reading, kept=kept_fields(files, reading, kept)), chunks)
 
 
 def _chunk_bytes(total: int) -> int:
-    """Enough chunks to share a small job evenly, and larger ones once there are about a thousand."""
-    return max(4 << 20, min(total // 16, 32 << 20), min(total // 1024, 512 << 20))
+    """Enough chunks to share a small job evenly, and larger ones once there are about a thousand.
+
+    It is a power of two, so that a small change to one file seldom moves the chunks of the others.
+    """
+    return 1 << max(1 << 20, min(total // 16, 32 << 20), min(total // 1024, 512 << 20)).bit_length() - 1
 
 
 def _weight(file: StoredFile, options: ReadOptions) -> int:
@@ -95,11 +87,15 @@ def _weight(file: StoredFile, options: ReadOptions) -> int:
     return file.size * (_USUAL_EXPANSION if is_packed else 1)
 
 
-def _runs(files: Sequence[StoredFile], reading: Reading, chunk_bytes: int) -> Iterator[tuple[Piece, ...]]:
-    def cuts(file: StoredFile) -> list[int]:
-        return format_of(file.name, reading.options).cuts(Source(Piece(file, 0, None, file.size), reading), chunk_bytes)
-
+def _runs(files: Sequence[StoredFile], reading: Reading) -> Iterator[tuple[Piece, ...]]:
     weights = [_weight(file, reading.options) for file in files]
+    chunk_bytes = reading.options.chunk_bytes or _chunk_bytes(
+        sum(max(weight, _BYTES_WORTH_AN_OPEN) for weight in weights)
+    )
+
+    def cuts(file: StoredFile) -> list[int]:
+        return format_of(file.name, reading.options).cuts(Source(Piece.whole(file), reading), chunk_bytes)
+
     large = [file for file, weight in zip(files, weights, strict=True) if weight > chunk_bytes]
     with ThreadPoolExecutor(_PLANNING_THREADS) as threads:  # finding the cuts may take a request for each file
         ends_by_file = dict(zip(large, threads.map(cuts, large), strict=True))
@@ -111,29 +107,13 @@ def _runs(files: Sequence[StoredFile], reading: Reading, chunk_bytes: int) -> It
             yield tuple(run)
             run, gathered = [], 0
         if len(ends) > 1:
-            yield from ((_piece(file, start, end, ends[-1]),) for start, end in zip([0, *ends], ends, strict=False))
+            yield from ((_piece(file, start, end, ends[-1]),) for start, end in pairwise((0, *ends)))
         else:
-            run.append(Piece(file, 0, None, file.size))
+            run.append(Piece.whole(file))
             gathered += max(weight, _BYTES_WORTH_AN_OPEN)
     if run:
         yield tuple(run)
 
 
-def _piece(file: StoredFile, start: int, end: int | None, extent: int) -> Piece:
-    return Piece(
-        file, start, end, file.size if end is None else file.size * end // extent - file.size * start // extent
-    )
-
-
-def _earlier_runs(earlier: Sequence[ChunkSources], files: Sequence[StoredFile]) -> list[tuple[Piece, ...]]:
-    by_name = {file.name: file for file in files} if earlier else {}
-    extents = {name: end for chunk in earlier for name, _, _, _, end in chunk}
-
-    def restored(name: Any, size: Any, version: Any, start: Any, end: Any) -> Piece:
-        if name not in by_name:
-            raise InputError(f"{name}: an earlier run read this file, but it is no longer among the inputs")
-        if (by_name[name].size, by_name[name].version) != (size, version):
-            raise InputError(f"{name}: this file has changed since an earlier run read it")
-        return _piece(by_name[name], start, end, extents[name])
-
-    return [tuple(restored(*source) for source in chunk) for chunk in earlier]
+def _piece(file: StoredFile, start: int, end: int, extent: int) -> Piece:
+    return Piece(file, start, end, file.size * end // extent - file.size * start // extent)

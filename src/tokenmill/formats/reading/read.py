@@ -8,7 +8,16 @@ import pyarrow as pa
 
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import integers, strings
-from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS, Chunk, ReadBatch, ReadCounts, Reading, Reject
+from tokenmill.formats.reading.chunks import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    Chunk,
+    Piece,
+    ReadBatch,
+    ReadCounts,
+    Reading,
+    Reject,
+)
 from tokenmill.formats.reading.contract import BadRecord, Format, Rows, no_rows
 from tokenmill.formats.reading.places import LineFinder
 from tokenmill.formats.reading.registry import format_of
@@ -46,9 +55,11 @@ def read_chunk(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
 
 def describe_place(file: str, position: int, reading: Reading) -> str:
     """A row's `source_file` and `source_position` in words, for a message."""
-    return (
-        f"{file}, byte {position}" if format_of(file, reading.options).has_lines else f"{file}, record {position + 1}"
-    )
+    if not format_of(file, reading.options).has_lines:
+        return f"{file}, record {position + 1}"
+    if is_local(file) and (stored := reading.storage.info(file)):
+        return LineFinder.place(Source(Piece.whole(stored), reading), position)
+    return f"{file}, byte {position}"
 
 
 def _joined(waiting: list[ReadBatch]) -> ReadBatch:

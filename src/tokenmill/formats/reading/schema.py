@@ -1,21 +1,17 @@
 """The one schema that every batch of a job has."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import pyarrow as pa
 
 from tokenmill.errors import ConfigError, InputError
-from tokenmill.formats.reading.chunks import TRACE_FIELDS, Chunk, Piece, Reading
+from tokenmill.formats.reading.chunks import TRACE_FIELDS, Piece, Reading
 from tokenmill.formats.reading.column_types import TypeConflictError, has_empty_struct, unify
 from tokenmill.formats.reading.contract import Survey, conflict_message, no_column
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.registry import format_name, format_of
 from tokenmill.formats.reading.source import Source
 from tokenmill.formats.storage import StoredFile
-
-Surveys = list[tuple[str, Survey]]
-ChunkMap = Callable[[Callable[[Chunk], Surveys], Sequence[Chunk]], Iterable[Surveys]]
 
 _SAMPLED_FILES = 8
 _DECLARED = {
@@ -35,10 +31,10 @@ def text_fields(
     _check_names(names)
     reading = Reading(options, tuple(pa.field(name, pa.large_string()) for name in names))
     types: dict[str, pa.DataType] = {}
-    seen: Surveys = []
+    seen: list[tuple[str, Survey]] = []
     filled = [file for file in files if file.size]
     for file in filled[:_SAMPLED_FILES]:
-        survey = format_of(file.name, options).survey(Source(Piece(file, 0, None, file.size), reading), names, False)
+        survey = format_of(file.name, options).survey(Source(Piece.whole(file), reading), names, False)
         types |= {name: kind for name, kind in survey.types.items() if types.get(name, pa.null()) == pa.null()}
         seen += [(file.name, survey)] if survey.names else []
         if all(types.get(name, pa.null()) != pa.null() for name in names):
@@ -49,9 +45,7 @@ def text_fields(
     return tuple(pa.field(name, _text_type(types.get(name, pa.string()), binary)) for name in names)
 
 
-def kept_fields(
-    chunks: Sequence[Chunk], reading: Reading, names: Sequence[str], chunk_map: ChunkMap
-) -> tuple[pa.Field, ...]:
+def kept_fields(files: Sequence[StoredFile], reading: Reading, names: Sequence[str]) -> tuple[pa.Field, ...]:
     """Type the kept columns by all the input. For JSON that takes a pass over it, unless their types are declared."""
     _check_names(names)
     declared = reading.options.declared_types
@@ -59,27 +53,24 @@ def kept_fields(
     unknown = [name for name in names if name not in declared]
     origins: dict[str, str] = {}
     first: tuple[str, Survey] | None = None
-    for surveys in chunk_map(partial(_survey_chunk, reading, unknown), chunks) if unknown else ():
-        for file, survey in surveys:
-            first = first or ((file, survey) if survey.names else None)
-            for name in filter(survey.types.__contains__, unknown):
-                known = types.get(name, pa.null())
-                try:
-                    types[name] = unify(known, survey.types[name])
-                except TypeConflictError as error:
-                    raise InputError(_conflict(reading.options, origins[name], file, name, error)) from None
-                origins[name] = origins[name] if types[name] == known != pa.null() else file
+    for file in files if unknown else ():
+        input_format = format_of(file.name, reading.options)
+        survey = input_format.survey(Source(Piece.whole(file), reading), unknown, True)
+        first = first or ((file.name, survey) if survey.names else None)
+        for name in filter(survey.types.__contains__, unknown):
+            known, origin = types.get(name, pa.null()), origins.get(name, file.name)
+            is_alike = format_of(origin, reading.options) == input_format
+            try:
+                types[name] = (input_format.unify if is_alike else unify)(known, survey.types[name])
+            except TypeConflictError as error:
+                raise InputError(_conflict(reading.options, origin, file.name, name, error)) from None
+            origins[name] = origin if types[name] == known != pa.null() else file.name
     for name in unknown:
         if name not in types and first:
             raise InputError(no_column(first[0], name, first[1].names))
         if has_empty_struct(types.setdefault(name, pa.null())):
             raise InputError(conflict_message(origins[name], name, "an object that never has a field"))
     return tuple(pa.field(name, types[name]) for name in names)
-
-
-def _survey_chunk(reading: Reading, names: Sequence[str], chunk: Chunk) -> Surveys:
-    sources = (Source(piece, reading) for piece in chunk.pieces)
-    return [(source.name, format_of(source.name, reading.options).survey(source, names, True)) for source in sources]
 
 
 def _conflict(options: ReadOptions, earlier: str, file: str, name: str, error: Exception) -> str:
