@@ -7,13 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.errors import InputError
-from tokenmill.examples.lists import to_arrow
 from tokenmill.examples.python_values import to_python
+from tokenmill.formats.lists import to_arrow
 
 NUMBER = "__element__"
 """The column that leads from a row back to its record."""
 
 _UNCONVERTIBLE = (pa.ArrowException, UnicodeError, OverflowError)
+_TOKEN_TYPES = {
+    "tokens": pa.list_(pa.string()),
+    **dict.fromkeys(("input_ids", "token_starts", "token_ends", "word_ids"), pa.list_(pa.int32())),
+}
 
 
 def fields_of(element: Any, text_column: str) -> Mapping[str, Any]:
@@ -60,3 +64,18 @@ def to_batch(
 def to_records(rows: pa.RecordBatch) -> Iterator[dict[str, Any]]:
     names = rows.schema.names
     return (dict(zip(names, values, strict=True)) for values in zip(*map(to_python, rows.columns), strict=True))
+
+
+def from_records(records: Sequence[Mapping[str, Any]], schema: pa.Schema | None) -> pa.RecordBatch:
+    """Records as a batch of `schema`. Without one, token columns get their usual types and the rest are inferred."""
+    names = list(dict.fromkeys(name for record in records for name in record))
+    if schema is not None and (extra := set(names) - set(schema.names)):
+        raise InputError(f"the schema lacks {sorted(extra)}, which some records have")
+    types = _TOKEN_TYPES if schema is None else dict(zip(schema.names, schema.types, strict=True))
+    columns = {}
+    for name in names if schema is None else schema.names:
+        try:
+            columns[name] = pa.array([record.get(name) for record in records], types.get(name))
+        except _UNCONVERTIBLE as error:
+            raise InputError(f"the values of {name!r} do not fit one Arrow type: {error}") from None
+    return pa.record_batch(columns, schema=schema)

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from tokenmill.engine.batch import Texts, Wanted
-from tokenmill.errors import InputError
 from tokenmill.examples.builder import ExampleBuilder
 from tokenmill.formats import metadata
 from tokenmill.formats.manifest import RecordCounts, Source, Totals
 from tokenmill.formats.output_folder import OutputFolder
 from tokenmill.formats.reading.chunks import Chunk, ReadCounts, Reading
-from tokenmill.formats.reading.read import describe_place, read_chunk
+from tokenmill.formats.reading.read import read_chunk
 from tokenmill.formats.receipts import Receipt
-from tokenmill.formats.rejects import RejectsFile, reject_row
+from tokenmill.formats.rejects import RejectsFile
 from tokenmill.formats.shards import Shard, ShardFile, ShardWriter
 from tokenmill.formats.shuffle import Shuffle
 
@@ -78,7 +77,7 @@ class _Rows:
             for reject in rejects:
                 self._rejects.add(reject)
             made_before = self._run.counts.made
-            yield from self._run.process(records, self._refuser(records))
+            yield from self._run.process(records, self._rejects.refuser(records, self._reading))
             report(counts.bytes, self._run.counts.made - made_before)
         yield from self._run.flush()
 
@@ -86,15 +85,3 @@ class _Rows:
         read, tokens = self._read, self._run.counts
         records = RecordCounts(read.records, tokens.documents, self._rejects.count, read.blank_lines, read.title_lines)
         return Totals(read.bytes, records, tokens)
-
-    def _refuser(self, records: pa.RecordBatch) -> Callable[[int, str], None]:
-        options = self._reading.options
-
-        def refuse(row: int, reason: str) -> None:
-            reject = reject_row(records, row, reason, options.text_column)
-            if options.on_error == "fail":
-                place = describe_place(reject.file, reject.position, self._reading)
-                raise InputError(f"{place}: {reason}\nTo set bad records aside and go on, pass --on-error skip.")
-            self._rejects.add(reject)
-
-        return refuse

@@ -2,13 +2,16 @@
 
 import base64
 import json
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from tokenmill.errors import InputError
 from tokenmill.formats import metadata
-from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Reject
+from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Reading, Reject
+from tokenmill.formats.reading.read import describe_place
 from tokenmill.formats.shards import ShardFile, checksum
 from tokenmill.formats.storage import Storage, join
 
@@ -31,6 +34,18 @@ class RejectsFile(ExitStack):
         with self._storage.reporting("write", self._url, OSError):
             self._file.write(json.dumps(_as_json(reject)).encode() + b"\n")
         self.count += 1
+
+    def refuser(self, records: pa.RecordBatch, reading: Reading) -> Callable[[int, str], None]:
+        """What to call with the row and the reason when one of `records` cannot be tokenized."""
+
+        def refuse(row: int, reason: str) -> None:
+            reject = reject_row(records, row, reason, reading.options.text_column)
+            if reading.options.on_error == "fail":
+                place = describe_place(reject.file, reject.position, reading)
+                raise InputError(f"{place}: {reason}\nTo set bad records aside and go on, pass --on-error skip.")
+            self.add(reject)
+
+        return refuse
 
     def describe(self) -> tuple[ShardFile, ...]:
         """The finished file, if there is one."""

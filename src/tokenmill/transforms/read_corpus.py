@@ -1,0 +1,71 @@
+"""Read a corpus as Arrow batches."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.pvalue import PBegin, PCollection
+
+from tokenmill.errors import ConfigError
+from tokenmill.formats.batch_notes import BatchNotes
+from tokenmill.formats.reading.chunks import Chunk, Reading, Reject
+from tokenmill.formats.reading.listing import Inputs
+from tokenmill.formats.reading.options import ReadOptions
+from tokenmill.formats.reading.plan import plan_chunks
+from tokenmill.formats.reading.read import read_chunk
+from tokenmill.transforms import metrics
+from tokenmill.transforms.rejects import SplitRejects
+
+
+class ReadChunkFn(beam.DoFn):
+    """A chunk to its batches, and to a `Reject` for each bad record if the options say to skip those."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+
+    def process(self, chunk: Chunk) -> Iterator[Any]:
+        for number, (records, rejects, counts) in enumerate(read_chunk(chunk, self._reading)):
+            metrics.BYTES.inc(counts.bytes)
+            metrics.REJECTS.inc(counts.rejected)
+            yield BatchNotes(chunk.number, number).put_on(records)
+            yield from rejects
+
+
+class ReadCorpus(beam.PTransform[PBegin, PCollection[pa.RecordBatch]]):
+    """Read files, folders, globs or URLs. The options are those of `tokenmill tokenize` that concern input.
+
+    Each batch has the text column, the columns named in `keep`, `source_file` and `source_position`. The inputs are
+    listed as the pipeline is built. A bad record fails the pipeline; see `with_rejects`.
+    """
+
+    def __init__(self, inputs: Inputs, **options: Any) -> None:
+        super().__init__()
+        self._inputs, self._options = inputs, ReadOptions.from_mapping(options)
+        if self._options.on_error == "skip":
+            raise ConfigError("to skip bad records use ReadCorpus(...).with_rejects(), which hands them to you")
+
+    def expand(self, begin: PBegin) -> PCollection[pa.RecordBatch]:
+        return _read(begin, self._inputs, self._options)
+
+    def with_rejects(self) -> beam.PTransform[PBegin, tuple[PCollection[pa.RecordBatch], PCollection[Reject]]]:
+        """A transform that gives two collections: the batches, and a `Reject` for each bad record."""
+        return _ReadWithRejects(self._inputs, replace(self._options, on_error="skip"))
+
+
+class _ReadWithRejects(beam.PTransform[PBegin, tuple[PCollection[pa.RecordBatch], PCollection[Reject]]]):
+    def __init__(self, inputs: Inputs, options: ReadOptions) -> None:
+        super().__init__("ReadCorpus")
+        self._inputs, self._options = inputs, options
+
+    def expand(self, begin: PBegin) -> tuple[PCollection[pa.RecordBatch], PCollection[Reject]]:
+        batches, rejects = _read(begin, self._inputs, self._options) | SplitRejects()
+        return batches, rejects
+
+
+def _read(begin: PBegin, inputs: Inputs, options: ReadOptions) -> PCollection[Any]:
+    reading, chunks = plan_chunks(inputs, options)
+    planned = begin | "Chunks" >> beam.Create(chunks).with_output_types(Any)
+    read: PCollection[Any] = planned | "Read" >> beam.ParDo(ReadChunkFn(reading))
+    return read

@@ -1,0 +1,119 @@
+"""Write a collection as shards with a manifest."""
+
+import os
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.pvalue import AsList, PCollection
+from apache_beam.transforms.window import GlobalWindows
+from apache_beam.utils.windowed_value import WindowedValue
+
+from tokenmill.errors import ConfigError
+from tokenmill.examples import elements
+from tokenmill.formats.batch_notes import BatchNotes
+from tokenmill.formats.output_folder import OutputFolder
+from tokenmill.formats.pending import Destination, Draft, Written
+from tokenmill.formats.storage import Storage, absolute
+from tokenmill.formats.storage_options import StorageOptions
+from tokenmill.formats.write_options import WriteOptions
+
+_RECORDS_IN_A_BATCH = 4096
+_NO_ROWS = pa.schema({"input_ids": pa.list_(pa.int32())})
+
+
+class WriteShards(beam.PTransform[PCollection[Any], PCollection[str]]):
+    """Write Arrow batches, dictionaries or Beam rows to a folder, and give the name of each file written.
+
+    The options are those of `tokenmill tokenize` that concern output. Shards appear only when all are written, and
+    rows from `ReadCorpus` keep their order unless a step between shuffles them. `schema` gives the types of
+    dictionaries and rows, which are otherwise inferred a batch at a time.
+    """
+
+    def __init__(
+        self,
+        output: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        schema: pa.Schema | None = None,
+        storage_option: Sequence[str] | Mapping[str, Any] = (),
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        storage = Storage(StorageOptions.from_mapping({"storage_option": storage_option}).storage_option)
+        self._folder, self._options = OutputFolder(absolute(output), storage), WriteOptions.from_mapping(options)
+        self._overwrite, self._schema = overwrite, schema
+        if self._options.shuffle is not None:
+            raise ConfigError("WriteShards does not shuffle; run a tokenize job with --shuffle")
+
+    def expand(self, rows: PCollection[Any]) -> PCollection[str]:
+        if not rows.is_bounded:
+            raise ConfigError("WriteShards needs a bounded collection")
+        destination = Destination(self._folder, self._options, self._overwrite, uuid.uuid4().hex)
+        destination.check_free()
+        if not rows.windowing.is_default():
+            rows = rows | "OneWindow" >> beam.WindowInto(GlobalWindows())
+        written = rows | "Write" >> beam.ParDo(WriteShardsFn(destination, self._schema))
+        once = rows.pipeline | "Once" >> beam.Create([None])
+        commit = beam.FlatMap(_commit, AsList(written), destination, self._schema or _NO_ROWS)
+        names: PCollection[str] = once | "Commit" >> commit
+        return names
+
+
+class WriteShardsFn(beam.DoFn):
+    """Each bundle writes to a folder of its own, so one that fails or is repeated changes nothing."""
+
+    def __init__(self, destination: Destination, schema: pa.Schema | None) -> None:
+        self._destination, self._schema = destination, schema
+        self._draft: Draft | None = None
+        self._records: list[Mapping[str, Any]] = []
+        self._written: list[Written] = []
+
+    def start_bundle(self) -> None:
+        self.teardown()
+        self._records, self._written = [], []
+
+    def process(self, element: Any) -> None:
+        if isinstance(element, pa.RecordBatch | pa.Table):
+            for batch in element.to_batches() if isinstance(element, pa.Table) else [element]:
+                self._add(batch)
+        else:
+            self._records.append(elements.fields_of(element, "text"))
+            if len(self._records) >= _RECORDS_IN_A_BATCH:
+                self._add_records()
+
+    def finish_bundle(self) -> Iterator[WindowedValue]:
+        self._add_records()
+        self._finish_draft()
+        return map(GlobalWindows.windowed_value, self._written)
+
+    def teardown(self) -> None:
+        if self._draft is not None:
+            self._draft.abandon()
+            self._draft = None
+
+    def infer_output_type(self, input_type: Any) -> Any:
+        return Any
+
+    def _add_records(self) -> None:
+        if self._records:
+            records, self._records = self._records, []
+            self._add(elements.from_records(records, self._schema))
+
+    def _add(self, batch: pa.RecordBatch) -> None:
+        notes = BatchNotes.of(batch)
+        if self._draft is None or self._draft.notes.chunk != notes.chunk:
+            self._finish_draft()
+            self._draft = Draft(self._destination, notes, batch.schema.remove_metadata())
+        self._draft.add(batch)
+
+    def _finish_draft(self) -> None:
+        if self._draft is not None:
+            self._written.append(self._draft.finish())
+            self._draft = None
+
+
+def _commit(_: None, written: list[Written], destination: Destination, empty_schema: pa.Schema) -> list[str]:
+    return [file.name for file in destination.commit(written, empty_schema).files]

@@ -1,0 +1,240 @@
+import base64
+import json
+import shutil
+import time
+
+import fsspec
+import pyarrow.parquet as pq
+import pytest
+from support.jobs import (
+    SAMPLE_TOKENIZER,
+    checksums,
+    documents,
+    manifest,
+    reference_ids,
+    shard_stamps,
+    tokenize,
+    write_jsonl,
+)
+
+import tokenmill
+from tokenmill.cli.main import run
+from tokenmill.errors import OutputError
+from tokenmill.formats import lock
+from tokenmill.formats.storage import Storage
+
+A, B, C = (documents(60, seed) for seed in range(3))
+SMALL = ("--chunk-size", "4kB")
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    write_jsonl(tmp_path / "in" / "b.jsonl", B)
+    write_jsonl(tmp_path / "in" / "c.jsonl", C)
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def ids(output):
+    return pq.read_table(output)["input_ids"].to_pylist()
+
+
+def spoil(path, line, content=b'{"text": "a\xffb"}'):
+    lines = path.read_bytes().split(b"\n")
+    lines[line - 1] = content
+    path.write_bytes(b"\n".join(lines))
+
+
+@pytest.mark.parametrize("flags", [[], ["--shuffle", "3"]])
+def test_running_again_does_only_what_is_missing(corpus, out, flags):
+    assert tokenize(corpus, out, *SMALL, *flags) == 0
+    before, stamps = checksums(out), shard_stamps(out)
+    assert tokenize(corpus, out, *SMALL, *flags, "--workers", "1", "--no-engine", "--on-error", "skip") == 0
+    assert shard_stamps(out) == stamps
+    lost = min(stamps)
+    (out / lost).write_bytes(b"cut")
+    assert tokenize(corpus, out, *SMALL, *flags) == 0
+    assert checksums(out) == before
+    if not flags:
+        assert {name for name, stamp in shard_stamps(out).items() if stamp != stamps[name]} == {lost}
+
+
+def test_new_files_come_last_whatever_their_names(corpus, out):
+    assert tokenize(corpus, out) == 0
+    stamps = shard_stamps(out)
+    write_jsonl(corpus / "a.jsonl", A)
+    for _ in range(2):
+        assert tokenize(corpus, out) == 0
+        assert ids(out) == reference_ids(B + C + A)
+        assert stamps.items() < shard_stamps(out).items()
+
+
+def test_new_files_are_refused_under_shuffle(corpus, out, capsys):
+    assert tokenize(corpus, out, "--shuffle", "0") == 0
+    before = checksums(out)
+    write_jsonl(corpus / "a.jsonl", A)
+    assert tokenize(corpus, out, "--shuffle", "0") == 5
+    assert "a.jsonl cannot be added" in capsys.readouterr().err and checksums(out) == before
+
+
+def test_a_changed_file_is_done_again_and_leaves_no_old_rows(corpus, out, capsys):
+    assert tokenize(corpus, out, *SMALL) == 0
+    of_c = [shard["files"][0]["name"] for shard in manifest(out)["shards"] if "c.jsonl" in shard["sources"][0]["file"]]
+    stamps = shard_stamps(out)
+    write_jsonl(corpus / "b.jsonl", A[:5])
+    assert tokenize(corpus, out, *SMALL) == 0
+    assert "b.jsonl changed since the last run" in capsys.readouterr().err
+    assert ids(out) == reference_ids(A[:5] + C)
+    assert of_c and all(shard_stamps(out)[name] == stamps[name] for name in of_c)
+    write_jsonl(corpus / "b.jsonl", A + B)
+    assert tokenize(corpus, out, *SMALL) == 0
+    assert ids(out) == reference_ids(A + B + C)
+
+
+def test_the_rows_of_a_removed_file_are_not_dropped_unasked(corpus, out, capsys):
+    assert tokenize(corpus, out, *SMALL) == 0
+    (corpus / "b.jsonl").unlink()
+    assert tokenize(corpus, out, *SMALL) == 5
+    assert "b.jsonl, which is no longer among the inputs" in capsys.readouterr().err
+    assert ids(out) == reference_ids(B + C)
+    (corpus / "b.jsonl").touch()
+    assert tokenize(corpus, out, *SMALL) == 0
+    assert ids(out) == reference_ids(C)
+
+
+def test_a_changed_option_or_tokenizer_is_refused_by_name(corpus, out, tmp_path, capsys):
+    moved = shutil.copy(SAMPLE_TOKENIZER, tmp_path / "moved.json")
+    assert tokenize(corpus, out, "--tokenizer", moved) == 0
+    before = checksums(out)
+    assert tokenize(corpus, out) == 0, "the same content at another path is the same tokenizer"
+    assert tokenize(corpus, out, "--tokenizer", moved, "--offsets", "byte") == 5
+    assert '--offsets was the default and is now "byte"' in capsys.readouterr().err
+    assert tokenize(corpus, out, "--tokenizer", moved, "--match-special-tokens") == 5
+    model = json.loads(moved.read_text())
+    model["model"]["merges"].pop()
+    moved.write_text(json.dumps(model))
+    assert tokenize(corpus, out, "--tokenizer", moved) == 5
+    assert "content of the tokenizer" in capsys.readouterr().err
+    assert checksums(out) == before
+
+
+def test_a_bad_record_stops_the_job_and_finished_shards_serve_the_next_run(corpus, out, capsys):
+    write_jsonl(corpus / "a.jsonl", A[:3])
+    spoil(corpus / "a.jsonl", 2)
+    assert tokenize(corpus, out, *SMALL) == 3
+    assert "a.jsonl, line 2" in capsys.readouterr().err
+    assert not (out / "__meta__" / "manifest.json").exists()
+    stamps = shard_stamps(out)
+    assert stamps
+
+    assert tokenize(corpus, out, *SMALL, "--on-error", "skip") == 0
+    assert "123 read = 122 tokenized + 1 rejected" in capsys.readouterr().out
+    assert ids(out) == reference_ids([A[0], A[2], *B, *C])
+    [reject] = [json.loads(path.read_text()) for path in (out / "__meta__" / "rejects").iterdir()]
+    assert (reject["file"], reject["line"]) == (str(corpus / "a.jsonl"), 2) and "UTF-8" in reject["reason"]
+    assert base64.b64decode(reject["raw_base64"]).strip() == b'{"text": "a\xffb"}'
+
+    assert tokenize(corpus, out, *SMALL) == 3, "shards made by skipping do not pass for clean ones"
+    (corpus / "a.jsonl").unlink()
+    assert tokenize(corpus, out, *SMALL) == 0
+    assert ids(out) == reference_ids(B + C)
+    assert stamps.items() <= shard_stamps(out).items() and not (out / "__meta__" / "rejects").exists()
+
+
+def test_a_record_that_the_tokenizer_refuses_is_a_bad_record(tmp_path, out, capsys):
+    path = write_jsonl(tmp_path / "a.jsonl", ["red", "a text that is too long", "fox"])
+    limit = ("--tokenizer-option", "max_text_bytes=10")
+    assert tokenize(path, out, *limit) == 3
+    assert "byte 25" in capsys.readouterr().err
+    assert tokenize(path, out, *limit, "--on-error", "skip") == 0
+    assert ids(out) == reference_ids(["red", "fox"])
+    assert json.loads((out / "__meta__" / "rejects" / "00000.jsonl").read_text())["raw"] == "a text that is too long"
+    assert tokenize(path, out, "--on-error", "skip") == 0
+    assert len(ids(out)) == 3
+
+
+def test_too_large_a_share_of_rejects_fails_the_job(tmp_path, out, capsys):
+    path = write_jsonl(tmp_path / "a.jsonl", ["red", None, None])
+    assert tokenize(path, out, "--on-error", "skip") == 3
+    assert "2 of 3 records are bad" in capsys.readouterr().err
+    assert not (out / "__meta__" / "manifest.json").exists()
+    assert tokenize(path, out, "--on-error", "skip", "--max-rejected", "0.9") == 0
+    assert tokenize(path, out, "--on-error", "skip") == 3
+
+
+def test_overwrite_removes_our_files_and_no_others(corpus, out, capsys):
+    out.mkdir()
+    (out / "notes.txt").write_text("mine")
+    assert tokenize(corpus, out) == 5
+    assert "notes.txt" in capsys.readouterr().err and [path.name for path in out.iterdir()] == ["notes.txt"]
+    assert tokenize(corpus, out, *SMALL, "--overwrite") == 0
+    (out / "__meta__" / "mine.json").write_text("mine")
+    assert tokenize(corpus, out, "--overwrite", "--format", "megatron") == 0
+    assert sorted(path.suffix for path in out.iterdir()) == ["", ".bin", ".idx", ".txt"]
+    assert (out / "notes.txt").read_text() == (out / "__meta__" / "mine.json").read_text() == "mine"
+
+
+def test_another_tools_shards_and_a_file_are_never_overwritten(corpus, out):
+    out.mkdir()
+    (out / "part-00000-000.parquet").write_text("theirs")
+    assert tokenize(corpus, out, "--overwrite") == 5
+    assert tokenize(corpus, out / "part-00000-000.parquet", "--overwrite") == 5
+    assert checksums(out).keys() == {"part-00000-000.parquet"}
+
+
+def test_a_mistake_with_overwrite_costs_nothing(corpus, out):
+    assert tokenize(corpus, out) == 0
+    before = checksums(out)
+    assert tokenize(corpus, out, "--overwrite", "--text-column", "txet") == 3
+    assert checksums(out) == before
+
+
+def test_output_inside_the_input_is_not_read_back(corpus, capsys):
+    for name in ("out", "out", "other"):
+        assert tokenize(corpus, corpus / name) == 0
+        assert ids(corpus / name) == reference_ids(B + C)
+    assert tokenize(corpus, corpus, "--overwrite") == 2
+    assert "holds the input" in capsys.readouterr().err
+
+
+def test_a_second_job_on_one_folder_is_refused(corpus, out, capsys):
+    with lock.locked(str(out), Storage()):
+        assert tokenize(corpus, out, "--overwrite") == 5
+    assert "another job" in capsys.readouterr().err
+    assert tokenize(corpus, out) == 0
+
+
+@pytest.fixture
+def bucket(tmp_path):
+    yield f"memory://{tmp_path.name}/out"
+    fsspec.filesystem("memory").store.clear()
+
+
+def test_a_lease_holds_remote_storage_until_it_expires(corpus, bucket, monkeypatch):
+    with lock.locked(bucket, Storage()) as check:
+        assert tokenize(corpus, bucket) == 5
+        check()
+        later = time.time() + lock.LEASE_SECONDS + 1
+        monkeypatch.setattr(time, "time", lambda: later)
+        assert tokenize(corpus, bucket) == 0
+        with pytest.raises(OutputError, match="took over"):
+            check()
+    assert tokenmill.read_output(bucket).read_all()["input_ids"].to_pylist() == reference_ids(B + C)
+    assert tokenize(corpus, bucket) == run(["verify", bucket]) == 0
+
+
+def test_credentials_reach_no_file_and_no_message(bucket, out, capsys):
+    storage, source = Storage(), "memory://user:hunter2@host/in.jsonl"
+    storage.write(source, b'{"text": "red"}\n{"text": "fox"}\n{broken\n')
+    secret = ("--storage-option", "s3:secret=hunter2")
+    assert tokenize(source, out, *secret) == 3
+    assert tokenize(source, out, *secret, "--on-error", "skip") == 0
+    assert tokenize(source, out, *secret, "--append-eos") == 5
+    assert tokenize(source + ".missing", out, *secret) == 3
+    assert tokenize(source, out, "--storage-optoin", "secret=hunter2") == 2
+    assert "hunter2" not in str(capsys.readouterr()) + str(pq.read_table(out).to_pylist())
+    assert not any(b"hunter2" in path.read_bytes() for path in out.rglob("*") if path.is_file())

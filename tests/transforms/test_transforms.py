@@ -1,0 +1,172 @@
+import runpy
+from typing import NamedTuple
+
+import apache_beam as beam
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.testing.util import assert_that, equal_to
+from apache_beam.transforms import window
+from support.jobs import SAMPLE_TOKENIZER, documents, reference, reference_ids, tokenize, write_jsonl
+
+import tokenmill
+from tokenmill.cli.main import run
+from tokenmill.errors import ConfigError, OutputError
+from tokenmill.transforms import ReadCorpus, Tokenize, TokenizeFn, WriteShards, streams
+
+TEXTS = documents(300)
+
+
+class Record(NamedTuple):
+    id: int
+    text: str
+
+
+def pipeline(workers=1):
+    return beam.Pipeline("FnApiRunner", PipelineOptions([], direct_num_workers=workers))
+
+
+def expected_fields(text):
+    [encoding] = reference([text])
+    starts, ends = [start for start, _ in encoding.offsets], [end for _, end in encoding.offsets]
+    return {"text": text, "input_ids": encoding.ids, "token_starts": starts, "token_ends": ends}
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    write_jsonl(tmp_path / "in" / "a.jsonl", TEXTS[:200])
+    write_jsonl(tmp_path / "in" / "b.jsonl", TEXTS[200:])
+    return tmp_path / "in"
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(streams, "_BATCH_ELEMENTS", 7)
+
+
+@pytest.mark.parametrize("pack", [None, 64])
+def test_the_three_transforms_write_the_rows_of_the_job_in_its_order(corpus, tmp_path, pack):
+    flags = ["--pack", pack, "--trace"] if pack else []
+    assert tokenize(corpus, tmp_path / "job", "--chunk-size", "4kB", "--keep", "id", *flags) == 0
+    with pipeline(workers=3) as p:
+        batches = p | ReadCorpus(corpus, chunk_size="4kB", keep=["id"])
+        batches | Tokenize(tokenmill.load(SAMPLE_TOKENIZER), pack=pack) | WriteShards(tmp_path / "out")
+    assert pq.read_table(tmp_path / "out").equals(pq.read_table(tmp_path / "job"))
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == sorted(
+        path.name for path in (tmp_path / "job").iterdir()
+    )
+    assert run(["verify", str(tmp_path / "out")]) == 0
+
+
+def test_strings_dictionaries_and_rows_come_back_one_by_one():
+    texts = TEXTS[:20]
+    with pipeline() as p:
+        strings = p | "s" >> beam.Create(texts) | "S" >> beam.ParDo(TokenizeFn(SAMPLE_TOKENIZER))
+        assert_that(strings, equal_to([expected_fields(text) for text in texts]), label="strings")
+
+        records = [{"body": text, "mixed": [index, "x"]} for index, text in enumerate(texts)]
+        dictionaries = (
+            p | "d" >> beam.Create(records) | "D" >> Tokenize(SAMPLE_TOKENIZER, text_column="body", offsets=None)
+        )
+        expected = [record | {"input_ids": ids} for record, ids in zip(records, reference_ids(texts), strict=True)]
+        assert_that(dictionaries, equal_to(expected), label="dictionaries")
+
+        rows = p | "r" >> beam.Create([Record(*pair) for pair in enumerate(texts)]).with_output_types(Record)
+        rows = rows | "R" >> Tokenize(SAMPLE_TOKENIZER) | beam.Reshuffle() | beam.Map(lambda row: row._asdict())
+        assert_that(rows, equal_to([{"id": id, **expected_fields(text)} for id, text in enumerate(texts)]))
+
+
+def test_results_keep_their_timestamps_and_windows():
+    def stamped(row, at=beam.DoFn.TimestampParam, within=beam.DoFn.WindowParam):
+        return row["text"], int(at), int(within.start)
+
+    with pipeline() as p:
+        texts = p | beam.Create(range(20)) | beam.Map(lambda at: window.TimestampedValue(f"text {at}", at))
+        rows = texts | beam.WindowInto(window.SlidingWindows(10, 5)) | Tokenize(SAMPLE_TOKENIZER) | beam.Map(stamped)
+        assert_that(rows, equal_to([(f"text {at}", at, at // 5 * 5 - back) for at in range(20) for back in (0, 5)]))
+
+
+def test_packing_single_elements_loses_no_token(tmp_path):
+    with pipeline() as p:
+        records = p | beam.Create([{"id": id, "text": text} for id, text in enumerate(TEXTS)], reshuffle=False)
+        records | Tokenize(SAMPLE_TOKENIZER, pack=50, keep=["id"]) | WriteShards(tmp_path / "out")
+    rows = tokenmill.read_output(tmp_path / "out").read_all().to_pydict()
+    assert [id for row in rows["input_ids"] for id in row] == [id for ids in reference_ids(TEXTS) for id in (*ids, 0)]
+    assert {id for ids in rows["id"] for id in ids} == set(range(len(TEXTS)))
+
+
+def test_bad_records_fail_the_pipeline_or_are_an_output(tmp_path):
+    elements = ["red", None, "a\ud83db", {"text": 5}, {"other": "x"}, "fox"]
+    with pipeline() as p:
+        rows, rejects = (
+            p | beam.Create([0]) | beam.FlatMap(lambda _: elements) | Tokenize(SAMPLE_TOKENIZER).with_rejects()
+        )
+        assert_that(rows, equal_to([expected_fields("red"), expected_fields("fox")]), label="rows")
+        assert_that(rejects | beam.Map(lambda bad: bad.raw), equal_to([repr(bad).encode() for bad in elements[1:-1]]))
+    with pytest.raises(Exception, match="the element None: 'text' is missing"), pipeline() as p:
+        p | beam.Create(["red", None]) | Tokenize(SAMPLE_TOKENIZER)
+
+    (tmp_path / "a.jsonl").write_text('{"text": "red"}\n{broken\n{"text": "a text that is too long"}\n')
+    with pipeline() as p:
+        batches, unread = p | ReadCorpus(tmp_path / "a.jsonl").with_rejects()
+        rows, refused = batches | Tokenize(SAMPLE_TOKENIZER, tokenizer_option={"max_text_bytes": 10}).with_rejects()
+        assert_that(rows | beam.FlatMap(lambda batch: batch["input_ids"].to_pylist()), equal_to(reference_ids(["red"])))
+        places = (unread, refused) | beam.Flatten() | beam.Map(lambda bad: bad.position)
+        assert_that(places, equal_to([16, 24]), label="places")
+    with pytest.raises(ConfigError, match="with_rejects"):
+        ReadCorpus(tmp_path, on_error="skip")
+
+
+def test_writing_again_is_refused_or_leaves_no_old_shard(corpus, tmp_path):
+    def write(chunk_size, **options):
+        with pipeline() as p:
+            p | ReadCorpus(corpus, chunk_size=chunk_size) | WriteShards(tmp_path / "out", **options)
+
+    write("4kB")
+    with pytest.raises(OutputError, match="overwrite=True"):
+        write("1MB")
+    write("1MB", overwrite=True)
+    assert [path.name for path in (tmp_path / "out").glob("part-*")] == ["part-00000-000.parquet"]
+    assert pq.read_table(tmp_path / "out")["text"].to_pylist() == TEXTS
+
+
+def test_a_failed_pipeline_leaves_no_shard_and_the_next_cleans_up(corpus, tmp_path):
+    def write():
+        with pipeline() as p:
+            p | ReadCorpus(corpus, chunk_size="4kB") | WriteShards(tmp_path / "out")
+
+    (corpus / "c.jsonl").write_text('{"text": "red"}\n{broken\n')
+    with pytest.raises(Exception, match="line 2"):
+        write()
+    assert not list((tmp_path / "out").glob("part-*"))
+    (corpus / "c.jsonl").unlink()
+    write()
+    assert pq.read_table(tmp_path / "out")["text"].to_pylist() == TEXTS
+    assert not (tmp_path / "out" / "__meta__" / "pending").exists()
+
+
+def test_rows_of_two_schemas_are_refused_and_no_rows_give_an_empty_output(tmp_path):
+    batches = [pa.record_batch({"a": [1]}), pa.record_batch({"a": ["x"]})]
+    with pytest.raises(Exception, match="one schema"), pipeline() as p:
+        p | beam.Create([0, 1]) | beam.Map(lambda index: batches[index]) | WriteShards(tmp_path / "mixed")
+    with pipeline() as p:
+        p | beam.Create([]) | WriteShards(tmp_path / "empty")
+    assert pq.read_table(tmp_path / "empty").num_rows == 0
+
+
+def test_the_example_beam_job(repo_root, sample_corpus, tmp_path):
+    main = runpy.run_path(str(repo_root / "pipelines" / "filter_and_tokenize.py"))["main"]
+    write_jsonl(tmp_path / "in.jsonl", TEXTS)
+    main([str(tmp_path / "in.jsonl"), "--tokenizer", str(SAMPLE_TOKENIZER), "--output", str(tmp_path / "out")])
+    assert pq.read_table(tmp_path / "out")["input_ids"].to_pylist() == reference_ids(t for t in TEXTS if len(t) >= 80)
+
+
+def test_the_example_beam_yaml_job(repo_root, tmp_path, monkeypatch):
+    from apache_beam.yaml import main
+
+    (tmp_path / "samples").symlink_to(repo_root / "samples")
+    monkeypatch.chdir(tmp_path)
+    main.run(["--yaml_pipeline_file", str(repo_root / "pipelines" / "tokenize_corpus.yaml"), "--runner", "FnApiRunner"])
+    assert tokenize("samples/corpus", "job", "--keep", "id", "--append-eos") == 0
+    assert pq.read_table("out/beam-yaml").equals(pq.read_table("job"))
