@@ -10,3 +10,7 @@
     ReadCorpus: tokenmill.transforms.ReadCorpus
     Tokenize: tokenmill.transforms.Tokenize
     WriteShards: tokenmill.transforms.WriteShards
+    CountTokens: tokenmill.transforms.CountTokens
+    BuildVocab: tokenmill.transforms.BuildVocab
+    ApplyVocab: tokenmill.transforms.ApplyVocab
+    TrainTokenizer: tokenmill.transforms.TrainTokenizer

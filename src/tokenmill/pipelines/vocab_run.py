@@ -49,7 +49,8 @@ class CountingRun:
         self._count: CountChunk | None = None
         if job.from_counts:
             self._files = list_count_files(job.inputs, storage)
-            self._origin = common_origin(storage, self._files, job.document_frequency, counter and counter.origin)
+            expected = counter.origin if counter else None
+            self._origin = common_origin(storage, self._files, job.document_frequency, expected)
         else:
             assert counter is not None
             self._files, self._origin = list_inputs(job.inputs, storage, output=folder.url), counter.origin
@@ -83,7 +84,7 @@ class CountingRun:
             check_lock()
             try:
                 label = "Training" if isinstance(job, TrainJob) else "Writing"
-                (result,) = self._runner.map(self._write, [counts], sizes=[0], label=label, scratch=folder.url)
+                result: Any = self._runner.map(self._write, [counts], sizes=[0], label=label, scratch=folder.url)[0]
             except (ConfigError, InputError):
                 folder.clear_work_if_small()
                 raise

@@ -1,8 +1,21 @@
 """Beam transforms for your own pipelines."""
 
 from tokenmill.formats.reading.chunks import Reject
+from tokenmill.transforms.counts import CountTokens
 from tokenmill.transforms.read_corpus import ReadCorpus
 from tokenmill.transforms.tokenize import Tokenize, TokenizeFn
+from tokenmill.transforms.vocabularies import ApplyVocab, ApplyVocabFn, BuildVocab, TrainTokenizer
 from tokenmill.transforms.write_shards import WriteShards
 
-__all__ = ["ReadCorpus", "Reject", "Tokenize", "TokenizeFn", "WriteShards"]
+__all__ = [
+    "ApplyVocab",
+    "ApplyVocabFn",
+    "BuildVocab",
+    "CountTokens",
+    "ReadCorpus",
+    "Reject",
+    "Tokenize",
+    "TokenizeFn",
+    "TrainTokenizer",
+    "WriteShards",
+]

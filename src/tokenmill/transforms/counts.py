@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.metrics import Metrics
+from apache_beam.metrics.metric import Metrics
 from apache_beam.pvalue import PCollection
 from apache_beam.utils.windowed_value import WindowedValue
 
@@ -111,7 +111,7 @@ class CountPartsFn(beam.DoFn):
             spill = self._files and self._files.write(tables)
             for number, table in enumerate(tables):
                 if table.rows:
-                    yield WindowedValue((number, spill or _serialized(table)), held.timestamp, [window])
+                    yield WindowedValue((number, spill or _serialized(table)), held.timestamp, (window,))
 
     def infer_output_type(self, input_type: Any) -> Any:
         return tuple[int, Any]

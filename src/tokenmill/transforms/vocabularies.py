@@ -7,7 +7,7 @@ from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.pvalue import AsList, PCollection
+from apache_beam.pvalue import AsList, PCollection, Row
 
 from tokenmill.errors import InputError
 from tokenmill.examples import elements
@@ -149,4 +149,4 @@ def _with_ids(element: Any, lookup: Lookup) -> Any:
     if not isinstance(record.get("tokens"), list | tuple):
         raise InputError(f"ApplyVocab needs a list of 'tokens', as Tokenize gives, but found {element!r:.80}")
     result = {**record, "input_ids": lookup.ids(string_array(record["tokens"])).tolist()}
-    return beam.Row(**result) if hasattr(element, "_asdict") else result
+    return Row(**result) if hasattr(element, "_asdict") else result

@@ -44,7 +44,7 @@ class Selection:
         is_reserved = np.array([True] * len(reserved) + [False] * (len(last) + 1))
         chosen = 0
         yield reserved
-        for table in (block for table in ordered for block in table.blocks(_BLOCK_ROWS)):
+        for table in (block for whole in ordered for block in whole.blocks(_BLOCK_ROWS)):
             self.distinct += table.rows
             found = index.lookup(table.tokens.data, table.tokens.bounds[:-1], table.tokens.bounds[1:])
             covers, has_id = table.counts * is_ordinary[found], is_reserved[found]

@@ -1,6 +1,7 @@
 """counts.parquet: every token of a corpus with its counts, in `Vocab`'s order."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import BinaryIO
 
@@ -33,10 +34,14 @@ def write_through(
     """Write the rows while passing them on. The bytes do not depend on how the rows are divided into tables."""
     fields = [("token", pa.string()), ("count", pa.int64())] + [("documents", pa.int64())] * by_document
     schema = pa.schema(fields, {_METADATA_KEY: msgspec.json.encode(origin)})
-    with pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=False, write_statistics=False) as writer:
+    with (
+        pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=False, write_statistics=False) as writer,
+        ThreadPoolExecutor(1) as thread,
+    ):
         for group in _regrouped(ordered):
-            writer.write_batch(group.to_arrow().cast(schema), _GROUP_ROWS)
+            written = thread.submit(writer.write_batch, group.to_arrow().cast(schema), _GROUP_ROWS)
             yield group
+            written.result()
 
 
 def _regrouped(tables: Iterable[Counts]) -> Iterator[Counts]:

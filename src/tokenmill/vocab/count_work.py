@@ -3,15 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import pyarrow as pa
 
 from tokenmill.engine.batch import Texts
-from tokenmill.errors import InputError
 from tokenmill.formats import metadata
 from tokenmill.formats.manifest import RecordCounts
 from tokenmill.formats.reading.chunks import Chunk, ReadCounts, Reading
-from tokenmill.formats.reading.read import describe_place, read_chunk
-from tokenmill.formats.rejects import RejectsFile, reject_row
+from tokenmill.formats.reading.read import read_chunk
+from tokenmill.formats.rejects import RejectsFile
 from tokenmill.formats.shards import ShardFile
 from tokenmill.formats.storage import StoredFile, join
 from tokenmill.vocab.count_file import read_counts
@@ -58,7 +56,7 @@ class CountChunk:
                     rejects.add(reject)
                 rejected_before = rejects.count
                 texts = records[self.reading.options.text_column]
-                added = count_column(self.counter, sums.tally, texts, self._refuser(records, rejects))
+                added = count_column(self.counter, sums.tally, texts, rejects.refuser(records, self.reading))
                 sums.make_room()
                 read, tokens = read + counts, tokens + added
                 counted += len(records) - (rejects.count - rejected_before)
@@ -69,15 +67,6 @@ class CountChunk:
         if not rejects.count:  # else the result depends on --on-error and the limits, and is not worth reusing
             metadata.save(self.space.storage, self.receipt_url(chunk), receipt)
         return receipt
-
-    def _refuser(self, records: pa.RecordBatch, rejects: RejectsFile) -> Callable[[int, str], None]:
-        def refuse(row: int, reason: str) -> None:
-            reject = reject_row(records, row, reason, self.reading.options.text_column)
-            if self.reading.options.on_error == "fail":
-                raise InputError(f"{describe_place(reject.file, reject.position, self.reading)}: {reason}")
-            rejects.add(reject)
-
-        return refuse
 
 
 @dataclass(frozen=True)

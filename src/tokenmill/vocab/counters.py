@@ -8,11 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.engine.batch import Texts, Wanted, Words
+from tokenmill.engine.words import split_whitespace
 from tokenmill.errors import ConfigError
 from tokenmill.formats.lists import is_list, list_items, null_rows
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.columns import RowError, as_array, as_texts, row_of
 from tokenmill.tokenizers.state import Portable, derived
+from tokenmill.tokenizers.whitespace import WhitespaceTokenizer
+from tokenmill.tokenizers.word_level import WordTokenizer
 from tokenmill.vocab.count_file import Origin
 from tokenmill.vocab.counts import Int64s
 from tokenmill.vocab.tally import Tally
@@ -74,7 +77,9 @@ class TokenCounter(Portable):
         return self.tokenizer.takes == "bytes"
 
     def add(self, tally: Tally, texts: Texts, documents: Int64s) -> int:
-        if self.tokenizer.vocab is not None:
+        if type(self.tokenizer) is WhitespaceTokenizer and self.tokenizer._use_engine:
+            return add_words(tally, texts, split_whitespace(texts), documents)  # in place, with no token strings
+        if self.tokenizer.vocab is not None and not isinstance(self.tokenizer, WordTokenizer):
             encoded = self.tokenizer.encode_flat(texts, Wanted())
             assert encoded.ids is not None
             if not np.isin(encoded.ids, self._inexact_ids).any():
@@ -92,7 +97,7 @@ class TokenCounter(Portable):
     @derived
     def _inexact_ids(self) -> list[int]:
         """Ids that stand for many tokens."""
-        return list(self.tokenizer._ids_spelled_by_text())
+        return list(self.tokenizer.ids_spelled_by_text())
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,11 @@ class ReadyTokens:
 
     def add(self, tally: Tally, texts: Texts, documents: Int64s) -> int:
         return _add_strings(tally, texts, documents)
+
+
+def add_words(tally: Tally, texts: Texts, words: Words, documents: Int64s) -> int:
+    tally.add_words(texts.data, words._replace(row_splits=words.row_splits[documents]))
+    return len(words.starts)
 
 
 def _add_strings(tally: Tally, tokens: Texts, documents: Int64s) -> int:

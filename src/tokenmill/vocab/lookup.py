@@ -29,8 +29,11 @@ class Lookup(Portable):
 
     def __init__(self, vocab: VocabSource, hash_buckets: int = 0, match_special_tokens: bool = False) -> None:
         if isinstance(vocab, str) and not is_local(vocab):
-            vocab = Vocab.from_bytes(Storage().read(absolute(vocab)), redact(vocab))
-        self.vocab = load_vocab(vocab)
+            self.vocab = Vocab.from_bytes(Storage().read(absolute(vocab)), redact(vocab))
+        else:
+            self.vocab = load_vocab(vocab)
+        if self.vocab is not vocab and not self.vocab.roles and "<unk>" in self.vocab:  # a file that records no roles
+            self.vocab = Vocab(self.vocab.all_tokens)
         self.hash_buckets = hash_buckets
         self.match_special_tokens = match_special_tokens
         if not 0 <= hash_buckets <= 2**31 - len(self.vocab):

@@ -33,7 +33,7 @@ def _key(data: Bytes, start: int, end: int) -> int:
     key = u(size)
     for index in range(size):
         key |= u(data[u(start + index)]) << u(56 - 8 * index)
-    return i64(~key)  # type: ignore[no-any-return]
+    return i64(~key)
 
 
 @inline

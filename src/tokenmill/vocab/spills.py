@@ -126,24 +126,25 @@ def in_order(tables: Iterable[Counts], space: Workspace) -> Iterator[Counts]:
     held: list[Counts] = []
     size = 0
     for table in tables:
-        if held and size + table.footprint > space.memory:
+        if held and size + table.footprint > 2 * space.memory:  # sorting needs half of what counting does
             runs.append(space.write(_sorted(held).blocks(_BLOCK_ROWS)))
-            held, size = [], 0
+            size = 0
         held.append(table)
         size += table.footprint
     if not runs:
         yield _sorted(held)
         return
     runs.append(space.write(_sorted(held).blocks(_BLOCK_ROWS)))
-    del held
     # Merging holds a block of each run, and a file open for it.
     while len(runs) > PARTITIONS:
         runs = [*runs[PARTITIONS:], space.write(_merged(runs[:PARTITIONS], space))]
     yield from _merged(runs, space)
 
 
-def _sorted(tables: Sequence[Counts]) -> Counts:
+def _sorted(tables: list[Counts]) -> Counts:
+    """Empties the list, to free its memory early."""
     table = Counts.concat(tables)
+    tables.clear()
     return table.take(vocab_order(table))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Texts, Words, read_only
+from tokenmill.engine.batch import Texts, Words
 from tokenmill.engine.intrinsics import u
 from tokenmill.engine.jit import loop
 from tokenmill.engine.strings import StringTable
@@ -71,7 +71,7 @@ class _Figures:
             self.counts, self.documents, self._last = grown
 
     def add_documents(self, numbers: NDArray[np.int32], row_splits: Int64s) -> None:
-        _add_documents(read_only(numbers), row_splits, self._documents_seen, self.counts, self.documents, self._last)
+        _add_documents(numbers, row_splits, self._documents_seen, self.counts, self.documents, self._last)
         self._documents_seen += len(row_splits) - 1
 
 

@@ -14,6 +14,7 @@ from tokenmill.engine.words import split_bert, split_whitespace
 from tokenmill.errors import ConfigError
 from tokenmill.examples.lists import splits_of
 from tokenmill.vocab.count_file import Origin
+from tokenmill.vocab.counters import add_words
 from tokenmill.vocab.counts import Int64s
 from tokenmill.vocab.options import TrainOptions
 from tokenmill.vocab.tally import Tally
@@ -92,8 +93,7 @@ class WordCounter:
             words = patterns.split_pattern(texts, PATTERNS[expression])
         else:
             texts, words = _split_with_library(texts, expression)
-        tally.add_words(texts.data, words._replace(row_splits=words.row_splits[documents]))
-        return len(words.starts)
+        return add_words(tally, texts, words, documents)
 
 
 def _split_with_library(texts: Texts, expression: str) -> tuple[Texts, Words]:

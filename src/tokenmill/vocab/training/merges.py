@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.jit import kernel
+from tokenmill.engine.intrinsics import prefetch
+from tokenmill.engine.jit import inline, kernel, loop
 
 # The most memory `learn_merges` touches per symbol of input. The limit on symbols keeps 32-bit indices valid.
 BYTES_PER_SYMBOL = 64
@@ -22,6 +23,7 @@ _PAIR = np.dtype(
     [("count", np.int64), ("left", np.int32), ("right", np.int32), ("first", np.int32), ("size", np.int32)], align=True
 )
 _NONE = -1
+_AHEAD = 16  # positions fetched before they are needed
 
 
 def learn_merges(
@@ -37,10 +39,11 @@ def learn_merges(
     first_pairs = min(alphabet_size**2, size)
     positions, pairs = np.empty(size, _POSITION), np.empty(first_pairs + 2 * size, _PAIR)
     pair_count = _pair_up(symbols, bounds, weights, positions, pairs, (2 * first_pairs).bit_length() or 1)
-    return _merge(positions, pairs, pair_count, alphabet_size, min(limit, size))
+    lists, changed = np.empty(3 * size, np.int32), np.arange(size, dtype=np.int32)
+    return _merge(positions, pairs, lists, changed, pair_count, alphabet_size, min(limit, size))
 
 
-@kernel
+@inline
 def _start_pair(pairs: NDArray[Any], number: int, left: int, right: int) -> None:
     pair = pairs[number]
     pair["count"], pair["left"], pair["right"], pair["size"] = 0, left, right, 0
@@ -77,12 +80,13 @@ def _pair_up(
     return pair_count
 
 
-@kernel
+@loop
 def _list_positions(
     changed: NDArray[np.int32], positions: NDArray[Any], pairs: NDArray[Any], lists: NDArray[np.int32], used: int
 ) -> int:
     """Count and list the new pairs, which start at the ascending positions `changed`. Returns the new `used`."""
-    for at in changed:
+    for index, at in enumerate(changed):
+        prefetch(positions, changed[min(index + _AHEAD, len(changed) - 1)])
         if positions[at]["pair"] != _NONE:
             pair = pairs[positions[at]["pair"]]
             pair["count"] += positions[at]["weight"]
@@ -101,31 +105,40 @@ def _list_positions(
 
 @kernel
 def _merge(
-    positions: NDArray[Any], pairs: NDArray[Any], pair_count: int, alphabet_size: int, limit: int
+    positions: NDArray[Any],
+    pairs: NDArray[Any],
+    lists: NDArray[np.int32],
+    changed: NDArray[np.int32],
+    pair_count: int,
+    alphabet_size: int,
+    limit: int,
 ) -> NDArray[np.int32]:
     merges = np.empty((limit, 2), np.int32)
     lengths = np.ones(alphabet_size + limit, np.int32)
     # By token: its latest pair with a new token on its right, and on its left. Older than `first_new` means stale.
     before_new = np.full(alphabet_size + limit, _NONE, np.int32)
     after_new = np.full(alphabet_size + limit, _NONE, np.int32)
-    lists = np.empty(3 * len(positions), np.int32)
-    changed = np.arange(len(positions), dtype=np.int32)
     used = _list_positions(changed, positions, pairs, lists, 0)
-    # Counts only fall, so an entry may overstate its pair and is corrected when it reaches the top.
+    # Counts only fall, so an entry may overstate its pair and is corrected when it reaches the top. Most pairs are
+    # too rare ever to be merged, so only those that reach `floor` are queued, and it falls when they run out.
     queue = [(0, 0, 0)][:0]
+    floor = 2**60
     first_new = made = 0
 
     while made < limit:
         for number in range(first_new, pair_count):
             pair = pairs[number]
-            if pair["count"]:
+            if pair["count"] >= floor:
                 heapq.heappush(queue, (-pair["count"], pair["left"] << 32 | pair["right"], number))
         first_new = pair_count
         if not queue:
-            break
+            if floor == 1:
+                break
+            floor, first_new = max(floor >> 3, 1), 0
+            continue
         negative_count, tokens, best = heapq.heappop(queue)
         if pairs[best]["count"] != -negative_count:
-            if pairs[best]["count"]:
+            if pairs[best]["count"] >= floor:
                 heapq.heappush(queue, (-pairs[best]["count"], tokens, best))
             continue
 
@@ -134,7 +147,9 @@ def _merge(
         lengths[token] = lengths[left] + lengths[right]
         made += 1
         changes = 0
-        for entry in range(pairs[best]["first"], pairs[best]["first"] + pairs[best]["size"]):
+        end = pairs[best]["first"] + pairs[best]["size"]
+        for entry in range(pairs[best]["first"], end):
+            prefetch(positions, lists[min(entry + _AHEAD, end - 1)])
             at = lists[entry]
             here = positions[at]
             if here["pair"] != best:
@@ -164,5 +179,6 @@ def _merge(
                 positions[at + lengths[token]]["previous"] = at
                 changed[changes] = at
                 changes += 1
+        pairs[best]["count"] = 0
         used = _list_positions(changed[:changes], positions, pairs, lists, used)
     return merges[:made]
