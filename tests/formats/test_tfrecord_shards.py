@@ -85,11 +85,11 @@ def test_other_types_come_back_as_they_were(tmp_path):
 @pytest.mark.parametrize(
     ("column", "message"),
     [
-        (pa.array([0.5, 0.1]), "value 0.1 in column 'x', since its floats have 32 bits"),
-        (pa.array([1e300]), "value 1e.300"),
-        (pa.array([2**63], pa.uint64()), "value 9223372036854775808"),
-        (pa.array([[1, None]]), "null inside a list"),
-        (pa.array([[[0, 1], None]], pa.list_(pa.list_(pa.int32(), 2))), "null inside a list"),
+        (pa.array([0.5, 0.1]), "hold 0.1 in column 'x', since its floats have 32 bits"),
+        (pa.array([1e300]), "hold 1e.300"),
+        (pa.array([2**63], pa.uint64()), "hold 9223372036854775808"),
+        (pa.array([[1, None]]), "hold a null"),
+        (pa.array([[[0, 1], None]], pa.list_(pa.list_(pa.int32(), 2))), "hold a null"),
     ],
 )
 def test_a_value_that_does_not_fit_is_an_error(tmp_path, column, message):
