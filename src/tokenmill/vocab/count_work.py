@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-
 from tokenmill.engine.batch import Texts
 from tokenmill.formats import metadata
 from tokenmill.formats.manifest import RecordCounts

@@ -188,5 +188,11 @@ class TrainOptions(Options):
             f"{len(self.specials)} special tokens; ask for at least {alphabet + len(self.specials)}{advice}"
         )
 
+    def clashing(self, token: str) -> str:
+        return (
+            f"the special token {token!r} is also a token of this corpus's text, and the two cannot share an id; "
+            "choose a spelling such as <|name|>"
+        )
+
     def too_large(self, most: int) -> str:
         return f"--vocab-size {self.vocab_size} is more than this corpus can fill; ask for at most {most}, or add text"

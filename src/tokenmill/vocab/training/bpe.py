@@ -81,10 +81,7 @@ def _learn(
         merges.append((tokens[left], tokens[right]))
         tokens.append(tokens[left] + tokens[right][dropped:])
     if clashes := sorted(set(options.specials).intersection(tokens)):
-        raise ConfigError(
-            f"the special token {clashes[0]!r} is also a token of this corpus's text, and the two cannot share an id; "
-            "choose a spelling such as <|name|>"
-        )
+        raise ConfigError(options.clashing(clashes[0]))
     return {token: number for number, token in enumerate(options.specials + tokens)}, merges
 
 

@@ -20,6 +20,10 @@ _DOUBLED_FROM = 4
 
 def train_sentencepiece(words: Counts, options: TrainOptions) -> bytes:
     """The content of a .model file."""
+    # The library keeps longer special tokens from being learned, but a character cannot be done without.
+    for token in options.specials:
+        if len(token) == 1 and any(token in f"▁{word}" for word in words.strings()):
+            raise ConfigError(options.clashing(token))
     settings: dict[str, Any] = {"bos_id": -1, "eos_id": -1, "pad_id": -1}
     for role, token in options.roles.items():
         if (name := role.removesuffix("_token")) in ("unk", "bos", "eos", "pad"):
