@@ -97,7 +97,7 @@ def test_packing_single_elements_loses_no_token(tmp_path):
 
 
 def test_bad_records_fail_the_pipeline_or_are_an_output(tmp_path):
-    elements = ["red", None, "a\ud83db", {"text": 5}, {"other": "x"}, "fox"]
+    elements = ["red", None, b"a\xffb", {"text": 5}, {"other": "x"}, "fox"]
     with pipeline() as p:
         rows, rejects = (
             p | beam.Create([0]) | beam.FlatMap(lambda _: elements) | Tokenize(SAMPLE_TOKENIZER).with_rejects()

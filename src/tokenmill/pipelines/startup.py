@@ -1,6 +1,7 @@
 """Make a process start quickly. Start-up is much of a short job's time."""
 
 import atexit
+import ctypes
 import gc
 import logging
 import os
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _owned = False
 
 
@@ -21,6 +23,10 @@ def own_process() -> None:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     # Imports and model files make many objects and little garbage.
     gc.set_threshold(200_000, 20, 100)
+    # Each batch frees buffers that the next needs again. Handed back to the kernel, their pages would be zeroed anew.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 @contextmanager

@@ -76,6 +76,7 @@ class TokenizeRun:
             texts=texts,
             columns=others,
             binary=takes == "bytes",
+            arrivals=[len(arrived) for arrived in arrivals],
         )
         schema = builder.schema(reading.schema)
         writer = ShardWriter(job, schema, max_id=builder.max_id, storage=folder.storage)

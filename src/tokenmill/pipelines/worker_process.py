@@ -7,6 +7,7 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
@@ -33,6 +34,8 @@ class _Worker:
 
     def serve(self) -> None:
         startup.preload()
+        if not self._connection.poll():  # the driver is still planning, and most tasks will need Numba
+            import_module("tokenmill.engine.jit")
         while True:
             pickled_task, chunk = self._connection.recv()
             try:
