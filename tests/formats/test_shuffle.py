@@ -67,12 +67,12 @@ def test_rows_mix_evenly_across_the_whole_output(tmp_path):
         assert 40 < chi_square < 140  # 81 degrees of freedom
 
 
-def test_too_many_spills_are_spread_first_and_a_second_run_reuses_that_work(tmp_path):
-    table = pa.table({"row": range(3000)})
+def test_too_large_cells_are_spread_first_and_a_second_run_reuses_that_work(tmp_path):
+    table = pa.table({"row": range(30_000)})
     shuffle = Shuffle(str(tmp_path), 0, table.schema, Storage())
     spills = spill_chunks(shuffle, table)
     expected = gather(shuffle, spills)
-    shuffle = replace(shuffle, max_spills=2)
+    shuffle = replace(shuffle, range_bytes=sum(spill.size for spill in spills) - 1)
     assert gather(shuffle, spills).equals(expected)
     for spill in spills:
         (tmp_path / spill.name).unlink()

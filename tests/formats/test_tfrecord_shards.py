@@ -19,7 +19,7 @@ def nullable_lists(items):
 
 ROWS = st.fixed_dictionaries(
     {
-        "input_ids": nullable_lists(st.sampled_from(EDGES)),
+        "input_ids": nullable_lists(st.sampled_from(EDGES)) | nullable_lists(st.sampled_from(EDGES[:7])),
         "hash": st.none() | st.integers(-(2**63), 2**63 - 1),
         "tokens": nullable_lists(st.text()),
         "naïve": st.none() | st.binary(max_size=300),

@@ -2,8 +2,8 @@
 
 Each row gets a random 64-bit key from the seed, its chunk and its place in that chunk, and the output is the rows in
 key order. First, every chunk's rows are *spilled*: written to Arrow files of 256 cells, one for each value of the
-keys' first byte. Then a *bucket*, a range of cells, is read from all the spills and sorted in memory. Where there are
-too many spills for that, each cell is first spilled again by the keys' next byte.
+keys' first byte. Then a *bucket*, a range of cells, is read from all the spills and sorted in memory. Where a cell is
+too large for that, each cell is first spilled again by the keys' next byte.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -37,6 +37,10 @@ class KeyRange(NamedTuple):
     spills: tuple[ShardFile, ...]
     depth: int = 0
 
+    @property
+    def size(self) -> int:
+        return sum(spill.size for spill in self.spills)
+
 
 class Bucket(NamedTuple):
     """Some cells of some spills. `size` is about their bytes."""
@@ -47,7 +51,7 @@ class Bucket(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(spill.size for spill in self.source.spills) * len(self.cells) // _CELLS
+        return self.source.size * len(self.cells) // _CELLS
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,8 @@ class Shuffle:
     schema: pa.Schema
     storage: Storage
     spill_bytes: int = 64 << 20
-    max_spills: int = _CELLS
-    """The most spills for one bucket to read. With as many as there are cells, a cell is no larger than a spill."""
+    range_bytes: int = _CELLS * (64 << 20)
+    """The most that a key range holds once it is ready to be read, so that a cell is no larger than a spill."""
 
     def spill(self, chunk: int, batches: Iterable[pa.RecordBatch]) -> tuple[ShardFile, ...]:
         """Spill one chunk's rows. The files are named from the output folder."""
@@ -80,13 +84,13 @@ class Shuffle:
 
         There are none once every range is ready for `buckets`.
         """
-        if all(len(source.spills) <= self.max_spills for source in ranges):
+        if all(source.size <= self.range_bytes for source in ranges):
             return []
         narrower: list[list[Bucket]] = []
         number = 0
-        for spills, depth in ranges:
-            count = -(-len(spills) // self.max_spills)
-            parts = [KeyRange(spills[part.start : part.stop], depth) for part in _divide(range(len(spills)), count)]
+        for source in ranges:
+            spans = _divide(range(len(source.spills)), -(-source.size // self.range_bytes))
+            parts = [source._replace(spills=source.spills[span.start : span.stop]) for span in spans]
             for cell in range(_CELLS):
                 narrower.append([Bucket(number + i, part, range(cell, cell + 1)) for i, part in enumerate(parts)])
                 number += len(parts)
@@ -104,7 +108,7 @@ class Shuffle:
         """The pieces of the output, numbered in order."""
         pieces = []
         for source in ranges:
-            count = -(-sum(spill.size for spill in source.spills) * 4 // self.spill_bytes)
+            count = -(-source.size * 4 // self.spill_bytes)
             pieces += [(source, cells) for cells in _divide(range(_CELLS), min(count, _BUCKETS_IN_A_RANGE))]
         return [Bucket(number, *piece) for number, piece in enumerate(pieces)]
 

@@ -165,4 +165,4 @@ def unify_features(first: pa.DataType, second: pa.DataType) -> pa.DataType:
     return pa.list_(item) if pa.types.is_list(first) or pa.types.is_list(second) else item
 
 
-TFRECORD = Format(_read, _survey)
+TFRECORD = Format(_read, _survey, unify=unify_features)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.engine.intrinsics import i64, store8, u
-from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.jit import inline, kernel, loop
 from tokenmill.formats.varints import put_varint, varint_size
 
 Bytes = NDArray[np.uint8]
@@ -22,6 +22,8 @@ BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
 RECORD_HEAD, RECORD_TAIL = 12, 4
 """The bytes around a message: its length and that length's checksum, and then its own checksum."""
 
+_BLOCK = 256
+
 
 class Columns(NamedTuple):
     names: Bytes
@@ -32,22 +34,35 @@ class Columns(NamedTuple):
     nulls: NDArray[np.bool_]  # [column, row]; a null has no feature
 
 
-@loop
+@kernel
 def put_integers(values: NDArray[np.integer], rows: Positions, out: Bytes, at: int, bounds: Positions) -> int:
     """Write `values` as varints from `out[at]`, and where each row's start in `bounds`. Needs 8 spare bytes."""
+    spelled = np.empty(_BLOCK, np.uint32)
     for row in range(len(rows) - 1):
         bounds[row] = at
-        for i in range(u(rows[row]), u(rows[row + 1])):
-            value = i64(values[i])
-            if value >> 21:
-                at = put_varint(out, at, value)
-            else:  # the usual case, with no branch on the length
-                second, third = i64(value > 0x7F), i64(value > 0x3FFF)
-                spread = value & 0x7F | (value & 0x3F80) << 1 | (value & 0x1FC000) << 2
-                store8(out, at, spread | second << 7 | third << 15)
-                at += 1 + second + third
+        for first in range(rows[row], rows[row + 1], _BLOCK):
+            count = u(min(_BLOCK, rows[row + 1] - first))
+            if _spell_short_varints(values, first, count, spelled):
+                for i in range(count):
+                    store8(out, at, spelled[i])
+                    at += i64(spelled[i]) >> 24
+            else:
+                for i in range(count):
+                    at = put_varint(out, at, i64(values[u(first) + i]))
     bounds[len(rows) - 1] = at
     return at
+
+
+@inline
+def _spell_short_varints(values: NDArray[np.integer], first: int, count: int, spelled: NDArray[np.uint32]) -> bool:
+    """Put each varint in three bytes and its length in the fourth, with vector steps. False if one is longer."""
+    high_bits = np.int32(0)
+    for i in range(count):
+        high_bits = np.int32(high_bits | (values[u(first) + i] >> 21 != 0))
+        value = np.int32(values[u(first) + i])
+        spread = value & 0x7F | (value & 0x3F80) << 1 | (value & 0x1FC000) << 2
+        spelled[i] = spread | (0x3008080 if value > 0x3FFF else 0x2000080 if value > 0x7F else 0x1000000)
+    return bool(high_bits == 0)
 
 
 @loop

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 from typing import IO, NamedTuple, TypeVar
 
@@ -30,7 +31,7 @@ def frame(records: NDArray[np.uint8], bounds: NDArray[np.int64]) -> None:
     """Fill in the lengths and checksums of records whose data is in place."""
     sizes = np.diff(bounds) - _HEAD.size - _TAIL.size
     distinct, which = np.unique(sizes, return_inverse=True)
-    heads = b"".join(_HEAD.pack(size, _checksum(size.to_bytes(8, "little"))) for size in distinct.tolist())
+    heads = b"".join(map(_head, distinct.tolist()))
     _overlapping(records, _HEAD.size)[bounds[:-1]] = np.frombuffer(heads, f"V{_HEAD.size}")[which]
     view = records.data
     sums = [google_crc32c.value(bytes(view[a + _HEAD.size : b - _TAIL.size])) for a, b in pairwise(bounds.tolist())]
@@ -44,8 +45,8 @@ def read_records(stream: IO[bytes], limit: int) -> Iterator[Record]:
         number += 1
         if len(head) < _HEAD.size:
             raise _cut_short(number)
-        size, size_checksum = _HEAD.unpack(head)
-        if size_checksum != _checksum(head[:8]):
+        size, _ = _HEAD.unpack(head)
+        if head != _head(size):
             raise FramingError(_not_tfrecord(head) if number == 1 else f"the length of record {number} is corrupt")
         if size > limit:
             yield Record(stream.read(kept := min(size, 1 << 16)), "oversized")
@@ -57,6 +58,11 @@ def read_records(stream: IO[bytes], limit: int) -> Iterator[Record]:
         if len(tail) < _TAIL.size:
             raise _cut_short(number)
         yield Record(data, None if _TAIL.unpack(tail)[0] == _checksum(data) else "corrupt")
+
+
+@lru_cache(1 << 15)
+def _head(size: int) -> bytes:
+    return _HEAD.pack(size, _checksum(size.to_bytes(8, "little")))
 
 
 def _cut_short(number: int) -> FramingError:

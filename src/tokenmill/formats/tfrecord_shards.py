@@ -14,7 +14,7 @@ from tokenmill.formats.tfrecord_columns import build_column, stored_type
 from tokenmill.formats.tfrecord_records import read_records
 from tokenmill.formats.write_options import WriteOptions
 
-_STEP_WEIGHT = 2 << 20  # small enough for a step's buffers to stay in the processor's cache
+_STEP_WEIGHT = 4 << 20  # small enough for a step's buffers to stay in the processor's cache
 _READ_BYTES = 4 << 20
 _GZIP_FRAMING = 16 + isal_zlib.MAX_WBITS
 
