@@ -15,6 +15,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
@@ -26,6 +27,7 @@ T = TypeVar("T")
 RETRY_SECONDS = 120.0
 TEMPORARY_NAME = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")
 
+_SMALL_READ_BYTES = 1 << 20
 _REMOTE_READ_BYTES = 8 << 20
 # An upload to these appears whole or not at all, while their rename is a copy and a delete.
 _OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "hf", "memory"})
@@ -52,7 +54,7 @@ class StoredFile(NamedTuple):
     @property
     def name(self) -> str:
         """The URL without credentials: the only form to show or record."""
-        return redact(self.url)
+        return redact(self.url).encode(errors="backslashreplace").decode()  # a name need not be UTF-8
 
     def __repr__(self) -> str:
         return f"StoredFile({self.name!r}, {self.size}, {self.version!r})"
@@ -97,17 +99,17 @@ class Storage:
         with self.reporting("list", folder):
             if is_local(folder):
                 return sorted(_walk(folder, frozenset())) if os.path.isdir(folder) else []
-            found = self._listed(folder, lambda fs, path: fs.find(path, detail=True))
+            found, _ = self._listed(folder, lambda fs, path: fs.find(path, detail=True))
             return [file for file in found if file.url != folder]
 
-    def glob(self, pattern: str) -> list[StoredFile]:
-        """The files that `pattern` matches, in name order; `**` matches any depth."""
+    def glob(self, pattern: str) -> tuple[list[StoredFile], list[str]]:
+        """The files and the folders that `pattern` matches, in name order; `**` matches any depth."""
         with self.reporting("list", pattern):
-            if is_local(pattern):
-                return sorted(
-                    _local_file(path) for path in glob.iglob(pattern, recursive=True) if not os.path.isdir(path)
-                )
-            return self._listed(pattern, lambda fs, path: fs.glob(path, detail=True))
+            if not is_local(pattern):
+                return self._listed(pattern, lambda fs, path: fs.glob(path, detail=True))
+            paths = sorted(glob.iglob(pattern, recursive=True))
+            folders = dict.fromkeys(filter(os.path.isdir, paths))
+            return [_local_file(path) for path in paths if path not in folders], list(folders)
 
     def open(self, url: str, size: int | None = None) -> BinaryIO:
         """Open a file to read and seek in. Giving the `size` of a remote file saves a request."""
@@ -231,16 +233,18 @@ class Storage:
             time.sleep(pause)
             pause = min(pause * 2, 8)
 
-    def _listed(self, url: str, request: Callable[[Any, str], dict[str, dict[str, Any]]]) -> list[StoredFile]:
+    def _listed(self, url: str, request: Callable[[Any, str], dict[str, Any]]) -> tuple[list[StoredFile], list[str]]:
         _, path = self._filesystem(url)
         # Listings give bare paths; the URL's head may hold a host and a login that they need.
         head = url.removesuffix(path) if url.endswith(path) else f"{protocol(url)}://"
         try:
             found = self._retried(url, request)
         except FileNotFoundError:
-            return []
-        files = ((name, details) for name, details in found.items() if details["type"] == "file")
-        return sorted(_remote_file(head + name, details) for name, details in files if not name.endswith("/"))
+            return [], []
+        # A key that ends in a slash only marks a folder.
+        files = {name for name, details in found.items() if details["type"] == "file" and not name.endswith("/")}
+        folders = sorted(head + name for name in found.keys() - files)
+        return sorted(_remote_file(head + name, found[name]) for name in files), folders
 
 
 class _RangedReader(io.RawIOBase):
@@ -248,7 +252,7 @@ class _RangedReader(io.RawIOBase):
 
     def __init__(self, storage: Storage, url: str, size: int) -> None:
         self._storage, self._url, self._size = storage, url, size
-        self._position = 0
+        self._position = self._run_bytes = 0
         self._ahead, self._ahead_start = b"", 0
 
     def readable(self) -> bool:
@@ -266,9 +270,10 @@ class _RangedReader(io.RawIOBase):
             return 0
         skip = self._position - self._ahead_start
         if not 0 <= skip < len(self._ahead):
-            # Read further ahead the longer the reads stay in sequence.
-            ahead = min(4 * len(self._ahead), _REMOTE_READ_BYTES) if skip == len(self._ahead) else 0
-            end = min(self._position + max(len(buffer), ahead), self._size)
+            # A run of small reads in sequence, as a decompressor makes, fetches further and further ahead.
+            in_run = skip == len(self._ahead) and len(buffer) <= _SMALL_READ_BYTES
+            self._run_bytes = min(2 * self._run_bytes + len(buffer), _REMOTE_READ_BYTES) if in_run else 0
+            end = min(self._position + max(len(buffer), self._run_bytes), self._size)
             self._ahead, self._ahead_start, skip = self._storage.read(self._url, self._position, end), self._position, 0
             if len(self._ahead) != end - self._position:
                 raise StorageError(f"cannot read {redact(self._url)}: it changed, or its server ignores byte ranges")
@@ -309,6 +314,9 @@ def _remote_file(url: str, details: dict[str, Any]) -> StoredFile:
     if details.get("size") is None:
         raise StorageError(f"cannot read {redact(url)}: its server does not give its size; download it first")
     version = next((details[key] for key in _VERSION_KEYS if details.get(key)), "")
+    # A listing and a look at one file may give the same time in different forms.
+    if isinstance(version, datetime | float):
+        version = int(version.timestamp() if isinstance(version, datetime) else version)
     return StoredFile(url, details["size"], str(version).strip('"'))
 
 

@@ -24,6 +24,8 @@ def url_secrets(url: str) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class StorageOptions(Options):
+    """Remote storage."""
+
     storage_option: tuple[str, ...] = field(
         default=(),
         repr=False,

@@ -12,7 +12,7 @@ from tokenmill.formats.storage_options import redact
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _META_FOLDER = "__meta__"
-_PATTERN = re.compile(r"[*?\[]")
+_WILDCARD = re.compile(r"[*?\[]")
 # What tools and systems leave beside data. These are read only if they are named or matched.
 _NOT_DATA = re.compile(
     r"(^|/)(\.|(__MACOSX|_temporary|_delta_log)/|(_SUCCESS|_(common_)?metadata|_(started|committed)_\d+|Thumbs\.db"
@@ -31,7 +31,7 @@ def list_inputs(
     files: dict[str, StoredFile] = {}
     for given in map(os.fspath, named):
         try:
-            found, absence = _expand(absolute(given), storage, output and absolute(output))
+            found, absence = _expand(absolute(given), storage, None if output is None else absolute(output))
         except StorageError as error:
             raise InputError(str(error)) from None
         if not given or not (found or may_be_empty):
@@ -40,37 +40,42 @@ def list_inputs(
     return sorted(files.values(), key=lambda file: (file.name, file.url))
 
 
-def _expand(url: str, storage: Storage, output: object) -> tuple[list[StoredFile], str]:
+def _expand(url: str, storage: Storage, output: str | None) -> tuple[list[StoredFile], str]:
     """The files, and what to say if there are none."""
     is_web = protocol(url) in ("http", "https")
-    pattern = None if is_web or os.path.lexists(url) else _PATTERN.search(url)
-    if not pattern and (file := storage.info(url)):
+    if not is_web and not os.path.lexists(url) and (wildcard := _WILDCARD.search(url)):
+        return _matches(
+            url, url[: wildcard.start()].rpartition("/")[0], storage, output
+        ), "no file matches this pattern"
+    if file := storage.info(url):
         return [file], ""
-    if is_web:
-        return [], "not found"
-    if pattern:
-        root = url[: pattern.start()].rpartition("/")[0]
-        files = [file for file in storage.glob(url) if "/." not in file.url[len(root) :] or "/." in url[len(root) :]]
-        folders = {file.url.rpartition("/")[0] for file in files}
-        outputs = {folder for folder in folders if is_local(url) and os.path.isdir(join(folder, _META_FOLDER))}
-        if is_local(url) and not files and (matches := _matching_folders(url)):
-            return [file for folder in matches if folder != output for file in _expand(folder, storage, output)[0]], ""
-        return _without_outputs(files, root, {*outputs, output}), "no file matches this pattern"
-    files = _without_outputs(storage.files(url), url, {output})
-    data = [file for file in _without_dataset_caches(files, storage) if not _NOT_DATA.search(file.url[len(url) :])]
-    return data, "the folder holds no data files" if files or os.path.isdir(url) else "no such file or folder"
+    files = [] if is_web else _without_outputs(storage.files(url), url, {output})
+    absence = "the folder holds no data files" if files or os.path.isdir(url) else "no such file or folder"
+    return _data_files(files, url, storage), absence
 
 
-def _matching_folders(pattern: str) -> list[str]:
-    import glob
+def _matches(pattern: str, root: str, storage: Storage, output: str | None) -> list[StoredFile]:
+    """A matched folder stands for its files, as it does when a shell expands the pattern."""
+    matched, folders = storage.glob(pattern)
+    if "/." not in pattern[len(root) :]:  # as in a shell; remote patterns would match hidden names
+        matched = [file for file in matched if "/." not in file.url[len(root) :]]
+    below = [file for folder in folders for file in storage.files(folder.rstrip("/"))]
+    parents = {file.url.rpartition("/")[0] for file in matched if is_local(pattern)}
+    outputs = {output, *(folder for folder in parents if os.path.isdir(join(folder, _META_FOLDER)))}
+    files = _without_outputs(matched + below, root, outputs)
+    # A pattern that ends in a name or a suffix means every file that it matches.
+    meant = set() if pattern.endswith(("/*", "/**")) else set(matched)
+    return [*meant.intersection(files), *_data_files([file for file in files if file not in meant], root, storage)]
 
-    return [path for path in glob.iglob(pattern, recursive=True) if os.path.isdir(path)]
+
+def _data_files(files: Sequence[StoredFile], root: str, storage: Storage) -> list[StoredFile]:
+    return [file for file in _without_dataset_caches(files, storage) if not _NOT_DATA.search(file.url[len(root) :])]
 
 
-def _without_outputs(files: Sequence[StoredFile], root: str, outputs: set[object]) -> list[StoredFile]:
+def _without_outputs(files: Sequence[StoredFile], root: str, outputs: set[str | None]) -> list[StoredFile]:
     meta = f"/{_META_FOLDER}/"
-    outputs |= {file.url.partition(meta)[0] for file in files if meta in file.url[len(root) :]}
-    below = tuple(f"{folder}/" for folder in outputs if isinstance(folder, str) and folder.startswith(f"{root}/"))
+    outputs = outputs | {file.url.partition(meta)[0] for file in files if meta in file.url[len(root) :]}
+    below = tuple(f"{folder}/" for folder in outputs if folder and folder.startswith(f"{root}/"))
     return [file for file in files if not file.url.startswith(below) and meta not in file.url[len(root) :]]
 
 

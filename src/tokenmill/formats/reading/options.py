@@ -21,6 +21,8 @@ _LARGEST_RECORD = 2_000_000_000  # Offsets are 32-bit.
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions(StorageOptions):
+    """Input."""
+
     text_column: str = option("text", "the column to tokenize; meta.body is a nested field", metavar="COLUMN")
     keep: tuple[str, ...] = option((), "an input column to copy to the output", metavar="COLUMN")
     keep_type: tuple[str, ...] = option(

@@ -97,7 +97,7 @@ def _cuts(source: Source, chunk_bytes: int) -> list[int]:
         if gathered and gathered + size // 2 > chunk_bytes:
             cuts.append(first)
             gathered = 0
-        pieces = min(size // (2 * chunk_bytes), _MOST_PIECES_OF_A_GROUP)
+        pieces = min(size // (4 * chunk_bytes), _MOST_PIECES_OF_A_GROUP)
         cuts += [first + group.num_rows * number // pieces for number in range(1, pieces)]
         first, gathered = first + group.num_rows, gathered + size
     return sorted({*cuts, first} - {0})

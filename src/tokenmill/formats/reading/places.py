@@ -15,7 +15,7 @@ class LineFinder:
 
     def __init__(self, source: Source) -> None:
         file = source.piece.file
-        self._source = Source(Piece.whole(file), source.reading)
+        self._source = Source(Piece.whole(file), source.reading, source.content)
         self._stack = ExitStack()
         self._stream: BinaryIO | None = None
         self._position = self._feeds = self._returns = 0

@@ -20,11 +20,13 @@ from tokenmill.formats.reading.chunks import (
 )
 from tokenmill.formats.reading.contract import BadRecord, Format, Rows, no_rows
 from tokenmill.formats.reading.places import LineFinder
+from tokenmill.formats.reading.prefetch import open_sources
 from tokenmill.formats.reading.registry import format_of
 from tokenmill.formats.reading.source import Source
 from tokenmill.formats.storage import StorageError, is_local
 
 _REJECTS_BEFORE_JUDGING = 1000
+_MOST_BATCHES_JOINED = 1024
 _BLOCKS_CHECKED_FOR_DAMAGE = 16
 # Counting the lines before each piece of a huge file would take quadratic time.
 _FARTHEST_PIECE_WITH_LINES = 256 << 20
@@ -38,17 +40,16 @@ def read_chunk(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
     """
     waiting: list[ReadBatch] = []
     total, size, rows = ReadCounts(), 0, 0
-    for piece in chunk.pieces:
-        for batch in _read_checked(Source(piece, reading)):
-            total += batch.counts
-            if batch.rejects and total.rejected >= _REJECTS_BEFORE_JUDGING:
-                total.check_rejected(reading.options, batch.rejects[0])
-            waiting.append(batch)
-            size += batch.records.get_total_buffer_size() + sum(len(reject.raw) for reject in batch.rejects)
-            rows += batch.counts.records
-            if 2 * size >= BATCH_BYTES or 2 * rows >= BATCH_ROWS or len(waiting) >= 1024:
-                yield _joined(waiting)
-                size = rows = 0
+    for batch in _read_pieces(chunk, reading):
+        total += batch.counts
+        if batch.rejects and total.rejected >= _REJECTS_BEFORE_JUDGING:
+            total.check_rejected(reading.options, batch.rejects[0])
+        waiting.append(batch)
+        size += batch.records.get_total_buffer_size() + sum(len(reject.raw) for reject in batch.rejects)
+        rows += batch.counts.records
+        if 2 * size >= BATCH_BYTES or 2 * rows >= BATCH_ROWS or len(waiting) >= _MOST_BATCHES_JOINED:
+            yield _joined(waiting)
+            size = rows = 0
     if waiting:
         yield _joined(waiting)
 
@@ -71,26 +72,22 @@ def _joined(waiting: list[ReadBatch]) -> ReadBatch:
     return ReadBatch(filled[0] if len(filled) == 1 else pa.concat_batches(filled), rejects, counts)
 
 
-def _read_checked(source: Source) -> Iterator[ReadBatch]:
+def _read_pieces(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
     try:
-        if is_local(source.piece.file.url):
-            _check_unchanged(source)
-        try:
-            yield from _read_piece(source, format_of(source.name, source.options))
-        except InputError:
-            _check_unchanged(source)  # a better explanation, if it is the cause
-            raise
-        _check_unchanged(source)
+        for source in open_sources(chunk.pieces, reading):
+            if is_local(source.piece.file.url):
+                source.check_unchanged()
+            try:
+                yield from _read_piece(source, format_of(source.name, source.options))
+            except InputError:
+                source.check_unchanged()  # a better explanation, if it is the cause
+                raise
+            except MemoryError:
+                raise InputError(f"{source.name}: there is not enough memory to read it") from None
+            if source.content is None:
+                source.check_unchanged()
     except StorageError as error:
         raise InputError(str(error)) from None
-    except MemoryError:
-        raise InputError(f"{source.name}: there is not enough memory to read it") from None
-
-
-def _check_unchanged(source: Source) -> None:
-    now = source.reading.storage.info(source.piece.file.url)
-    if now != source.piece.file:
-        raise InputError(f"{source.name}: the file {'changed' if now else 'was removed'} while the job ran") from None
 
 
 def _read_piece(source: Source, input_format: Format) -> Iterator[ReadBatch]:
@@ -117,7 +114,7 @@ def _read_piece(source: Source, input_format: Format) -> Iterator[ReadBatch]:
 
 
 def _batch(source: Source, rows: Rows, rejects: list[Reject], stored_bytes: int) -> ReadBatch:
-    count, name = len(rows.positions), source.name.encode(errors="backslashreplace")
+    count, name = len(rows.positions), source.name.encode()
     names = strings(name * count, np.arange(count + 1) * len(name), pa.string())
     records = pa.RecordBatch.from_arrays([*rows.columns, names, integers(rows.positions)], schema=source.reading.schema)
     counts = ReadCounts(count + len(rejects), len(rejects), rows.blank_lines, rows.title_lines, stored_bytes)

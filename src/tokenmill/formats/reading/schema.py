@@ -9,6 +9,7 @@ from tokenmill.formats.reading.chunks import TRACE_FIELDS, Piece, Reading
 from tokenmill.formats.reading.column_types import TypeConflictError, has_empty_struct, unify
 from tokenmill.formats.reading.contract import Survey, conflict_message, no_column
 from tokenmill.formats.reading.options import ReadOptions
+from tokenmill.formats.reading.prefetch import open_sources
 from tokenmill.formats.reading.registry import format_name, format_of
 from tokenmill.formats.reading.source import Source
 from tokenmill.formats.storage import StoredFile
@@ -53,9 +54,9 @@ def kept_fields(files: Sequence[StoredFile], reading: Reading, names: Sequence[s
     unknown = [name for name in names if name not in declared]
     origins: dict[str, str] = {}
     first: tuple[str, Survey] | None = None
-    for file in files if unknown else ():
-        input_format = format_of(file.name, reading.options)
-        survey = input_format.survey(Source(Piece.whole(file), reading), unknown, True)
+    for source in open_sources(map(Piece.whole, files if unknown else ()), reading):
+        file, input_format = source.piece.file, format_of(source.name, reading.options)
+        survey = input_format.survey(source, unknown, True)
         first = first or ((file.name, survey) if survey.names else None)
         for name in filter(survey.types.__contains__, unknown):
             known, origin = types.get(name, pa.null()), origins.get(name, file.name)

@@ -37,10 +37,13 @@ def split_compression(name: str) -> tuple[str, str]:
 
 
 class Source:
-    """What a format reads from. Each stream that it opens is good until its `with` block ends."""
+    """What a format reads from. Each stream that it opens is good until its `with` block ends.
 
-    def __init__(self, piece: Piece, reading: Reading) -> None:
-        self.piece, self.reading, self.options = piece, reading, reading.options
+    `content` is the whole stored file, if it was fetched ahead.
+    """
+
+    def __init__(self, piece: Piece, reading: Reading, content: bytes | None = None) -> None:
+        self.piece, self.reading, self.options, self.content = piece, reading, reading.options, content
         self.name = piece.file.name
         chosen = self.options.input_compression
         self.compression = split_compression(self.name)[1] if chosen == "auto" else chosen
@@ -57,11 +60,19 @@ class Source:
         """How far the open stream has come in the stored file."""
         return self._file.tell() if self._file and not self._file.closed else 0
 
+    def check_unchanged(self) -> None:
+        now = self.reading.storage.info(self.piece.file.url)
+        if now != self.piece.file:
+            raise InputError(f"{self.name}: the file {'changed' if now else 'was removed'} while the job ran") from None
+
     @contextmanager
     def stored(self) -> Iterator[BinaryIO]:
         """The whole file as it is stored. It can seek."""
         storage, file = self.reading.storage, self.piece.file
-        with storage.reporting("read", file.url, OSError), storage.open(file.url, file.size) as self._file:
+        opened = (
+            storage.open(file.url, file.size) if self.content is None else io.BufferedReader(io.BytesIO(self.content))
+        )
+        with storage.reporting("read", file.url, OSError), opened as self._file:
             yield self._file
 
     @contextmanager
