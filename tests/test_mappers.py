@@ -15,6 +15,7 @@ import tokenmill
 from tokenmill import Mapper, tokenize_dataset
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.examples import tables
+from tokenmill.examples.python_values import to_python
 from tokenmill.hf_datasets import streaming
 
 TEXTS = ["", "", *(f"the mill turns {'é磨' * (row % 5)} {row}" for row in range(20)), None]
@@ -287,3 +288,10 @@ def test_wrong_calls_are_refused_at_once(tok, dataset):
         Mapper("gpt2")
     with pytest.raises(ConfigError, match="input_columns"):
         dataset.map(Mapper(tok), batched=True, input_columns="text")
+
+
+@pytest.mark.parametrize("kind", [pa.int32(), pa.int8()], ids=str)
+def test_long_columns_become_the_same_python_lists(kind):
+    limits = np.iinfo(str(kind))
+    rows = [[1, 0] * 9000, [], [5, -100], [limits.max, 2], [limits.min], [min(2**18, limits.max)], [126]]
+    assert list(to_python(pa.array([[9], *rows], pa.list_(kind))[1:])) == rows

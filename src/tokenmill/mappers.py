@@ -149,7 +149,7 @@ def _map_table(builder: ExampleBuilder, table: pa.Table, first_row: int | None) 
     run = shaper.builder.start()
     run.records_seen = first_row or 0
     try:
-        batches = [*shaper.process(run, table), *shaper.flush(run)]
+        batches = list(shaper.build(run, table.to_batches(), threads=0))
     except InputError as error:
         raise InputError(f"in this batch, {error}" if first_row is None else str(error)) from None
     return pa.Table.from_batches(batches, None if batches else shaper.schema(table.schema))

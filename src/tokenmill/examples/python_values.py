@@ -14,6 +14,7 @@ from tokenmill.formats.lists import list_items, numbers
 
 _NUMBER_LISTS = (pa.list_(pa.int32()), pa.list_(pa.int8()))
 _SHARED_NUMBERS = 2**18
+_WORTH_SHARING = 10_000
 
 
 class TypedList(list[Any]):
@@ -58,9 +59,13 @@ def to_python(column: pa.Array) -> Iterator[Any]:
         return
     splits, items = list_items(column)
     values = numbers(items)
-    shared = len(values) > 1000 and values.min() >= 0 and values.max() < _SHARED_NUMBERS
-    for start, stop in pairwise(splits.tolist()):
-        yield (_numbers().take(values[start:stop], mode="clip") if shared else values[start:stop]).tolist()
+    if len(values) < _WORTH_SHARING:
+        yield from column.to_pylist()
+        return
+    unshared = np.flatnonzero(values.view(f"u{values.itemsize}") >= min(_SHARED_NUMBERS, np.iinfo(values.dtype).max))
+    has_unshared = np.diff(np.searchsorted(unshared, splits)).tolist()
+    for (start, stop), plain in zip(pairwise(splits.tolist()), has_unshared, strict=True):
+        yield (values[start:stop] if plain else _numbers().take(values[start:stop], mode="clip")).tolist()
 
 
 @functools.cache

@@ -1,8 +1,11 @@
 """Examples for a caller's own table, whose other columns stay beside the new ones."""
 
+import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +13,14 @@ import pyarrow as pa
 from tokenmill.examples.builder import ExampleBuilder, ExampleRun, Prepared
 from tokenmill.formats.lists import to_arrow
 
+T = TypeVar("T")
+
 SOURCE_ROW = "source_row"
 
 # Batches between these sizes repay a call and stay in cache.
 _SMALL_BYTES = 2**18
 _LARGE_BYTES = 2**21
+_MOST_THREADS = 8  # one thread takes in all rows, and cannot keep up with more
 
 
 class TableBuilder:
@@ -50,30 +56,47 @@ class TableBuilder:
             batch = batch.append_column(SOURCE_ROW, to_arrow(np.arange(first_row, first_row + batch.num_rows)))
         return self.builder.prepare(batch)
 
-    def process(self, run: ExampleRun, table: pa.Table) -> Iterator[pa.RecordBatch]:
-        for batch in regroup(table.to_batches()):
-            yield from self._arranged(run.finish(self.prepare(batch, run.records_seen)))
+    def finish(self, run: ExampleRun, prepared: Prepared) -> Iterator[pa.RecordBatch]:
+        return self._arranged(run.finish(prepared))
 
     def flush(self, run: ExampleRun) -> Iterator[pa.RecordBatch]:
         return self._arranged(run.flush())
 
     def build(self, run: ExampleRun, batches: Iterable[pa.RecordBatch], threads: int) -> Iterator[pa.RecordBatch]:
-        """All rows of a stream, in order, while `threads` threads tokenize the batches ahead."""
-        first_row = run.records_seen
-        ahead: deque[Future[Prepared]] = deque()
-        with ThreadPoolExecutor(threads, thread_name_prefix="tokenmill") as pool:
+        """All rows of a stream, in order, while `threads` threads (perhaps none) tokenize the batches ahead."""
+
+        def tasks(first_row: int) -> Iterator[Callable[[], Prepared]]:
             for batch in regroup(batches):
-                ahead.append(pool.submit(self.prepare, batch, first_row))
+                yield partial(self.prepare, batch, first_row)
                 first_row += batch.num_rows
-                if len(ahead) > threads:
-                    yield from self._arranged(run.finish(ahead.popleft().result()))
-            while ahead:
-                yield from self._arranged(run.finish(ahead.popleft().result()))
+
+        for prepared in run_ahead(tasks(run.records_seen), threads):
+            yield from self.finish(run, prepared)
         yield from self.flush(run)
 
     def _arranged(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         made = self.builder.output_columns
         return (rows.select([*(name for name in rows.schema.names if name not in made), *made]) for rows in batches)
+
+
+def useful_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_THREADS)
+
+
+def run_ahead(tasks: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
+    """The tasks' results in order, with no more started than the threads can work on."""
+    if not threads:
+        yield from (task() for task in tasks)
+        return
+    started: deque[Future[T]] = deque()
+    with ThreadPoolExecutor(threads, thread_name_prefix="tokenmill") as pool:
+        for task in tasks:
+            started.append(pool.submit(task))
+            if len(started) > threads:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
 
 
 def regroup(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -1,7 +1,6 @@
 """Tokenize a `Dataset`. Unlike `Dataset.map`, this uses threads, and does not copy the columns that stay."""
 
 import logging
-import os
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -14,12 +13,11 @@ from datasets.table import InMemoryTable, MemoryMappedTable, Table, concat_table
 from datasets.utils import tqdm
 
 from tokenmill.examples.builder import ExampleBuilder
-from tokenmill.examples.tables import TableBuilder
+from tokenmill.examples.tables import TableBuilder, useful_threads
 from tokenmill.hf_datasets.features import output_features
 
 log = logging.getLogger(__name__)
 
-_MOST_THREADS = 8  # one thread writes all rows, and cannot keep up with more
 _GATHERED_ROWS = 1000
 
 
@@ -43,7 +41,7 @@ def tokenize_stored(
     if reuse and all(path and path.exists() for path in paths):
         tables = [MemoryMappedTable.from_file(str(path)) for path in paths]
     elif parts == 1:
-        tables = [_tokenize_part(dataset, shaper, paths[0], 0, 0, _threads())]
+        tables = [_tokenize_part(dataset, shaper, paths[0], 0, 0, useful_threads())]
     else:
         shards = [dataset.shard(parts, part, contiguous=True, keep_in_memory=True) for part in range(parts)]
         with ProcessPoolExecutor(parts) as pool:
@@ -62,11 +60,6 @@ def tokenize_stored(
     _copy_format(dataset, result)
     result._fingerprint = fingerprint
     return result
-
-
-def _threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_THREADS)
 
 
 def _tokenize_part(

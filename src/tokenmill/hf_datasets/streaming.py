@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +17,13 @@ from datasets.iterable_dataset import (
     _BaseExamplesIterable,
 )
 
-from tokenmill.examples.builder import ExampleBuilder
+from tokenmill.examples.builder import ExampleBuilder, Prepared
 from tokenmill.examples.python_values import to_python
-from tokenmill.examples.tables import TableBuilder
+from tokenmill.examples.tables import TableBuilder, regroup, run_ahead
 from tokenmill.hf_datasets.features import output_features
 
 _BATCH_ROWS = 1000
+_THREADS = 2  # few, as a data loader runs a stream in each of its workers
 
 
 def tokenize_stream(dataset: IterableDataset, builder: ExampleBuilder) -> IterableDataset:
@@ -103,25 +105,30 @@ class TokenizedExamples(_BaseExamplesIterable):  # type: ignore[misc]
         state = self._state_dict if isinstance(self._state_dict, dict) else self._init_state_dict()
         if state["source"] is not None:
             self.ex_iterable.load_state_dict(state["source"])
-        to_skip, saved = state["given"], state["run"]
-        tables = self._tables()
-        while True:
-            before = self.ex_iterable.state_dict()
-            table = next(tables, None)
-            # Without declared features, each batch may have other columns.
-            shaper = TableBuilder(self._builder, [] if table is None else table.schema.names)
-            run = shaper.builder.start()
-            if saved is not None:
-                run.restore(saved)
-            state.update(source=before, run=saved, given=to_skip)
-            for rows in shaper.flush(run) if table is None else shaper.process(run, table):
+        to_skip, run = state["given"], self._builder.start()
+        if state["run"] is not None:
+            run.restore(state["run"])
+        for checkpoint, shaper, prepared in run_ahead(self._tasks(run.records_seen), _THREADS):
+            if checkpoint is not None:
+                state.update(source=checkpoint, run=run.save(), given=to_skip)
+                run = shaper.builder.start()
+                run.restore(state["run"])
+            for rows in shaper.flush(run) if prepared is None else shaper.finish(run, prepared):
                 skipped = min(to_skip, rows.num_rows)
                 to_skip -= skipped
                 if skipped < rows.num_rows:
                     yield f"{run.records_seen}_{state['given']}", rows[skipped:], state
-            if table is None:
-                return
-            saved = run.save()
+
+    def _tasks(self, first_row: int) -> Iterator[Callable[[], "_Step"]]:
+        """A task for each piece of each of the source's tables, and a last one that stands for the end."""
+        checkpoint = self.ex_iterable.state_dict()
+        for table in self._tables():
+            shaper = TableBuilder(self._builder, table.schema.names)  # without features, each may have other columns
+            for batch in regroup(table.to_batches()):
+                yield partial(_prepare, checkpoint, shaper, batch, first_row)
+                checkpoint, first_row = None, first_row + batch.num_rows
+            checkpoint = self.ex_iterable.state_dict()
+        yield partial(_Step, checkpoint, TableBuilder(self._builder, []), None)
 
     def _tables(self) -> Iterator[pa.Table]:
         if self.ex_iterable.iter_arrow:
@@ -136,3 +143,13 @@ class TokenizedExamples(_BaseExamplesIterable):  # type: ignore[misc]
                 columns = features.encode_batch(columns)
             types = features or {}
             yield pa.table({name: pa.array(TypedSequence(columns[name], type=types.get(name))) for name in names})
+
+
+class _Step(NamedTuple):
+    checkpoint: Any  # for the first piece of a table, the source's state before that table
+    shaper: TableBuilder
+    prepared: Prepared | None
+
+
+def _prepare(checkpoint: Any, shaper: TableBuilder, batch: pa.RecordBatch, first_row: int) -> _Step:
+    return _Step(checkpoint, shaper, shaper.prepare(batch, first_row))
