@@ -7,12 +7,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Encoded, Texts, Wanted, allocate
+from tokenmill.engine.batch import Encoded, OffsetUnit, Texts, Wanted, Words, allocate, read_only
 from tokenmill.engine.intrinsics import bytes_between, i64, lowest_bit, u
 from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.slices import Slices, number_words
 from tokenmill.engine.utf8 import Bytes
+from tokenmill.engine.words import split_whitespace
 
-Int32s, Int64s = NDArray[np.int32], NDArray[np.int64]
+Int32s = NDArray[np.int32]
+Int64s = NDArray[np.int64]
 
 ILL_FORMED = -1
 DROP, FAIL = -1, -2
@@ -20,49 +23,103 @@ DROP, FAIL = -1, -2
 
 
 class Decoding(NamedTuple):
-    unit: int  # bytes in a code unit: 1 for UTF-8, 2 for UTF-16, 4 for UTF-32
-    big_endian: bool
-    reads_mark: bool  # whether a byte-order mark picks the order, and is skipped
-    for_ill_formed: int
-    for_controls: int
-    first_kept: int  # code points below this are controls to replace
+    unit: int = 1  # bytes in a code unit: 1 for UTF-8, 2 for UTF-16, 4 for UTF-32
+    big_endian: bool = True
+    reads_mark: bool = False  # whether a byte-order mark picks the order, and is skipped
+    for_ill_formed: int = 0xFFFD
+    for_controls: int = 0xFFFD
+    first_kept: int = 0  # code points below this are controls to replace
+
+
+class _Characters(NamedTuple):
+    row_splits: Int64s
+    points: Int32s
+    starts: Int32s
+    ends: Int32s
 
 
 class Decoder:
-    """Each code point is a token. `fail(row)` is called, and must raise, for a row that strict decoding refuses."""
+    """Each code point is a token. `fail(texts, row)` is called, and must raise, for a row that strict decoding refuses."""
 
     def __init__(self, decoding: Decoding, fail: Callable[[Texts, int], NoReturn]) -> None:
         self._decoding, self._fail = decoding, fail
 
     def encode(self, texts: Texts, wanted: Wanted) -> Encoded:
-        most = int(texts.bounds[-1] - texts.bounds[0]) // self._decoding.unit + texts.rows + 64
-        with_offsets = wanted.offsets != "none"
-        points = allocate(most, np.int32)
-        starts, ends = (allocate(most if with_offsets else 1, np.int32) for _ in range(2))
-        splits = np.zeros(texts.rows + 1, np.int64)
-        in_bytes = wanted.offsets == "byte"
-        done = _decode(self._decoding, texts.data, texts.bounds, with_offsets, in_bytes, splits, points, starts, ends)
-        if done < texts.rows:
-            self._fail(texts, done)
-        count = splits[-1]
+        splits, points, starts, ends = _decode_all(self._decoding, texts, wanted.offsets)
+        if len(splits) <= texts.rows:
+            self._fail(texts, len(splits) - 1)
         return Encoded(
             splits,
-            points[:count],
-            _characters(points[:count]) if wanted.tokens else None,
-            starts[:count] if with_offsets else None,
-            ends[:count] if with_offsets else None,
-            positions_in_rows(splits) if wanted.word_ids else None,
+            points,
+            _as_utf8(points).to_arrow().cast(pa.string()) if wanted.tokens else None,
+            None if wanted.offsets == "none" else starts,
+            None if wanted.offsets == "none" else ends,
+            number_words(np.ones(len(points), np.int32), splits) if wanted.word_ids else None,
         )
 
 
-def positions_in_rows(splits: Int64s) -> Int32s:
-    return (np.arange(splits[-1]) - np.repeat(splits[:-1], np.diff(splits))).astype(np.int32)
+class WhiteSpaceSplitter:
+    """The runs between White_Space characters, in bytes that need not be valid UTF-8."""
+
+    def __init__(self) -> None:
+        self._slices = Slices(_split_at_white_space)
+
+    def encode(self, texts: Texts, wanted: Wanted) -> Encoded:
+        try:
+            texts.to_arrow().validate(full=True)
+        except pa.ArrowInvalid:
+            return self._encode_repaired(texts, wanted)
+        return self._slices.encode(texts, wanted)
+
+    def _encode_repaired(self, texts: Texts, wanted: Wanted) -> Encoded:
+        """Split a copy with U+FFFD for each ill-formed piece, and trace its characters back to the original bytes."""
+        characters = _decode_all(Decoding(), texts, "byte")
+        repaired = _as_utf8(characters.points)
+        repaired = Texts(repaired.data, repaired.bounds[characters.row_splits])
+        if wanted.offsets != "byte":
+            return self._slices.encode(repaired, wanted)
+        found = self._slices.encode(repaired, wanted._replace(offsets="char"))
+        first = np.repeat(characters.row_splits[:-1], np.diff(found.row_splits))
+        assert found.starts is not None and found.ends is not None
+        return found._replace(
+            starts=characters.starts[first + found.starts], ends=characters.ends[first + found.ends - 1]
+        )
 
 
-def _characters(points: Int32s) -> pa.Array:
+def _split_at_white_space(texts: Texts) -> Words:
+    """As `str.split()` does, with U+001C to U+001F hidden from it, since they are not White_Space."""
+    if _has_separators(texts.data[texts.bounds[0] : texts.bounds[-1]]):
+        data = texts.data[: texts.bounds[-1]]
+        texts = Texts(read_only(np.where(data >> 2 == 7, np.uint8(ord("x")), data)), texts.bounds)
+    return split_whitespace(texts)
+
+
+@loop
+def _has_separators(data: Bytes) -> bool:
+    whole = len(data) - len(data) % 64
+    found = u(0)
+    for at in range(0, whole, 64):
+        found |= bytes_between(data, at, 0x1C, 0x1F)
+    for at in range(whole, len(data)):
+        found |= u(0x1C <= data[at] <= 0x1F)
+    return found != 0
+
+
+def _decode_all(decoding: Decoding, texts: Texts, unit: OffsetUnit) -> _Characters:
+    """Under strict decoding, the rows before the first that fails."""
+    most = int(texts.bounds[-1] - texts.bounds[0]) // decoding.unit + texts.rows + 1
+    points, with_offsets = allocate(most, np.int32), unit != "none"
+    starts, ends = (allocate(most if with_offsets else 1, np.int32) for _ in range(2))
+    splits = np.zeros(texts.rows + 1, np.int64)
+    rows = _decode(decoding, texts.data, texts.bounds, with_offsets, unit == "byte", splits, points, starts, ends)
+    return _Characters(splits[: rows + 1], points[: splits[rows]], starts[: splits[rows]], ends[: splits[rows]])
+
+
+def _as_utf8(points: Int32s) -> Texts:
+    """Each code point as a text of its own."""
     data, bounds = allocate(4 * len(points), np.uint8), allocate(len(points) + 1, np.int64)
     _write_utf8(points, data, bounds)
-    return Texts(data[: bounds[-1]], bounds).to_arrow().cast(pa.string())
+    return Texts(read_only(data[: bounds[-1]]), bounds)
 
 
 @loop
@@ -163,14 +220,18 @@ def _decode(
             big_endian = _unit_at(data, first, unit, False) != 0xFEFF
             at += unit * (_unit_at(data, first, unit, big_endian) == 0xFEFF)
         while at < end:
-            if unit == 1 and data[u(at)] < 0x80 and (run := _plain_run(data, at, end, decoding.first_kept)) > 0:
+            run = _plain_run(data, at, end, decoding.first_kept) if unit == 1 and data[u(at)] < 0x80 else 0
+            if run:
                 for index in range(run):
                     points[u(count + index)] = data[u(at + index)]
                 for index in range(run * with_offsets):
                     starts[u(count + index)], ends[u(count + index)] = offset + index, offset + index + 1
                 at, offset, count = at + run, offset + run, count + run
                 continue
-            point, at = _step_utf8(data, at, end) if unit == 1 else _step_wide(data, at, end, unit, big_endian)
+            if unit == 1:
+                point, at = _step_utf8(data, at, end)
+            else:
+                point, at = _step_wide(data, at, end, unit, big_endian)
             after = at - first if in_bytes else offset + 1
             if point < decoding.first_kept:
                 point = decoding.for_ill_formed if point == ILL_FORMED else decoding.for_controls

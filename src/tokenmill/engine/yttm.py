@@ -8,10 +8,13 @@ from numpy.typing import NDArray
 
 from tokenmill.engine import bpe
 from tokenmill.engine.batch import CODE_POINTS, Encoded, Texts, Wanted, allocate
-from tokenmill.engine.bpe import ABSORBED, UNMERGEABLE, Int32s, Int64s
+from tokenmill.engine.bpe import ABSORBED, UNMERGEABLE
 from tokenmill.engine.intrinsics import u
 from tokenmill.engine.jit import loop
 from tokenmill.engine.utf8 import Bytes, decode
+
+Int32s = NDArray[np.int32]
+Int64s = NDArray[np.int64]
 
 _SEPARATOR = -1
 _WORD_MARK = 0x2581
@@ -55,8 +58,9 @@ class YttmEngine:
         bpe.merge(self._merges, symbols, layout.word_splits[: layout.row_splits[-1] + 1], self._dropout, seeds)
         splits, word_ids = np.zeros(texts.rows + 1, np.int64), allocate(most, np.int32)
         _close_up(layout, self._unk_id, splits, word_ids)
-        spans = (None, None) if wanted.offsets == "none" else (starts[: splits[-1]], ends[: splits[-1]])
-        return Encoded(splits, symbols[: splits[-1]], None, *spans, word_ids[: splits[-1]] if wanted.word_ids else None)
+        count = splits[-1]
+        encoded = Encoded(splits, symbols[:count], word_ids=word_ids[:count] if wanted.word_ids else None)
+        return encoded if wanted.offsets == "none" else encoded._replace(starts=starts[:count], ends=ends[:count])
 
     def _seeds(self, texts: Texts, row_splits: Int64s) -> NDArray[np.uint64]:
         rows = zip(texts.to_arrow().to_pylist(), np.diff(row_splits).tolist(), strict=True)

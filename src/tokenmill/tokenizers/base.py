@@ -81,6 +81,9 @@ class Tokenizer(Portable):
         """Worth overriding where the strings alone are cheaper, or cannot fail as ids can."""
         return self._split(text, _PLAIN[str]).tokens  # type: ignore[return-value]
 
+    def _split_to_ids(self, text: str) -> list[int]:
+        return self._split(text, _PLAIN[int]).ids  # type: ignore[return-value]
+
     def _join(self, tokens: Sequence[str]) -> str:
         raise NotImplementedError(f"{type(self).__name__} cannot decode")
 
@@ -107,7 +110,7 @@ class Tokenizer(Portable):
     def set_vocab(self, vocab: VocabSource | None) -> None:
         raise NotImplementedError(f"{type(self).__name__} has its own vocabulary, which cannot be replaced")
 
-    @property
+    @derived
     def has_ids(self) -> bool:
         return self.max_id is not None
 
@@ -230,11 +233,7 @@ class Tokenizer(Portable):
     def _check_sizes(self, texts: Texts, limit: int) -> None:
         sizes = np.diff(texts.bounds)
         for row in np.flatnonzero(sizes > limit):
-            raise RowError(
-                int(row),
-                f"a text of {sizes[row]:,} bytes is over this tokenizer's limit of {limit:,}; "
-                "split it, or raise the tokenizer option max_text_bytes if memory allows",
-            )
+            raise RowError(int(row), f"a text of {sizes[row]:,} bytes is too long for this tokenizer, {_over(limit)}")
 
     def _engine_pays(self, size: int) -> bool:
         """Whether a call from Python of this size should use the engine, which may have to be compiled first."""
@@ -257,10 +256,13 @@ class Tokenizer(Portable):
         if not from_text.any():
             return self._token_table.take(columns.int32_array(encoded.ids))
         spelled: list[str] = []
+        limit = self._chosen_limit or self._library_limit
         for row in np.unique(np.searchsorted(encoded.row_splits, np.flatnonzero(from_text), "right") - 1):
+            if texts.bounds[row + 1] - texts.bounds[row] > limit:
+                raise RowError(int(row), f"the strings of its unknown or added tokens need the library, {_over(limit)}")
             text = texts.data[texts.bounds[row] : texts.bounds[row + 1]].tobytes().decode()
             tokens = self._split(text, _PLAIN[str]).tokens or ()
-            spelled += (tokens[at] for at in np.flatnonzero(from_text[slice(*encoded.row_splits[row : row + 2])]))
+            spelled += (tokens[int(at)] for at in np.flatnonzero(from_text[slice(*encoded.row_splits[row : row + 2])]))
         places = encoded.ids.copy()
         places[from_text] = len(self._token_table) + np.arange(len(spelled))
         return pa.concat_arrays([self._token_table, columns.string_array(spelled)]).take(columns.int32_array(places))
@@ -273,9 +275,19 @@ class Tokenizer(Portable):
 
     def encode(self, text: str | Sequence[str], output_type: type = str) -> list[Any]:
         """Token strings, or ids if `output_type` is `int`: a list for a text, a list of lists for several."""
+        # One sentence is the usual call, and takes the library only microseconds.
+        if type(text) is str and len(text) < _WORTH_CALLING and not self.match_special_tokens:
+            try:
+                if output_type is str:
+                    return self._split_to_strings(text)
+                if output_type is int and self.has_ids:
+                    return self._split_to_ids(text)
+            except (TypeError, UnicodeError, RuntimeError):
+                _refuse_surrogates([text])
+                raise
         rows = self._encode_python(text, output_type, _PLAIN)
         tokens: list[Any] = [row.ids if output_type is int else row.tokens for row in rows]
-        return tokens[0] if isinstance(text, str) else tokens  # type: ignore[no-any-return]
+        return tokens[0] if isinstance(text, str) else tokens
 
     def encode_with_offsets(self, text: str | Sequence[str], output_type: type = str) -> tuple[list[Any], list[Any]]:
         """As `encode`, with each token's half-open `(start, end)` in characters of the original text."""
@@ -314,10 +326,12 @@ class Tokenizer(Portable):
         """The text of a list of token strings or ids, or a list of texts for a list of such lists."""
         if type(tokens) is not list:
             tokens = _as_list(tokens)
+        if tokens and type(tokens[0]) is int:
+            return self._join_ids(tokens)
         if not tokens or isinstance(tokens[0], str):
             return self._join(tokens)
-        if isinstance(tokens[0], int | Integral):
-            return self._join_ids(tokens)
+        if isinstance(tokens[0], Integral):
+            return self._join_ids(list(map(int, tokens)))
         return [self.decode(row) for row in tokens]
 
     # For subclasses.
@@ -356,6 +370,10 @@ def distinct_roles(roles: Mapping[str, str], special: Collection[str]) -> dict[s
 def check_probability(name: str, value: float | None) -> None:
     if value is not None and not 0 <= value <= 1:
         raise ConfigError(f"{name} must be between 0 and 1, not {value!r}")
+
+
+def _over(limit: int) -> str:
+    return f"which has a limit of {limit:,} bytes: split the text, or raise the tokenizer option max_text_bytes"
 
 
 def _as_list(tokens: Any) -> list[Any]:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tokenmill.errors import ModelError
 from tokenmill.tokenizers.base import Common, FastPath
@@ -14,6 +14,9 @@ from tokenmill.tokenizers.markers import Marker, Markers, bert_markers
 from tokenmill.tokenizers.word_level import WordTokenizer
 from tokenmill.tokenizers.wordpiece import PieceMatcher, Word, as_vocab
 from tokenmill.vocab.vocab import Vocab, VocabSource
+
+if TYPE_CHECKING:
+    from tokenmill.engine.families.word_level import Splitting
 
 _IDEOGRAPHS = [
     (0x3400, 0x4DBF),
@@ -61,12 +64,28 @@ def _split_chunk(chunk: str, lowercase: bool) -> list[tuple[str, Sequence[int]]]
         cleaned = _folded(cleaned)  # as a whole, because a final sigma depends on its neighbours
     cuts = {0, len(cleaned)}
     for at, character in enumerate(cleaned):
-        if unicodedata.category(character)[0] == "P" or ("!" <= character <= "~" and not character.isalnum()):
+        if _is_punctuation(character):
             cuts |= {at, at + 1}
     return [(cleaned[start:end], sources[start:end]) for start, end in pairwise(sorted(cuts))]
 
 
 _split_short_chunk = functools.lru_cache(maxsize=2**16)(_split_chunk)
+
+
+def _is_punctuation(character: str) -> bool:
+    return unicodedata.category(character)[0] == "P" or ("!" <= character <= "~" and not character.isalnum())
+
+
+def _basic_splitting(lowercase: bool) -> "Splitting":
+    from tokenmill.engine.families.original_bert import basic
+
+    kind_of = _Kinds().__missing__
+
+    def rewrite(character: str, lowercase: bool) -> str:
+        kind, folded = kind_of(ord(character)), _folded(character) if lowercase else character
+        return folded if kind == "w" else f" {folded} " if kind == "i" else kind.replace("d", "")
+
+    return basic(rewrite, _is_punctuation, lowercase)
 
 
 def _folded(text: str) -> str:
@@ -83,7 +102,11 @@ class BasicTokenizer(WordTokenizer):
         self.do_lower_case = do_lower_case
 
     def _build_engine(self) -> FastPath | None:
-        return None
+        from tokenmill.engine.families.rule_based import asking
+        from tokenmill.engine.spelled import SpelledEngine
+
+        rules = _basic_splitting(self.do_lower_case).cut_rules()
+        return SpelledEngine(rules, asking(self.find_spans), self.encode_with_library)
 
     def tokenize(self, text: str | Sequence[str]) -> list[Any]:
         return self.encode(text)
@@ -111,9 +134,6 @@ class WordpieceTokenizer(PieceMatcher):
         tokens = Vocab(tokens.all_tokens, None, None, unk_token=unk_token, **roles)
         super().__init__(tokens, "##", unk_token, tokens.unk_id, max_input_chars_per_word, common)
 
-    def _build_engine(self) -> FastPath | None:
-        return None
-
     def tokenize(self, text: str | Sequence[str]) -> list[Any]:
         return self.encode(text)
 
@@ -133,6 +153,9 @@ class FullTokenizer(WordpieceTokenizer):
 
     def _words(self, text: str) -> Iterable[Word]:
         return basic_words(text, self.do_lower_case)
+
+    def _splitting(self) -> "Splitting":
+        return _basic_splitting(self.do_lower_case)
 
     @property
     def markers(self) -> Markers:

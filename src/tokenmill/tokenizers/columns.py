@@ -163,7 +163,7 @@ def gather(
     if wanted.offsets != "none":
         spans = _int32(offsets).reshape(-1, 2).T
         starts, ends = np.ascontiguousarray(
-            _in_bytes(spans, texts, row_splits) if wanted.offsets == "byte" and not as_bytes else spans
+            in_bytes(spans, texts, row_splits) if wanted.offsets == "byte" and not as_bytes else spans
         )
     return Encoded(
         row_splits,
@@ -196,7 +196,7 @@ def _character_starts(utf8: NDArray[np.uint8]) -> NDArray[np.int64]:
     return np.append(np.flatnonzero(utf8 & 0xC0 != 0x80), len(utf8))
 
 
-def _in_bytes(spans: NDArray[np.int32], texts: Texts, row_splits: NDArray[np.int64]) -> NDArray[np.int32]:
+def in_bytes(spans: NDArray[np.int32], texts: Texts, row_splits: NDArray[np.int64]) -> NDArray[np.int32]:
     starts = _character_starts(texts.data[texts.bounds[0] : texts.bounds[-1]])
     first = np.repeat(np.searchsorted(starts, texts.bounds[:-1] - texts.bounds[0]), np.diff(row_splits))
     converted: NDArray[np.int32] = (starts[first + spans] - starts[first]).astype(np.int32)

@@ -1,7 +1,5 @@
 """Tokenizers made from what a user already has: a function, or a transformers or tokenizers object."""
 
-import hashlib
-import inspect
 import pickle
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Unpack
@@ -9,7 +7,7 @@ from typing import Any, Unpack
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.tokenizers.base import Common, Tokenizer
 from tokenmill.tokenizers.columns import Span
-from tokenmill.tokenizers.state import derived
+from tokenmill.tokenizers.state import derived, source_digest
 from tokenmill.tokenizers.word_level import WordTokenizer, locate
 from tokenmill.vocab.vocab import VocabSource
 
@@ -59,7 +57,7 @@ class FunctionTokenizer(WordTokenizer):
             self._pickled = cloudpickle.dumps((function, join))
         except (pickle.PicklingError, TypeError) as error:
             raise ConfigError(f"{self.name} cannot be sent to a worker, as it does not pickle: {error}") from None
-        self._source = _source_digest(function)
+        self._source = source_digest(function)
 
     @derived
     def _functions(self) -> Any:
@@ -68,8 +66,9 @@ class FunctionTokenizer(WordTokenizer):
     def _call(self, text: str) -> tuple[list[str], list[Span] | None]:
         result = self._functions[0](text)
         has_spans = isinstance(result, tuple) and len(result) == 2 and not isinstance(result[0], str)
-        tokens = list(result[0] if has_spans else result) if isinstance(result, Iterable) else None
-        if tokens is None or isinstance(result, str) or not all(isinstance(token, str) for token in tokens):
+        given = result[0] if has_spans else result
+        tokens = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else None
+        if tokens is None or not all(isinstance(token, str) for token in tokens):
             raise InputError(f"{self.name} must return a list of token strings, not {result!r:.60}")
         if not has_spans:
             return tokens, None
@@ -87,11 +86,3 @@ class FunctionTokenizer(WordTokenizer):
 
     def _join(self, tokens: Sequence[str]) -> str:
         return str(self._functions[1](tokens))
-
-
-def _source_digest(function: Callable[..., Any]) -> str:
-    """A function in a module pickles as its name alone, so an edit to it would not change the fingerprint."""
-    try:
-        return hashlib.sha256(inspect.getsource(function).encode()).hexdigest()
-    except (OSError, TypeError):
-        return ""

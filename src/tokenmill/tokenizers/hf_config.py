@@ -48,7 +48,9 @@ def unknown_token(model: Config) -> str | None:
 def read_markers(post_processor: Config | None) -> Markers:
     """Run the post-processor on stand-in texts, and see what it puts around them."""
     model = {"type": "WordLevel", "vocab": {"text": 0}, "unk_token": "text"}
-    probe = tokenizers.Tokenizer.from_buffer(msgspec.json.encode({"model": model, "post_processor": post_processor}))
+    probe: Any = tokenizers.Tokenizer.from_buffer(
+        msgspec.json.encode({"model": model, "post_processor": post_processor})
+    )
 
     def template(*texts: str) -> Template | None:
         found = probe.encode(*texts)

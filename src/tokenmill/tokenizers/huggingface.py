@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
 import msgspec
 import tokenizers
@@ -122,24 +122,33 @@ class HuggingFaceTokenizer(Tokenizer):
         )
 
     def _split(self, text: str, wanted: Wanted) -> Pieces:
-        with_offsets = wanted.offsets != "none"
+        if wanted.offsets == "none" and not wanted.tokens and not wanted.word_ids:
+            return Pieces(None, self._split_to_ids(text))
+        found, skipped = self._run(text, self.library.encode_batch)
+        offsets = None if wanted.offsets == "none" else found.offsets
+        if offsets and skipped:
+            offsets = [(start + skipped, end + skipped) for start, end in offsets]
+        word_ids = found.word_ids if wanted.word_ids else None
+        return Pieces(found.tokens if wanted.tokens else None, found.ids, offsets, word_ids)
+
+    def _split_to_ids(self, text: str) -> list[int]:
+        ids: list[int] = self._run(text, self.library.encode_batch_fast)[0].ids
+        return ids
+
+    def _split_to_strings(self, text: str) -> list[str]:
+        tokens: list[str] = self._run(text, self.library.encode_batch)[0].tokens
+        return tokens
+
+    def _run(self, text: str, encode_batch: Callable[..., list[Any]]) -> tuple[Any, int]:
+        """The library's `Encoding`, and how many leading characters it was not shown."""
         skipped = 0 if self._charsmap is None else _deleted_prefix(text, self._charsmap)
         try:
-            # One text a call: a batch would start the library's thread pool, which a forked child waits on for ever.
-            if with_offsets or wanted.tokens or wanted.word_ids:
-                found = self.library.encode(text[skipped:], add_special_tokens=False)
-            else:
-                found = self.library.encode_batch_fast([text[skipped:]], add_special_tokens=False)[0]
+            # A batch of one runs on this thread. More would wait on the library's pool, for ever in a forked child.
+            return encode_batch([text[skipped:]], add_special_tokens=False)[0], skipped
         except Exception as error:
             if type(error) is not Exception:
                 raise
             raise InputError(f"{self.name} cannot tokenize this text: {error}") from None
-        offsets = found.offsets if with_offsets else None
-        if offsets and skipped:
-            offsets = [(start + skipped, end + skipped) for start, end in offsets]
-        return Pieces(
-            found.tokens if wanted.tokens else None, found.ids, offsets, found.word_ids if wanted.word_ids else None
-        )
 
     def _join(self, tokens: Sequence[str]) -> str:
         ids, unknown = self._ids, self._role_id("unk_token")
@@ -183,35 +192,35 @@ class HuggingFaceTokenizer(Tokenizer):
         return {**ids, **{token: first + index for index, token in enumerate(new)}} if new else ids
 
     @derived
-    def vocab(self) -> Vocab:  # type: ignore[override]
+    def vocab(self) -> Vocab:
         special = [token for token in self.special_tokens if token in self._ids]
         return Vocab.from_ids(self._ids, distinct_roles(self.roles, special))
 
     def token_id(self, token: str) -> int | None:
         return self._ids.get(token)
 
-    @property
+    @derived
     def has_ids(self) -> bool:
-        return True
+        return True  # without parsing the file, which a worker with a stored engine never needs to
 
     @derived
-    def max_id(self) -> int:  # type: ignore[override]
+    def max_id(self) -> int:
         highest = max([*self._ids.values(), *(marker.id for marker in self.markers.all())])
         if highest >= 2**31:
             raise ModelError(f"the id {highest} does not fit 32 bits")
         return highest
 
     @derived
-    def markers(self) -> Markers:  # type: ignore[override]
+    def markers(self) -> Markers:
         return hf_config.read_markers(self._saved.get("post_processor"))
 
     @derived
-    def roles(self) -> dict[str, str]:  # type: ignore[override]
+    def roles(self) -> dict[str, str]:
         roles = {**hf_config.roles_in_tokenizer(self._saved, self.markers), **self._named_roles}
         return {role: token for role, token in roles.items() if token in self._ids}
 
     @derived
-    def special_tokens(self) -> list[str]:  # type: ignore[override]
+    def special_tokens(self) -> list[str]:
         added = {token["content"]: token["special"] for token in self._saved["added_tokens"]}
         implied = [marker.token for marker in self.markers.all()] + [hf_config.unknown_token(self._saved["model"])]
         unlisted = [token for token in implied if token is not None and token not in added]

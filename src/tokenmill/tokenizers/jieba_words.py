@@ -14,7 +14,11 @@ from tokenmill.tokenizers.word_level import WordTokenizer
 from tokenmill.vocab.vocab import VocabSource
 
 _HAN = re.compile("[\u4e00-\u9fd5]+")
-_LONGEST_HAN_RUN = 20_000  # jieba's time is quadratic in a run of characters that are not in its dictionary
+# jieba's time is quadratic in an unbroken run of characters that are not in its dictionary.
+_LONGEST_RUNS = {
+    "Chinese characters": (_HAN, 20_000),
+    "letters, digits and Chinese characters": (re.compile("[\u4e00-\u9fd5a-zA-Z0-9+#&._%-]+"), 500_000),
+}
 _ENTRY = re.compile(r"[^ ]+ [0-9]+( .*)?")
 _USER_ENTRY = re.compile(r"(.+?)(?: ([0-9]+))?(?: [a-z]+)?")
 
@@ -87,11 +91,24 @@ class JiebaTokenizer(WordTokenizer):
         return {word for word, frequency in dict(self._user_words).items() if frequency == 0 and _HAN.fullmatch(word)}
 
     def _build_engine(self) -> FastPath | None:
-        return None
+        from importlib.metadata import version
+
+        from tokenmill.engine.build import build_tables
+        from tokenmill.engine.models.segmenter import Segmenter, build_segmenter
+        from tokenmill.engine.slices import Slices
+
+        def build() -> Segmenter:
+            from jieba import finalseg
+
+            return build_segmenter(self.library.FREQ, self.library.total, self.deleted_words, finalseg)
+
+        segmenter = build_tables((self._dictionary, self._user_words, version("jieba")), build)
+        return segmenter and Slices(segmenter.split)
 
     def find_tokens(self, text: str) -> list[str]:
-        if len(text) > _LONGEST_HAN_RUN and max(map(len, _HAN.findall(text)), default=0) > _LONGEST_HAN_RUN:
-            raise InputError(f"the jieba library cannot afford over {_LONGEST_HAN_RUN:,} Chinese characters in a row")
+        for what, (run, limit) in _LONGEST_RUNS.items():
+            if len(text) > limit and max(map(len, run.findall(text)), default=0) > limit:
+                raise InputError(f"the jieba library cannot afford an unbroken run of over {limit:,} {what}")
         tokens: list[str] = self.library.lcut(text)
         if deleted := self.deleted_words:
             return [part for token in tokens for part in (token if token in deleted else [token])]

@@ -35,7 +35,11 @@ class MosesTokenizer(WordTokenizer):
     def library(self) -> Any:
         import sacremoses
 
-        return sacremoses.MosesTokenizer(self.lang)
+        library = sacremoses.MosesTokenizer(self.lang)
+        # Its own forms of these two tests build the sets again for every word that ends in a full stop.
+        lower, letters = frozenset(library.IsLower), frozenset(library.IsAlpha)
+        library.islower, library.isanyalpha = lower.issuperset, lambda text: not letters.isdisjoint(text)
+        return library
 
     @derived
     def _detokenizer(self) -> Any:
@@ -44,7 +48,10 @@ class MosesTokenizer(WordTokenizer):
         return sacremoses.MosesDetokenizer(self.lang)
 
     def _build_engine(self) -> FastPath | None:
-        return None
+        from tokenmill.engine.families.rule_based import asking, moses_rules
+        from tokenmill.engine.spelled import SpelledEngine
+
+        return SpelledEngine(moses_rules(self.library), asking(self.find_spans, "',"), self.encode_with_library)
 
     def find_tokens(self, text: str) -> list[str]:
         tokens: list[str] = self.library.tokenize(text)

@@ -54,7 +54,7 @@ class GenericTokenVocabulary(Tokenizer):
     def path_used(self) -> str:
         return "library (NumPy)"
 
-    def encode(self, values: Any, output_type: type = int) -> Any:  # type: ignore[override]
+    def encode(self, values: Any, output_type: type = int) -> Any:
         """Add 3 to each value of a list, or of an array as `encode_array` does."""
         if _is_array(values):
             return self.encode_array(values)
@@ -85,7 +85,7 @@ class GenericTokenVocabulary(Tokenizer):
     def encode_array(self, values: Any) -> Any:
         """As `encode`, keeping the shape and the type of a NumPy or Arrow array."""
         if isinstance(values, pa.Array | pa.ChunkedArray):
-            return _map_arrow(values, lambda flat, splits: self._encode_rows(flat, splits))
+            return _map_arrow(values, self._encode_rows)
         array = _integers(values)
         return self._encode_rows(array.ravel(), None).reshape(array.shape)
 
@@ -107,7 +107,8 @@ class GenericTokenVocabulary(Tokenizer):
         if len(outside := np.flatnonzero((values < 0) | (values >= self.regular_ids))):
             reason = self._out_of_range(int(values[outside[0]]))
             raise InputError(reason) if splits is None else RowError(columns.row_of(splits, outside[0]), reason)
-        return values + _FIRST_REGULAR
+        encoded: NDArray[Any] = values + _FIRST_REGULAR
+        return encoded
 
     def _decode_rows(self, ids: NDArray[Any], splits: NDArray[np.int64]) -> NDArray[Any]:
         ends_seen = np.concatenate([[0], np.cumsum(ids == EOS_ID)])

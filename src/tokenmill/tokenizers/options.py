@@ -14,13 +14,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class TokenizerOptions(Options):
+    """Tokenizer."""
+
     tokenizer: str = option(
         "", "a Hugging Face Hub name, a model file or folder, or a name such as jieba or moses:en", metavar="SPEC"
     )
     revision: str | None = option(None, "the branch, tag or commit of a Hub tokenizer", metavar="REV")
     tokenizer_kind: str | None = option(None, "the kind of model, where its file does not settle it", metavar="KIND")
     tokenizer_option: tuple[str, ...] = option(
-        (), "an option of the tokenizer, such as lowercase=true; repeat for more", metavar="KEY=VALUE"
+        (), "an option of the tokenizer, such as lowercase=true", metavar="KEY=VALUE"
     )
     match_special_tokens: bool = option(False, "turn text that spells a special token into that token")
     engine: bool = option(True, "use the compiled engine; without it the reference library does the work")

@@ -103,9 +103,10 @@ def _check_arguments(name: str, factory: Factory, args: tuple[Any, ...], kwargs:
 
     signature = inspect.signature(factory)
     types = {key: value.annotation for key, value in signature.parameters.items() if value.kind != value.VAR_KEYWORD}
-    if "common" in signature.parameters:
+    is_open = len(types) < len(signature.parameters)
+    if is_open:
         types |= Common.__annotations__
-    if "common" in signature.parameters or len(types) == len(signature.parameters):
+    if name in _BUILT_IN or not is_open:
         for key in kwargs.keys() - types.keys():
             raise ConfigError(f"the tokenizer {name} has no option {key!r}; {_expected(key, list(types))}")
     try:

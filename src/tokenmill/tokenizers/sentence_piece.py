@@ -1,21 +1,19 @@
 """SentencePiece models, run by the `sentencepiece` library, and T5's extension of them."""
 
-import threading
 from collections.abc import Collection, Sequence
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
+import numpy as np
 import sentencepiece
 
-from tokenmill.engine.batch import Wanted
+from tokenmill.engine.batch import Encoded, Texts, Wanted
 from tokenmill.errors import ConfigError, ModelError
 from tokenmill.tokenizers.base import Common, FastPath, Tokenizer, check_probability, distinct_roles
-from tokenmill.tokenizers.columns import Pieces, Span, number_words
+from tokenmill.tokenizers.columns import Pieces, Span, in_bytes, number_words
 from tokenmill.tokenizers.files import FilePath, read_model
 from tokenmill.tokenizers.markers import Marker, Markers, Template
 from tokenmill.tokenizers.state import derived
 from tokenmill.vocab.vocab import IdRangeError, Vocab
-
-_SEED_LOCK = threading.Lock()  # the library has one seed for the whole process
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -47,13 +45,16 @@ class SentencePieceTokenizer(Tokenizer):
     def _check_sampling(self) -> None:
         if not -1 <= self.nbest <= 512:
             raise ConfigError(f"nbest must be between -1 and 512, not {self.nbest}")
+        if self.samples and self.seed is not None:
+            # It has a seed function, but mixes in a value that is new in each process.
+            raise ConfigError("sentencepiece samples differently in each process and cannot seed: leave out the seed")
         trainer = self.model.trainer_spec
         if self.samples and trainer.model_type == trainer.BPE:
             check_probability("alpha, the dropout of a BPE model,", self.alpha)
         elif self.samples and trainer.model_type != trainer.UNIGRAM:
             raise ConfigError(f"{self.name} is a word or character model, which cannot sample: leave out nbest")
 
-    @property
+    @derived
     def samples(self) -> bool:
         return self.nbest not in (0, 1)
 
@@ -69,12 +70,22 @@ class SentencePieceTokenizer(Tokenizer):
         return sentencepiece.SentencePieceProcessor(model_proto=self._content, num_threads=1)
 
     def _build_engine(self) -> FastPath | None:
-        return None
+        from tokenmill.engine.build import build_engine
+        from tokenmill.engine.families.sentence_piece import recipe
+
+        return (
+            None
+            if self.samples
+            else build_engine(self.fingerprint, lambda: recipe(self.model), self.encode_with_library)
+        )
+
+    def _encode_with_engine(self, engine: FastPath, texts: Texts, wanted: Wanted) -> Encoded:
+        return super()._encode_with_engine(_Lowering(engine) if self.lowercase else engine, texts, wanted)
 
     def _split(self, text: str, wanted: Wanted) -> Pieces:
-        lowered = text.lower() if self.lowercase else text
         if wanted.offsets == "none" and not wanted.tokens and not wanted.word_ids:
-            return Pieces(None, self._run(lowered, int))
+            return Pieces(None, self._split_to_ids(text))
+        lowered = text.lower() if self.lowercase else text
         found = self._run(lowered, "offset_mapping")
         offsets = found["offsets"] if len(lowered) == len(text) else _before_lowering(found["offsets"], text)
         word_ids = number_words(self.is_first_subword(found["pieces"])) if wanted.word_ids else None
@@ -84,14 +95,16 @@ class SentencePieceTokenizer(Tokenizer):
         tokens: list[str] = self._run(text.lower() if self.lowercase else text, str)
         return tokens
 
+    def _split_to_ids(self, text: str) -> list[int]:
+        ids: list[int] = self._run(text.lower() if self.lowercase else text, int)
+        return ids
+
     def _run(self, text: str, form: object) -> Any:
         if not self.samples:
             return self.library.encode(text, return_type=form)
-        with _SEED_LOCK:
-            sentencepiece.set_random_generator_seed(self._seed_for(text) >> 33)
-            return self.library.encode(
-                text, return_type=form, enable_sampling=True, nbest_size=self.nbest, alpha=self.alpha
-            )
+        return self.library.encode(
+            text, return_type=form, enable_sampling=True, nbest_size=self.nbest, alpha=self.alpha
+        )
 
     def _join(self, tokens: Sequence[str]) -> str:
         return str(self.library.decode(tokens))
@@ -116,21 +129,21 @@ class SentencePieceTokenizer(Tokenizer):
         return []
 
     @derived
-    def max_id(self) -> int:  # type: ignore[override]
+    def max_id(self) -> int:
         return len(self.library) + len(self._added_tokens) - 1
 
     @derived
-    def roles(self) -> dict[str, str]:  # type: ignore[override]
+    def roles(self) -> dict[str, str]:
         ids = {f"{role}_token": getattr(self.library, f"{role}_id")() for role in ("unk", "bos", "eos", "pad")}
         return {role: self.library.id_to_piece(index) for role, index in ids.items() if index >= 0}
 
     @derived
-    def special_tokens(self) -> list[str]:  # type: ignore[override]
+    def special_tokens(self) -> list[str]:
         special = (self.model.SentencePiece.UNKNOWN, self.model.SentencePiece.CONTROL)
         return [piece.piece for piece in self.model.pieces if piece.type in special] + self._added_tokens
 
     @derived
-    def vocab(self) -> Vocab:  # type: ignore[override]
+    def vocab(self) -> Vocab:
         tokens = [piece.piece for piece in self.model.pieces] + self._added_tokens
         return Vocab(tokens, None, None, **distinct_roles(self.roles, self.special_tokens))
 
@@ -181,6 +194,27 @@ class T5Tokenizer(SentencePieceTokenizer):
     def _join_ids(self, ids: Sequence[int]) -> str:
         sentinels = self._sentinels
         return super()._join_ids([index for index in ids if index not in sentinels])
+
+
+class _Lowering(NamedTuple):
+    engine: FastPath
+
+    def encode(self, texts: Texts, wanted: Wanted) -> Encoded:
+        originals = texts.to_arrow().to_pylist()
+        lowered = [text.lower() for text in originals]
+        unit = wanted.offsets
+        found = self.engine.encode(
+            Texts.from_strings(lowered), wanted._replace(offsets="char") if unit == "byte" else wanted
+        )
+        if found.starts is None or found.ends is None:
+            return found
+        spans = np.stack([found.starts, found.ends])
+        for row, text in enumerate(originals):
+            if len(lowered[row]) != len(text):
+                tokens = spans[:, slice(*found.row_splits[row : row + 2])]
+                tokens[:] = np.reshape(_before_lowering(tokens.T.tolist(), text), (-1, 2)).T
+        starts, ends = in_bytes(spans, texts, found.row_splits) if unit == "byte" else spans
+        return found._replace(starts=starts, ends=ends)
 
 
 def _before_lowering(offsets: list[Span], text: str) -> list[Span]:

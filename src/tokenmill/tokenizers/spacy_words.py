@@ -23,6 +23,8 @@ class SpacyTokenizer(WordTokenizer):
 
     _library_limit = 4 * 2**20
 
+    _rules: bytes | None
+
     def __init__(
         self,
         lang: str | None = "en",

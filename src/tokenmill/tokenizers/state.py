@@ -1,8 +1,8 @@
 """How a tokenizer travels: content and options are pickled, and whatever is built from them is not."""
 
 import hashlib
+import inspect
 import os
-import pickle
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
@@ -76,9 +76,13 @@ class Portable:
     @derived
     def fingerprint(self) -> str:
         """A digest of the model's content and every option that can change the output."""
-        definition = {name: value for name, value in self._definition().items() if name not in self._NOT_IN_FINGERPRINT}
-        content = msgspec.msgpack.encode([type(self).__name__, definition], enc_hook=_plain, order="deterministic")
-        return hashlib.sha256(content).hexdigest()
+        kind = type(self)
+        code = "" if kind.__module__.startswith("tokenmill.") else source_digest(kind)
+        digest = hashlib.sha256(f"{kind.__name__} {code}".encode())
+        for name, value in sorted(self._definition().items()):
+            if name not in self._NOT_IN_FINGERPRINT:
+                digest.update(_as_bytes([name, value]))
+        return digest.hexdigest()
 
     def _share(self, fingerprint: str) -> dict[str, Any]:
         """What this process has built for an equal object, so that tables and caches outlive each copy."""
@@ -101,5 +105,27 @@ class Portable:
         self._built["fingerprint"] = fingerprint
 
 
+def source_digest(code: Any) -> str:
+    """A user's class or function pickles as its name alone, so an edit to it would otherwise go unseen."""
+    try:
+        return hashlib.sha256(inspect.getsource(code).encode()).hexdigest()
+    except (OSError, TypeError):
+        return ""
+
+
+def _as_bytes(value: object) -> bytes:
+    """Equal for equal plain data, which a pickle is not."""
+    try:
+        return msgspec.msgpack.encode(value, enc_hook=_plain, order="deterministic")
+    except (TypeError, OverflowError):
+        return _pickled(value)
+
+
 def _plain(value: object) -> str | bytes:
-    return value.to_json() if isinstance(value, Vocab) else pickle.dumps(value, protocol=5)
+    return value.to_json() if isinstance(value, Vocab) else _pickled(value)
+
+
+def _pickled(value: object) -> bytes:
+    import cloudpickle
+
+    return bytes(cloudpickle.dumps(value, protocol=5))

@@ -49,7 +49,16 @@ class SubwordNMTTokenizer(WordTokenizer):
         return {pair: (rank, "".join(pair)) for rank, pair in reversed(list(enumerate(self._merges)))}
 
     def _build_engine(self) -> FastPath | None:
-        return None
+        from tokenmill.engine.build import build_tables
+        from tokenmill.engine.families.nmt_codes import read_codes
+        from tokenmill.engine.spelled import SpelledEngine
+
+        if self.bpe_dropout:
+            return None
+        codes = build_tables(
+            self.fingerprint, lambda: read_codes(self._merges, END, self.version == "0.2", self.suffix)
+        )
+        return codes and SpelledEngine(codes.rules, codes.spell, self.encode_with_library, pieces=True)
 
     @derived
     def _cut_known(self) -> Callable[[str], list[str]]:

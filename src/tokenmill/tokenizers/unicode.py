@@ -189,7 +189,9 @@ class WhitespaceTokenizer(_OverBytes, WordTokenizer):
         return Pieces(tokens, None if self.vocab is None else self._ids_of(tokens), spans, range(len(tokens)))
 
     def _build_engine(self) -> FastPath | None:
-        return None
+        from tokenmill.engine.unicode import WhiteSpaceSplitter
+
+        return WhiteSpaceSplitter()
 
     def _values(self, encoded: Encoded) -> list[Any]:
         assert encoded.tokens is not None

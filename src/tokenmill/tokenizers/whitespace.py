@@ -13,4 +13,7 @@ class WhitespaceTokenizer(WordTokenizer):
         return text.split()
 
     def _build_engine(self) -> FastPath | None:
-        return None
+        from tokenmill.engine.slices import Slices
+        from tokenmill.engine.words import split_whitespace
+
+        return Slices(split_whitespace)

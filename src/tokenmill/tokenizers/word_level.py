@@ -44,8 +44,8 @@ class WordTokenizer(Tokenizer):
     def set_vocab(self, vocab: VocabSource | None) -> None:
         """Attach a `Vocab` or a vocabulary file. In a file that records no roles, `<unk>` is the unknown token."""
         loaded = None if vocab is None else load_vocab(vocab)
-        if loaded is not None and loaded is not vocab and not loaded.roles and "<unk>" in loaded:
-            loaded = Vocab(loaded.all_tokens)
+        if vocab is not None and loaded is not None and not loaded.roles and "<unk>" in loaded:
+            loaded = load_vocab(vocab, unk_token="<unk>")
         self._vocab = loaded
 
     def _split_to_strings(self, text: str) -> list[str]:

@@ -1,9 +1,9 @@
 """Longest-first matching, as BERT and ONNX Runtime do it."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import Any, ClassVar, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Unpack
 
 from tokenmill.engine.batch import Wanted
 from tokenmill.errors import ConfigError
@@ -11,6 +11,9 @@ from tokenmill.tokenizers.base import Common, FastPath, Tokenizer
 from tokenmill.tokenizers.columns import Pieces
 from tokenmill.tokenizers.state import derived
 from tokenmill.vocab.vocab import Vocab, VocabSource, load_vocab
+
+if TYPE_CHECKING:
+    from tokenmill.engine.families.word_level import Splitting
 
 Word = tuple[str, int, Sequence[int]]
 """A word, a position in the text, and how far from there each of its characters came from."""
@@ -44,6 +47,24 @@ class PieceMatcher(Tokenizer):
     def _words(self, text: str) -> Iterable[Word]:
         return ((word[0], word.start(), range(len(word[0]))) for word in self._WORD.finditer(text))
 
+    def _splitting(self) -> "Splitting":
+        """What `_words` does, for the engine."""
+        from tokenmill.engine.families.original_bert import at_spaces
+
+        return at_spaces(only_ascii_space=bool(self._WORD.match("\t")))
+
+    def _build_engine(self) -> FastPath | None:
+        from tokenmill.engine.build import build_engine
+        from tokenmill.engine.families.word_level import recipe
+        from tokenmill.engine.models.wordpiece import build_wordpiece
+
+        settings = self.prefix, self.unk_id, self.max_input_chars_per_word, self._keeps_matched_start
+        return build_engine(
+            self.fingerprint,
+            lambda: recipe(self._splitting(), build_wordpiece(self._vocab.token_to_idx, *settings)),
+            self.encode_with_library,
+        )
+
     @derived
     def _longest_token(self) -> int:
         return max(map(len, self._vocab), default=0)
@@ -53,7 +74,8 @@ class PieceMatcher(Tokenizer):
         unknown = (self.unk_token, self.unk_id, len(word))
         if len(word) > self.max_input_chars_per_word:
             return [unknown]
-        ids, pieces, start, prefix = self._vocab.token_to_idx, [], 0, ""
+        pieces: list[tuple[str, int, int]] = []
+        ids, start, prefix = self._vocab.token_to_idx, 0, ""
         while start < len(word):
             for end in range(min(len(word), start + self._longest_token), start, -1):
                 if (token := prefix + word[start:end]) in ids:
@@ -111,8 +133,8 @@ class OrtWordpieceTokenizer(PieceMatcher):
         super().__init__(as_vocab(vocab), suffix_indicator, unk_token, -1, max_input_chars_per_word, common)
         self.existing_rows = None if existing_rows is None else list(existing_rows)
 
-    def _build_engine(self) -> FastPath | None:
-        return None
+    def ids_spelled_by_text(self) -> Collection[int]:
+        return [-1]
 
     @classmethod
     def split_words(cls, text: str) -> list[str]:

@@ -58,7 +58,7 @@ class YTTMTokenizer(Tokenizer):
         return tokens
 
     @derived
-    def vocab(self) -> Vocab:  # type: ignore[override]
+    def vocab(self) -> Vocab:
         ids: dict[str, int] = {}
         for index, token in reversed(self._tokens.items()):
             # Two rules can spell one string, and text can teach a model the token <UNK>.
