@@ -1,4 +1,4 @@
-"""Counting, the vocab job and training, beside pyarrow, plain Beam, tokenizers, gigatoken, rustbpe and sentencepiece."""
+"""Counting, the vocab job and training, beside pyarrow, plain Beam and other trainers."""
 
 import json
 import sys

@@ -106,7 +106,7 @@ def test_a_fixed_vocabulary_is_applied_to_batches():
         ([], lambda: CountTokens("whitespace") | BuildVocab(), "holds no tokens"),
         ([""], lambda: TrainTokenizer(vocab_size=300), "holds no tokens"),
         ([{"body": "a"}], lambda: CountTokens("whitespace"), "nothing to count in 'text'"),
-        (["a\ud800"], lambda: beam.Map(str) | CountTokens("whitespace"), "not valid text"),
+        ([{"text": ["a", 5]}], lambda: CountTokens("whitespace"), "not valid text"),
         (["a"], CountTokens, "nothing to count in 'tokens'"),
         (["a"], lambda: ApplyVocab(Vocab(["a"])), "needs a list of 'tokens'"),
     ],

@@ -15,8 +15,9 @@ import tokenmill
 from tokenmill.formats.storage import Storage
 from tokenmill.vocab.counters import TokenCounter, count_column
 from tokenmill.vocab.order import vocab_order
-from tokenmill.vocab.spills import Workspace, add_up, in_order
+from tokenmill.vocab.spills import add_up, in_order
 from tokenmill.vocab.tally import Tally
+from tokenmill.vocab.workspace import Workspace
 
 TEXTS = [*awkward_texts(5, 300), 'The mill\'s "wheel" turns, Mr. Fox.', "我爱北京天安门，水车转。"]
 

@@ -24,9 +24,8 @@ from tokenmill.vocab.count_work import AllCounts, CountChunk, Counted, LoadCount
 from tokenmill.vocab.counters import Counter, TokenCounter
 from tokenmill.vocab.folder import WORK, ResultFolder
 from tokenmill.vocab.results import WriteModel, WriteVocab
-from tokenmill.vocab.spills import Workspace, partition_groups
 from tokenmill.vocab.summary import Summary
-from tokenmill.vocab.training.cutting import WordCounter
+from tokenmill.vocab.workspace import Workspace, partition_groups
 
 # Counts with up to this footprint are merged in the last task, since a step of their own would take longer.
 _WORTH_A_STEP = 64 << 20
@@ -42,6 +41,8 @@ class CountingRun:
         self._space = Workspace(storage, folder.path(WORK), job.count_bytes, job.document_frequency)
         counter: Counter | None = None
         if isinstance(job, TrainJob):
+            from tokenmill.vocab.training.cutting import WordCounter
+
             counter = WordCounter(job)
         elif job.tokenizer or not job.from_counts:
             counter = TokenCounter(make_tokenizer(job))
@@ -56,7 +57,7 @@ class CountingRun:
             self._files, self._origin = list_inputs(job.inputs, storage, output=folder.url), counter.origin
             folder.refuse_inputs(self._files)
             reading, self._chunks = plan_files(self._files, job, binary=counter.binary)
-            how_read = _only(ReadOptions, job)
+            how_read = ReadOptions(**{field.name: getattr(job, field.name) for field in fields(ReadOptions)})
             identity = metadata.digest(Settings.of(how_read, self._origin.fingerprint).identity, job.document_frequency)
             self._count = CountChunk(replace(reading, options=how_read), counter, self._space, folder.url, identity)
 
@@ -130,7 +131,3 @@ class CountingRun:
         groups, task = partition_groups(spills, memory), MergePartitions(self._space, spills)
         merged = self._runner.map(task, groups, sizes=[0] * len(groups), label="Merging", scratch=self._folder.url)
         return AllCounts(self._space, merged, True, tokens)
-
-
-def _only(group: type[ReadOptions], job: Any) -> ReadOptions:
-    return group(**{field.name: getattr(job, field.name) for field in fields(group)})

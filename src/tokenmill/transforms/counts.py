@@ -23,9 +23,11 @@ from tokenmill.transforms.metrics import NAMESPACE
 from tokenmill.vocab.counters import Counter, ReadyTokens, TokenCounter, count_column
 from tokenmill.vocab.counts import Counts
 from tokenmill.vocab.options import CountOptions
-from tokenmill.vocab.spills import PARTITIONS, Workspace, add_up, partition
+from tokenmill.vocab.spills import add_up, partition
 from tokenmill.vocab.tally import Tally
+from tokenmill.vocab.workspace import Workspace
 
+_WINDOWS_HELD = 64
 _COUNTED = Metrics.counter(NAMESPACE, "counted_tokens")
 
 
@@ -96,7 +98,7 @@ class CountPartsFn(beam.DoFn):
         self, element: Any, timestamp: Any = beam.DoFn.TimestampParam, window: Any = beam.DoFn.WindowParam
     ) -> Iterator[WindowedValue]:
         if window not in self._windows:
-            if len(self._windows) >= PARTITIONS:
+            if len(self._windows) >= _WINDOWS_HELD:
                 yield from self.finish_bundle()
             self._windows[window] = _Window(timestamp, self._counter, self._column, self._options.document_frequency)
         has_grown = self._windows[window].add(element)
@@ -112,9 +114,6 @@ class CountPartsFn(beam.DoFn):
             for number, table in enumerate(tables):
                 if table.rows:
                     yield WindowedValue((number, spill or _serialized(table)), held.timestamp, (window,))
-
-    def infer_output_type(self, input_type: Any) -> Any:
-        return tuple[int, Any]
 
 
 class CountTokens(beam.PTransform[PCollection[Any], PCollection[pa.RecordBatch]]):
@@ -158,9 +157,9 @@ class CountWith(beam.PTransform[PCollection[Any], PCollection[pa.RecordBatch]]):
     def expand(self, records: PCollection[Any]) -> PCollection[pa.RecordBatch]:
         counts: PCollection[pa.RecordBatch] = (
             records
-            | "CountBundles" >> beam.ParDo(self._fn)
+            | "CountBundles" >> beam.ParDo(self._fn).with_output_types(tuple[int, Any])
             | "ByPartition" >> beam.GroupByKey()
-            | "AddUp" >> beam.FlatMapTuple(_add_parts, self._options, self._files)
+            | "AddUp" >> beam.FlatMap(_add_parts, self._options, self._files)
         )
         return counts
 
@@ -173,8 +172,9 @@ def _serialized(table: Counts) -> bytes:
 
 
 def _add_parts(
-    number: int, parts: Iterable[Any], options: CountOptions, files: Workspace | None
+    grouped: tuple[int, Iterable[Any]], options: CountOptions, files: Workspace | None
 ) -> Iterator[pa.RecordBatch]:
+    number, parts = grouped
     if files is None:
         tables: Iterable[Counts] = (Counts.from_arrow(pa.ipc.open_stream(part).read_next_batch()) for part in parts)
     else:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.listing import list_inputs
 from tokenmill.formats.storage import Storage, StoredFile, absolute, join
-from tokenmill.vocab.counts import Counts
+from tokenmill.vocab.counts import Counts, count_schema
 
 COUNTS_FILE = "counts.parquet"
 FORMAT_VERSION = 1
@@ -32,8 +32,7 @@ def write_through(
     ordered: Iterable[Counts], file: BinaryIO, origin: Origin, by_document: bool
 ) -> Generator[Counts, None, None]:
     """Write the rows while passing them on. The bytes do not depend on how the rows are divided into tables."""
-    fields = [("token", pa.string()), ("count", pa.int64())] + [("documents", pa.int64())] * by_document
-    schema = pa.schema(fields, {_METADATA_KEY: msgspec.json.encode(origin)})
+    schema = count_schema(by_document, pa.string()).with_metadata({_METADATA_KEY: msgspec.json.encode(origin)})
     with (
         pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=False, write_statistics=False) as writer,
         ThreadPoolExecutor(1) as thread,
@@ -85,7 +84,7 @@ def _read_origin(storage: Storage, file: StoredFile, by_document: bool) -> Origi
     """Check that the file holds counts. One that another program wrote has no origin."""
     with _opened(storage, file) as parquet:
         schema = parquet.schema_arrow
-        for name in _columns(by_document):
+        for name in count_schema(by_document).names:
             if name not in schema.names:
                 advice = "; count with --document-frequency" if name == "documents" else ""
                 raise InputError(f"{file.name} has no column {name!r}, only {', '.join(schema.names)}{advice}")
@@ -101,15 +100,11 @@ def _read_origin(storage: Storage, file: StoredFile, by_document: bool) -> Origi
 
 def read_counts(storage: Storage, file: StoredFile, by_document: bool) -> Iterator[Counts]:
     with _opened(storage, file) as parquet:
-        for batch in parquet.iter_batches(columns=_columns(by_document)):
+        for batch in parquet.iter_batches(columns=count_schema(by_document).names):
             try:
                 yield Counts.checked(batch)
             except InputError as error:
                 raise InputError(f"{file.name}: {error}") from None
-
-
-def _columns(by_document: bool) -> list[str]:
-    return ["token", "count"] + ["documents"] * by_document
 
 
 @contextmanager

@@ -1,4 +1,7 @@
-"""The counting and merging tasks of the vocab and train jobs. Every runner calls these."""
+"""The counting and merging tasks of the vocab and train jobs. Every runner calls these.
+
+The driver only describes the tasks, so what loads Numba is imported when one runs.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,8 +17,7 @@ from tokenmill.formats.storage import StoredFile, join
 from tokenmill.vocab.count_file import read_counts
 from tokenmill.vocab.counters import Counter, count_column
 from tokenmill.vocab.counts import Counts
-from tokenmill.vocab.spills import PARTITIONS, Spill, SpillingTally, Workspace, add_up, in_order
-from tokenmill.vocab.tally import Tally
+from tokenmill.vocab.workspace import PARTITIONS, Spill, Workspace
 
 Report = Callable[[int, int], None]
 
@@ -44,10 +46,16 @@ class CountChunk:
 
     def prepare(self) -> None:
         """Build the engine and load its kernels, so that forked workers share them."""
-        texts = Texts.from_strings(["a"])
-        self.counter.add(Tally(self.space.by_document), texts, texts.bounds)
+        from tokenmill.vocab.spills import partition
+        from tokenmill.vocab.tally import Tally
+
+        texts, tally = Texts.from_strings(["a"]), Tally(self.space.by_document)
+        self.counter.add(tally, texts, texts.bounds)
+        partition(tally.counts())
 
     def __call__(self, chunk: Chunk, report: Report) -> Counted:
+        from tokenmill.vocab.spills import SpillingTally
+
         sums, read, tokens, counted = SpillingTally(self.space), ReadCounts(), 0, 0
         with RejectsFile(self.space.storage, self.output, chunk.number) as rejects:
             for records, unreadable, counts in read_chunk(chunk, self.reading):
@@ -75,6 +83,8 @@ class LoadCounts:
     space: Workspace
 
     def __call__(self, file: StoredFile, report: Report) -> Counted:
+        from tokenmill.vocab.spills import SpillingTally
+
         sums, tokens = SpillingTally(self.space), 0
         for table in read_counts(self.space.storage, file, self.space.by_document):
             sums.add_counts(table)
@@ -95,6 +105,8 @@ class MergePartitions:
         return self.space.write(self.tables(partitions))
 
     def tables(self, partitions: range = range(PARTITIONS)) -> Iterator[Counts]:
+        from tokenmill.vocab.spills import add_up
+
         return add_up(self.space.read_partitions(self.spills, partitions), self.space, depth=1)
 
 
@@ -108,6 +120,8 @@ class AllCounts:
     tokens: int
 
     def ordered(self) -> Iterator[Counts]:
+        from tokenmill.vocab.spills import in_order
+
         if self.merged:
             tables = (table for spill in self.spills for table in self.space.read(spill))
             return in_order(tables, self.space)

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.engine.batch import Texts, Wanted, Words
-from tokenmill.engine.words import split_whitespace
 from tokenmill.errors import ConfigError
 from tokenmill.formats.lists import is_list, list_items, null_rows
 from tokenmill.tokenizers.base import Tokenizer
@@ -18,7 +17,9 @@ from tokenmill.tokenizers.whitespace import WhitespaceTokenizer
 from tokenmill.tokenizers.word_level import WordTokenizer
 from tokenmill.vocab.count_file import Origin
 from tokenmill.vocab.counts import Int64s
-from tokenmill.vocab.tally import Tally
+
+if TYPE_CHECKING:
+    from tokenmill.vocab.tally import Tally
 
 
 class Counter(Protocol):
@@ -29,14 +30,14 @@ class Counter(Protocol):
     def binary(self) -> bool:
         """Whether a text may be bytes that are not UTF-8."""
 
-    def add(self, tally: Tally, texts: Texts, documents: Int64s) -> int:
+    def add(self, tally: "Tally", texts: Texts, documents: Int64s) -> int:
         """Count the tokens and return their number, or count none and raise `RowError` for a text.
 
         Document `i` is the texts `documents[i]:documents[i + 1]`.
         """
 
 
-def count_column(counter: Counter, tally: Tally, column: pa.Array, refuse: Callable[[int, str], None]) -> int:
+def count_column(counter: Counter, tally: "Tally", column: pa.Array, refuse: Callable[[int, str], None]) -> int:
     """Count a column of texts, or of lists of them. A row that cannot be counted goes to `refuse`, with the reason."""
     column = as_array(column)
     tokens, waiting = 0, [(0, len(column))]
@@ -76,8 +77,10 @@ class TokenCounter(Portable):
     def binary(self) -> bool:
         return self.tokenizer.takes == "bytes"
 
-    def add(self, tally: Tally, texts: Texts, documents: Int64s) -> int:
+    def add(self, tally: "Tally", texts: Texts, documents: Int64s) -> int:
         if type(self.tokenizer) is WhitespaceTokenizer and self.tokenizer._use_engine:
+            from tokenmill.engine.words import split_whitespace
+
             return add_words(tally, texts, split_whitespace(texts), documents)  # in place, with no token strings
         if self.tokenizer.vocab is not None and not isinstance(self.tokenizer, WordTokenizer):
             encoded = self.tokenizer.encode_flat(texts, Wanted())
@@ -107,15 +110,15 @@ class ReadyTokens:
     origin = Origin("tokens", "tokens")
     binary = False
 
-    def add(self, tally: Tally, texts: Texts, documents: Int64s) -> int:
+    def add(self, tally: "Tally", texts: Texts, documents: Int64s) -> int:
         return _add_strings(tally, texts, documents)
 
 
-def add_words(tally: Tally, texts: Texts, words: Words, documents: Int64s) -> int:
+def add_words(tally: "Tally", texts: Texts, words: Words, documents: Int64s) -> int:
     tally.add_words(texts.data, words._replace(row_splits=words.row_splits[documents]))
     return len(words.starts)
 
 
-def _add_strings(tally: Tally, tokens: Texts, documents: Int64s) -> int:
+def _add_strings(tally: "Tally", tokens: Texts, documents: Int64s) -> int:
     tally.add_words(tokens.data, Words(documents, tokens.bounds[:-1], tokens.bounds[1:]))
     return tokens.rows

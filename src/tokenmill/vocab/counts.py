@@ -8,7 +8,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.engine.batch import Texts
-from tokenmill.engine.words import gather
 from tokenmill.errors import InputError
 from tokenmill.formats.lists import numbers, to_arrow
 
@@ -17,6 +16,11 @@ Int64s = NDArray[np.int64]
 # What a token takes beyond its text while it is being counted: a sparse hash table, and the smaller one it grew from.
 _BYTES_PER_TOKEN = 160
 _COPIES_OF_TEXT = 4
+
+
+def count_schema(by_document: bool, token_type: pa.DataType | None = None) -> pa.Schema:
+    numbers = [("count", pa.int64())] + [("documents", pa.int64())] * by_document
+    return pa.schema([("token", token_type or pa.large_string()), *numbers])
 
 
 def footprint(tokens: int, text_bytes: int) -> int:
@@ -39,10 +43,9 @@ class Counts(NamedTuple):
     @classmethod
     def checked(cls, batch: pa.RecordBatch) -> "Counts":
         """From a table that may have been made elsewhere. Rows that count nothing are dropped."""
-        types = {"token": pa.large_string(), "count": pa.int64(), "documents": pa.int64()}
-        names = [name for name in types if name != "documents" or name in batch.schema.names]
+        schema = count_schema("documents" in batch.schema.names)
         try:
-            batch = batch.select(names).cast(pa.schema([(name, types[name]) for name in names]))
+            batch = batch.select(schema.names).cast(schema)
             batch.validate(full=True)
         except (pa.ArrowException, KeyError) as error:
             raise InputError(f"expected a string column 'token' and an integer column 'count': {error}") from None
@@ -68,6 +71,8 @@ class Counts(NamedTuple):
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
     def take(self, rows: Int64s) -> "Counts":
+        from tokenmill.engine.words import gather
+
         tokens = gather(self.tokens.data, self.tokens.bounds[rows], self.tokens.bounds[1:][rows])
         return Counts(tokens, self.counts[rows], None if self.documents is None else self.documents[rows])
 

@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from tokenmill.formats.output_folder import OutputFolder
-from tokenmill.vocab.build import Selection
 from tokenmill.vocab.count_file import COUNTS_FILE, Origin, write_through
 from tokenmill.vocab.count_work import AllCounts, Report
 from tokenmill.vocab.options import BuildOptions, TrainOptions
@@ -28,6 +27,8 @@ class WriteVocab:
         return [COUNTS_FILE, VOCAB_FILE] + [VOCAB_TEXT_FILE] * self.with_text
 
     def __call__(self, counts: AllCounts, report: Report) -> VocabFigures:
+        from tokenmill.vocab.build import Selection
+
         selection = Selection(self.options, counts.tokens)
         with ExitStack() as drafts:
             files = {

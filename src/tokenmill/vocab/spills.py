@@ -1,75 +1,27 @@
 """Adding up and sorting more counts than fit in memory, through temporary files."""
 
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from tokenmill.examples.lists import splits_of
-from tokenmill.formats.storage import Storage, join
 from tokenmill.vocab.counts import Counts
 from tokenmill.vocab.hashing import fnv1a
 from tokenmill.vocab.order import vocab_order
 from tokenmill.vocab.tally import Tally
+from tokenmill.vocab.workspace import PARTITION_BITS, PARTITIONS, Spill, Workspace, partition_groups
 
-_PARTITION_BITS = 6
-PARTITIONS = 1 << _PARTITION_BITS
 # A partition that is still too large after this many splits is a few huge tokens, which no split would help.
 _DEEPEST = 5
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 _BLOCK_ROWS = 1 << 14
 
 
-class Spill(NamedTuple):
-    """A file of tables."""
-
-    url: str
-    footprint: int
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """A folder for spills, and how much memory to fill before making one."""
-
-    storage: Storage
-    folder: str
-    memory: int
-    by_document: bool
-
-    def write(self, tables: Iterable[Counts]) -> Spill:
-        """Each file has a new name, so a repeated task never disturbs what an earlier try reported."""
-        url, footprint = join(self.folder, f"{uuid.uuid4().hex}.arrow"), 0
-        schema = Tally(self.by_document).counts().to_arrow().schema
-        with self.storage.create(url) as file, pa.ipc.new_file(file, schema) as writer:
-            for table in tables:
-                writer.write_batch(table.to_arrow())
-                footprint += table.footprint
-        return Spill(url, footprint)
-
-    def read(self, spill: Spill, wanted: Iterable[int] | None = None) -> Iterator[Counts]:
-        """The file's tables, or those with the `wanted` numbers."""
-        with self.storage.open(spill.url) as file:
-            reader = pa.ipc.open_file(file)
-            for number in range(reader.num_record_batches) if wanted is None else wanted:
-                yield Counts.from_arrow(reader.get_batch(number))
-
-    def read_partitions(self, spills: Iterable[Spill], partitions: range) -> Iterator[Counts]:
-        for spill in spills:
-            yield from self.read(spill, partitions)
-
-    def remove(self, spills: Iterable[Spill]) -> None:
-        for spill in spills:
-            self.storage.remove(spill.url)
-
-
 def partition(table: Counts, depth: int = 0) -> list[Counts]:
     """Deal the rows into `PARTITIONS` tables by hash. Each depth uses other bits, and so splits a partition again."""
     hashes = fnv1a(table.tokens.data, table.tokens.bounds[:-1], table.tokens.bounds[1:]) * _SPREAD
-    numbers = (hashes >> np.uint64(64 - _PARTITION_BITS * (depth + 1))).astype(np.uint8) % PARTITIONS
+    numbers = (hashes >> np.uint64(64 - PARTITION_BITS * (depth + 1))).astype(np.uint8) % PARTITIONS
     grouped = table.take(np.argsort(numbers, kind="stable"))
     return [grouped.slice(*ends) for ends in pairwise(splits_of(np.bincount(numbers, minlength=PARTITIONS)))]
 
@@ -111,13 +63,6 @@ def add_up(tables: Iterable[Counts], space: Workspace, depth: int) -> Iterator[C
     for group in partition_groups(sums.spills, space.memory):
         yield from add_up(space.read_partitions(sums.spills, group), space, depth + 1)
     space.remove(sums.spills)
-
-
-def partition_groups(spills: Sequence[Spill], memory: int) -> list[range]:
-    """Runs of partitions, each likely to fit in `memory`."""
-    total = sum(spill.footprint for spill in spills)
-    size = max(1, int(0.9 * PARTITIONS * memory / max(total, 1)))
-    return [range(first, min(first + size, PARTITIONS)) for first in range(0, PARTITIONS, size)]
 
 
 def in_order(tables: Iterable[Counts], space: Workspace) -> Iterator[Counts]:

@@ -1,46 +1,46 @@
 """How each algorithm cuts text into words: as the model that it trains will."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
-from tokenmill.engine import patterns
 from tokenmill.engine.batch import Texts, Words
-from tokenmill.engine.patterns import PATTERNS, Pattern
-from tokenmill.engine.words import split_bert, split_whitespace
 from tokenmill.errors import ConfigError
 from tokenmill.examples.lists import splits_of
 from tokenmill.vocab.count_file import Origin
 from tokenmill.vocab.counters import add_words
 from tokenmill.vocab.counts import Int64s
 from tokenmill.vocab.options import TrainOptions
-from tokenmill.vocab.tally import Tally
-from tokenmill.vocab.training.rewrite import rewrite
 
-_EXPRESSIONS = {pattern: expression for expression, pattern in PATTERNS.items()}
-_NAMED = {
-    "gpt2": _EXPRESSIONS[Pattern(patterns.GPT2)],
-    "llama3": _EXPRESSIONS[Pattern(patterns.CL100K, 3)],
-    "cl100k": _EXPRESSIONS[Pattern(patterns.CL100K, 3)],
-    "qwen": _EXPRESSIONS[Pattern(patterns.CL100K, 1)],
-    "o200k": _EXPRESSIONS[Pattern(patterns.O200K, 3)],
-}
+if TYPE_CHECKING:
+    from tokenmill.vocab.tally import Tally
+
+_NAMES = ("gpt2", "llama3", "qwen", "o200k")
 
 
-def split_expression(options: TrainOptions) -> str:
+def _pattern(options: TrainOptions) -> str:
+    """One of `_NAMES`, or a valid regular expression."""
     pattern = "gpt2" if options.split_pattern is None else options.split_pattern
-    if pattern.lower() in _NAMED:
-        return _NAMED[pattern.lower()]
+    if (name := pattern.lower().replace("cl100k", "llama3")) in _NAMES:
+        return name
     if not pattern or pattern.replace("-", "_").isidentifier():
-        raise ConfigError(f"--split-pattern is one of {', '.join(_NAMED)} or a regular expression, not {pattern!r}")
+        raise ConfigError(f"--split-pattern is one of {', '.join(_NAMES)} or a regular expression, not {pattern!r}")
     try:
         tokenizers.Regex(pattern)
     except Exception as error:
         raise ConfigError(f"--split-pattern {pattern!r} is not a regular expression: {error}") from None
     return pattern
+
+
+def _expression(options: TrainOptions) -> str:
+    from tokenmill.engine.patterns import CL100K, GPT2, O200K, PATTERNS, Pattern
+
+    named = dict(zip((Pattern(GPT2), Pattern(CL100K, 3), Pattern(CL100K, 1), Pattern(O200K, 3)), _NAMES, strict=True))
+    pattern = _pattern(options)
+    return next((expression for expression, known in PATTERNS.items() if named.get(known) == pattern), pattern)
 
 
 def normalizer(options: TrainOptions) -> Any:
@@ -51,11 +51,10 @@ def normalizer(options: TrainOptions) -> Any:
 
 
 def byte_pre_tokenizer(options: TrainOptions) -> Any:
-    expression = split_expression(options)
-    if expression == _NAMED["gpt2"]:
+    if _pattern(options) == "gpt2":
         return pre_tokenizers.ByteLevel(add_prefix_space=False)
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    return pre_tokenizers.Sequence([_splitter(expression), as_bytes])
+    return pre_tokenizers.Sequence([_splitter(_expression(options)), as_bytes])
 
 
 def _splitter(expression: str) -> Any:
@@ -70,7 +69,7 @@ class WordCounter:
     binary = False
 
     def __post_init__(self) -> None:
-        split_expression(self.options)
+        _pattern(self.options)
 
     @property
     def origin(self) -> Origin:
@@ -79,18 +78,22 @@ class WordCounter:
         case = "lowercased " if self.options.lowercase else ""
         if self.options.algorithm != "byte-bpe":
             return Origin(f"BERT's {case}words", f"words/{case}bert")
-        name = f"the {case}words of the pattern {self.options.split_pattern or 'gpt2'}"
-        return Origin(name, f"words/{case}pattern/{split_expression(self.options)}")
+        name = f"the {case}words of the pattern {_pattern(self.options)}"
+        return Origin(name, f"words/{case}pattern/{_pattern(self.options)}")
 
-    def add(self, tally: Tally, texts: Texts, documents: Int64s) -> int:
+    def add(self, tally: "Tally", texts: Texts, documents: Int64s) -> int:
+        from tokenmill.engine.patterns import PATTERNS, split_pattern
+        from tokenmill.engine.words import split_bert, split_whitespace
+        from tokenmill.vocab.training.rewrite import rewrite
+
         if (library := normalizer(self.options)) is not None:
             texts = rewrite(texts, library.normalize_str)
         if self.options.algorithm == "unigram":
             words = split_whitespace(texts)
         elif self.options.algorithm != "byte-bpe":
             words = split_bert(texts)
-        elif (expression := split_expression(self.options)) in PATTERNS:
-            words = patterns.split_pattern(texts, PATTERNS[expression])
+        elif (expression := _expression(self.options)) in PATTERNS:
+            words = split_pattern(texts, PATTERNS[expression])
         else:
             texts, words = _split_with_library(texts, expression)
         return add_words(tally, texts, words, documents)
