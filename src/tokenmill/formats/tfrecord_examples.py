@@ -33,7 +33,7 @@ message_type { name: "Example" field { name: "features" number: 1 type: TYPE_MES
 """
 _POOL = descriptor_pool.DescriptorPool()
 _POOL.Add(text_format.Parse(_DEFINITION, descriptor_pb2.FileDescriptorProto()))
-Example = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Example"))
+Example: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("Example"))
 
 
 def parse_features(message: bytes) -> Mapping[str, Any]:
