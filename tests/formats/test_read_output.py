@@ -45,6 +45,13 @@ def test_gzip_tfrecord_gives_the_table_that_parquet_does(corpus, tmp_path, out, 
     assert tokenmill.read_output(out).read_all().equals(pq.read_table(tmp_path / "parquet"))
 
 
+def test_tokens_are_counted_through_nested_lists(tmp_path, out):
+    texts = ["the mill wheel", "flour"]
+    assert tokenize(write_jsonl(tmp_path / "corpus.jsonl", [texts]), out) == 0
+    assert ids_in(out) == [reference_ids(texts)]
+    assert manifest(out)["shards"][0]["tokens"] == sum(map(len, reference_ids(texts)))
+
+
 @pytest.mark.parametrize("format", FORMATS[:2])
 def test_columns_can_be_chosen(corpus, out, format):
     tokenize(corpus, out, "--format", format, "--keep", "id")

@@ -11,7 +11,7 @@ import pyarrow as pa
 import xxhash
 
 from tokenmill.errors import OutputError
-from tokenmill.formats.lists import list_items
+from tokenmill.examples.lists import count_items
 from tokenmill.formats.row_groups import RowQueue
 from tokenmill.formats.shard_format import ShardFormat
 from tokenmill.formats.storage import Storage, absolute, join
@@ -94,7 +94,7 @@ class ShardWriter:
             encoder = self.format.start(sinks)
             for group in feed.fill_shard(encoder.write):
                 rows += group.num_rows
-                tokens += sum(_count_items(group[name]) for name in self._token_columns)
+                tokens += sum(count_items(chunk) for name in self._token_columns for chunk in group[name].chunks)
                 del group  # frees it before the next one is gathered
             if self.format.needs_tokens and not sinks[0].tell():
                 raise _Discard
@@ -190,10 +190,6 @@ class _Feed:
 def _sortable(number: int, width: int) -> str:
     """Digits that sort as the numbers do, even past the usual width: 998, 999, 999000001000."""
     return f"{number:0{width}d}" if number < 10**width else "9" * width + f"{number:09d}"
-
-
-def _count_items(column: pa.ChunkedArray) -> int:
-    return sum(len(list_items(chunk)[1]) for chunk in column.chunks)
 
 
 def _columns(schema: pa.Schema) -> str:
