@@ -9,9 +9,8 @@ SAMPLES = {"input": "samples/examples/entities.jsonl", "tokenizer": "samples/tok
 
 def main(argv: list[str] | None = None) -> None:
     flags, pipeline = parse(__doc__, argv, output="out/entities-beam", max_length=128, **SAMPLES)
-    labels = flags.labels.split(",")
     tag = Tokenize(
-        flags.tokenizer, span_column="entities", labels=labels, max_length=flags.max_length, attention_mask=True
+        flags.tokenizer, span_column="entities", labels=flags.labels, max_length=flags.max_length, attention_mask=True
     )
     with pipeline:
         pipeline | ReadCorpus(flags.input, keep=["id", "entities"]) | tag | WriteShards(flags.output)

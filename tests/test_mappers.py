@@ -1,6 +1,7 @@
 """`Mapper` and `tokenize_dataset` give the same rows in every way that datasets can call them."""
 
 import json
+import pickle
 import subprocess
 import sys
 
@@ -62,6 +63,24 @@ def test_a_dataset_gains_declared_columns(tok, request, source, shuffled, num_pr
     assert list(result.features.items()) == list((FEATURES | TOKEN_FEATURES).items())
     result.filter(lambda row: row["kind"]).save_to_disk(tmp_path / "again")
     assert datasets.load_from_disk(tmp_path / "again")[2] == [row for row in result if row["kind"]][2]
+
+
+def test_a_result_is_an_ordinary_dataset(tok, on_disk):
+    once = tokenize_dataset(on_disk, tok)
+    twice = tokenize_dataset(once, tok, append_eos=True)
+    assert twice.to_dict() == expected(tok, on_disk, append_eos=True)
+    renamed = pickle.loads(pickle.dumps(once.remove_columns(["text", "kind"]).rename_column("input_ids", "ids")))
+    assert datasets.concatenate_datasets([renamed, renamed])["ids"][25] == once[2]["input_ids"]
+
+
+@pytest.mark.parametrize("options", [{}, WINDOWS, {"pack": 4}], ids=["plain", "windows", "packed"])
+def test_kept_columns_with_features_of_their_own(tok, options):
+    features = Features({"text": Value("string"), "meta": datasets.Json(), "grid": datasets.Array2D((1, 2), "int8")})
+    source = Dataset.from_dict({"text": TEXTS[2:4], "meta": [{"a": 1}, [2]], "grid": [[[1, 2]], [[3, 4]]]}, features)
+    for kind in (source, source.to_iterable_dataset()):
+        last = list(tokenize_dataset(kind, tok, **options))[-1]
+        meta, grid = (last[name][-1] if "pack" in options else last[name] for name in ("meta", "grid"))
+        assert (meta, grid) == ([2], [[3, 4]])
 
 
 def test_an_empty_dataset_has_the_same_features(tok, on_disk):

@@ -203,7 +203,8 @@ def test_extra_columns_have_their_own_tokenizer_and_options(tok):
 
 def test_ids_only_leaves_out_what_is_only_implied(tok):
     schema = pa.schema({"text": pa.string()})
-    assert ExampleBuilder(tok, ExampleOptions(pack=4), ids_only=True).schema(schema).names == ["input_ids"]
+    for options in (ExampleOptions(pack=4), ExampleOptions(max_length=4, overlap=1, pad=True, pad_token=END)):
+        assert ExampleBuilder(tok, options, ids_only=True).schema(schema).names == ["input_ids"]
 
 
 def test_the_fingerprint_follows_every_option_and_survives_pickling(tok):

@@ -80,3 +80,15 @@ def test_the_manuals_code_runs(page, repo_root, monkeypatch, tmp_path, capsys):
     exec(code, {})
     shown = re.findall(r"^print\(.*\)  # (.*)$", code, re.M)
     assert shown and set(shown) <= set(capsys.readouterr().out.splitlines())
+
+
+def test_a_job_rejects_a_wrong_span_with_its_place(sample_tokenizer, tmp_path, capsys):
+    records = [{"text": "a b", "spans": [{"start": 2, "end": end, "label": "B"}]} for end in (3, 9, 3)]
+    source = tmp_path / "in.jsonl"
+    source.write_text("".join(json.dumps(record) + "\n" for record in records))
+    command = ["tokenize", str(source), "--tokenizer", str(sample_tokenizer), "--span-column", "spans"]
+    command += ["--labels", "A,B", "--quiet", "--output"]
+    assert run([*command, str(tmp_path / "failed")])
+    assert re.search(r"in\.jsonl, line 2.*span \(2, 9\)", capsys.readouterr().err)
+    assert not run([*command, str(tmp_path / "out"), "--on-error", "skip", "--max-rejected", "0.5"])
+    assert tokenmill.read_output(tmp_path / "out").read_all()["labels"].to_pylist() == [[0, 3], [0, 3]]

@@ -221,7 +221,8 @@ class ExampleRun:
         cuts = drafts[""].cuts
         records = None if cuts.windows is None else to_arrow(cuts.records[start:stop])
         for name in self._builder.kept_columns(batch.schema.names):
-            columns[name] = batch[name][start:stop] if records is None else batch[name].take(records)
+            # Not `[start:stop]`, which loses the type of datasets' array columns.
+            columns[name] = batch[name].slice(start, stop - start) if records is None else batch[name].take(records)
         return pa.RecordBatch.from_pydict(columns)
 
     def _give(self, rows: pa.RecordBatch) -> pa.RecordBatch:
@@ -229,4 +230,6 @@ class ExampleRun:
         self.counts.rows += rows.num_rows
         self.counts.written += written[0]
         self.counts.written_extra += sum(written[1:])
-        return rows.drop_columns([DOCUMENT_LENGTHS]) if self._packer and self._builder.ids_only else rows
+        if self._builder.ids_only:
+            return rows.select([name for name in rows.schema.names if name not in (DOCUMENT_LENGTHS, WINDOW)])
+        return rows

@@ -214,6 +214,8 @@ class Draft:
         from tokenmill.examples import spans
 
         options = self._recipe.options
+        if texts.type not in (pa.string(), pa.large_string()):
+            raise ConfigError(f"spans and answers count characters, so their text must be a string, not {texts.type}")
         side = long_side(options)
         tokens = spans.Tokens(self._sides[side].splits, *(self._sides[side].columns[end] for end in _OFFSETS))
         if options.span_column:

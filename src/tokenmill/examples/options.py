@@ -69,6 +69,8 @@ class ExampleOptions(LookupOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if len(self.labels) == 1:  # as in --labels PER,LOC
+            object.__setattr__(self, "labels", tuple(label.strip() for label in self.labels[0].split(",")))
         for name, least in (("max_length", 1), ("overlap", 0), ("pack", 1)):
             value = getattr(self, name)
             if value is not None and (type(value) is not int or not least <= value <= _LONGEST_ROW):
@@ -93,7 +95,7 @@ class ExampleOptions(LookupOptions):
 
     def alone(self) -> "ExampleOptions":
         """These options without the rest of a job's config, which inherits from them."""
-        return ExampleOptions(**{field.name: getattr(self, field.name) for field in fields(ExampleOptions)})
+        return self.from_keywords({field.name: getattr(self, field.name) for field in fields(ExampleOptions)})
 
     def refuse_for_lists(self) -> None:
         """Each text in a list is an example of its own, which options that work on whole records cannot follow."""

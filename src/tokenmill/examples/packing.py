@@ -57,7 +57,7 @@ class Packer:
             if name in self._token_columns:
                 by_token[name], parts[:] = nest(row_splits, column[:tokens]), [column[tokens:]]
             else:
-                by_piece[name], parts[:] = nest(piece_splits, column.take(piece_documents)), [column[finished:]]
+                by_piece[name], parts[:] = nest(piece_splits, column.take(piece_documents)), [column.slice(finished)]
         self._lengths = [np.diff(np.maximum(document_splits[finished:], tokens))]
         self.waiting -= tokens
         return pa.RecordBatch.from_pydict(by_token | by_piece)
