@@ -1,11 +1,14 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 from support import tasks
 
 from tokenmill.errors import InputError
+from tokenmill.pipelines.lane_pipeline import run_lanes
+from tokenmill.pipelines.lanes import Lanes
 from tokenmill.pipelines.progress import Progress
 from tokenmill.pipelines.run_options import RunOptions
 from tokenmill.pipelines.runner import open_runner
@@ -75,22 +78,30 @@ def test_an_error_that_cannot_be_pickled_keeps_its_message():
         run(tasks.fail_oddly, 2, 2)
 
 
-def test_a_script_needs_no_main_guard_and_opens_no_port(tmp_path, repo_root):
+def test_a_script_needs_no_main_guard_and_opens_no_port(tmp_path):
     script = tmp_path / "script.py"
-    script.write_text(f"""
+    script.write_text("""
 import sys
-sys.path.append({str(repo_root / "tests")!r})
+import threading
 def refuse(event, arguments):
     if event == "socket.connect" or (event == "socket.bind" and arguments[1] != ("::1", 0)):  # urllib3's IPv6 check
         print(event, arguments)
 sys.addaudithook(refuse)
-from support import tasks
 from tokenmill.pipelines.run_options import RunOptions
 from tokenmill.pipelines.runner import open_runner
 import grpc
 grpc.server = None
+def square(number, report):
+    return number * number
 with open_runner(RunOptions(workers=2)) as runner:
-    print([result[0] for result in runner.map(tasks.Square(), [2, 3], sizes=[1, 1], label="", scratch="")])
+    print(runner.map(square, [2, 3], sizes=[1, 1], label="", scratch=""))
 """)
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
     assert done.stdout == "[4, 9]\n", done.stderr
+
+
+def test_beam_runs_all_lanes_at_once():
+    meeting = threading.Barrier(3, timeout=60)
+    lanes = Lanes([lambda chunk: meeting.wait()] * 3, range(3), [1] * 3, stop=meeting.abort)
+    run_lanes(lanes)
+    assert sorted(lanes.results()) == [0, 1, 2]

@@ -26,6 +26,7 @@ import tokenmill
 from tokenmill.cli.commands import COMMANDS
 from tokenmill.cli.terminal import Parser, printable
 from tokenmill.errors import ConfigError, InputError, ModelError, OutputError, TokenmillError
+from tokenmill.formats.storage_options import redact
 from tokenmill.pipelines import startup
 
 EXIT_CODES = {ConfigError: 2, InputError: 3, ModelError: 4, OutputError: 5, TokenmillError: 1}
@@ -35,7 +36,7 @@ def main() -> NoReturn:
     """The `tokenmill` command, in a process of its own."""
     startup.own_process()
     signal.signal(signal.SIGINT, _interrupted)
-    logging.basicConfig(level=logging.ERROR, handlers=[_errors_only()])
+    logging.basicConfig(handlers=[_errors_only()])
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
     try:
@@ -44,7 +45,7 @@ def main() -> NoReturn:
     except BrokenPipeError:
         status = 128 + signal.SIGPIPE
     except Exception:
-        traceback.print_exc()
+        print(printable(redact(traceback.format_exc())), end="", file=sys.stderr)
         status = 1
     startup.leave(status)
 
@@ -60,8 +61,11 @@ def run(argv: Sequence[str]) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     except TokenmillError as error:
-        print(f"tokenmill: error: {printable(str(error))}", file=sys.stderr)
+        print(f"tokenmill: error: {printable(redact(str(error)))}", file=sys.stderr)
         return next(code for kind, code in EXIT_CODES.items() if isinstance(error, kind))
+    except MemoryError:
+        print("tokenmill: error: out of memory; try fewer --workers, or a lower --max-record-size", file=sys.stderr)
+        return 1
     return 0
 
 

@@ -4,6 +4,7 @@ import sys
 import threading
 from typing import Any
 
+from tokenmill.cli.terminal import printable
 from tokenmill.pipelines.progress import Progress
 
 _LAYOUT = "{desc} {percentage:3.0f}% |{bar}| {n_fmt}B/{total_fmt}B{postfix}, {rate_fmt}, {remaining} left"
@@ -41,7 +42,7 @@ class ProgressBar(Progress):
         with self._lock:
             if message not in self._noted:
                 self._noted.add(message)
-                (print if self._bar is None else self._bar.write)(f"tokenmill: {message}", file=sys.stderr)
+                (print if self._bar is None else self._bar.write)(f"tokenmill: {printable(message)}", file=sys.stderr)
 
     def finish(self) -> None:
         with self._lock:

@@ -57,7 +57,7 @@ def _load(path: str) -> dict[str, Any]:
         raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}") from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{path}: not valid YAML: {error}") from None
-    if not isinstance(values, dict):
+    if document is None or not isinstance(values, dict):
         raise ConfigError(f"{path}: expected keys and values, such as 'output: out'")
     for key, count in Counter(str(key.value).replace("-", "_") for key, _ in document.value).items():
         if count > 1:

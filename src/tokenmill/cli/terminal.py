@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NoReturn, Self
 
+from tokenmill.formats.storage_options import redact
+from tokenmill.options import suggestion
+
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -24,14 +27,12 @@ class Parser(argparse.ArgumentParser):
         if self.get_default("unknown") is not None:
             arguments.unknown = unknown
         elif unknown:
-            from tokenmill.options import suggestion
-
             flag = unknown[0].partition("=")[0]
             self.error(f"unknown argument {flag!r}{suggestion(flag, list(self._option_string_actions))}")
         return arguments
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message}\nSee '{self.prog} --help'.\n")
+        self.exit(2, f"{self.prog}: error: {printable(redact(message))}\nSee '{self.prog} --help'.\n")
 
 
 def printable(text: str) -> str:

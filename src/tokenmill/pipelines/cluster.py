@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.runner import create_runner
 
 from tokenmill.errors import ConfigError
 from tokenmill.formats.metadata import META
@@ -27,7 +28,7 @@ class ClusterRunner:
         self._progress = progress
         self._storage = Storage(getattr(options, "storage_option", ()))
         try:
-            self._beam_runner = beam.runners.create_runner(options.runner)
+            self._beam_runner = create_runner(options.runner)
         except ValueError:
             raise ConfigError(f"--runner {options.runner} is neither local nor a runner that Beam knows") from None
 

@@ -1,10 +1,11 @@
 """The Beam pipeline of a local run."""
 
 import logging
+from collections.abc import Iterable
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner, fn_runner
+from apache_beam.runners.portability.fn_api_runner import fn_runner
 
 from tokenmill.pipelines.lanes import Lanes
 
@@ -20,11 +21,17 @@ def run_lanes(lanes: Lanes) -> None:
     options = PipelineOptions([], direct_num_workers=len(lanes), direct_running_mode="in_memory")
     _RUNNING[id(lanes)] = lanes
     try:
-        with beam.Pipeline(FnApiRunner(), options) as pipeline:
-            pipeline | "Lanes" >> beam.Create(range(len(lanes))) | "RunChunks" >> beam.Map(_run_lane, id(lanes))
+        with beam.Pipeline(fn_runner.FnApiRunner(), options) as pipeline:
+            numbers = pipeline | beam.Impulse() | "Lanes" >> beam.FlatMap(_number_lanes, len(lanes))
+            # Grouping deals one lane to each of the runner's threads, and takes less to set up than a Reshuffle.
+            numbers | "Deal" >> beam.GroupByKey() | "RunChunks" >> beam.Map(_run_lane, id(lanes))
     finally:
         del _RUNNING[id(lanes)]
 
 
-def _run_lane(lane: int, key: int) -> None:
-    _RUNNING[key].run(lane)
+def _number_lanes(_: bytes, count: int) -> list[tuple[int, None]]:
+    return [(lane, None) for lane in range(count)]
+
+
+def _run_lane(dealt: tuple[int, Iterable[None]], key: int) -> None:
+    _RUNNING[key].run(dealt[0])

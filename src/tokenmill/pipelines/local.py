@@ -47,8 +47,9 @@ class LocalRunner:
             lanes = Lanes(self._pool.load(task, self._progress)[: len(chunks)], chunks, sizes, stop=self._pool.kill)
             lanes.start_early()
         try:
-            with startup.lean_imports():
-                from tokenmill.pipelines.lane_pipeline import run_lanes
+            startup.import_beam()
+            from tokenmill.pipelines.lane_pipeline import run_lanes
+
             run_lanes(lanes)
         except BaseException as error:
             lanes.fail(error)

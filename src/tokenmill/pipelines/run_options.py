@@ -1,7 +1,9 @@
 """Where a job runs. None of these options changes what it writes."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from tokenmill.errors import ConfigError
 from tokenmill.options import Options, option
@@ -26,5 +28,12 @@ class RunOptions(Options):
 
     @property
     def local_workers(self) -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return self.workers or cores or 1
+        return self.workers or _cores()
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # a container sees all of its host's cores, but may have a quota
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        return min(cores, -(-quota // period))
+    return cores

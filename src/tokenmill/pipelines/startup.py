@@ -29,29 +29,35 @@ def own_process() -> None:
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
+def preload() -> None:
+    """Import Arrow, which looks for pandas once, on its first conversion."""
+    with _hidden("pandas"):
+        import pyarrow as pa
+
+        pa.array([0])
+
+
+def import_beam() -> None:
+    """Import Beam for a local run, without the optional parts that would take half the time."""
+    with suppress(ImportError), _hidden("pandas", "dill", "bson", "pymongo", "apache_beam.io.gcp.bigquery"):
+        import apache_beam  # noqa: F401 - should a later Beam need one of them, its next import brings it in
+
+
 @contextmanager
-def lean_imports() -> Iterator[None]:
-    """In a process of our own, hide pandas from what is imported here. Beam and Arrow load it if they find it."""
-    finder = _Hide()
-    sys.meta_path.insert(0, finder)
+def _hidden(*modules: str) -> Iterator[None]:
+    """Only a process of our own hides anything: in another, the caller may want what Beam makes of them."""
+
+    class Hide:
+        def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+            if _owned and name in modules:
+                raise ModuleNotFoundError(f"{name} is not needed here", name=name)
+
+    # New lists, since another thread may be going through the old one.
+    sys.meta_path = [Hide(), *sys.meta_path]
     try:
         yield
     finally:
-        sys.meta_path.remove(finder)
-
-
-class _Hide:
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if _owned and name == "pandas":
-            raise ModuleNotFoundError(f"{name} is not needed here", name=name)
-
-
-def preload() -> None:
-    """Import what every task needs."""
-    with lean_imports():
-        import pyarrow as pa
-
-        pa.array([0])  # Arrow looks for pandas once, on its first conversion
+        sys.meta_path = [finder for finder in sys.meta_path if not isinstance(finder, Hide)]
 
 
 @contextmanager

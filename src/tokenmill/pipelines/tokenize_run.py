@@ -22,6 +22,7 @@ from tokenmill.formats.settings import Settings, recorded_options
 from tokenmill.formats.shards import ShardWriter
 from tokenmill.formats.shuffle import Shuffle
 from tokenmill.formats.storage import Storage, StoredFile, absolute
+from tokenmill.formats.storage_options import redact
 from tokenmill.pipelines.progress import Progress
 from tokenmill.pipelines.runner import Runner
 from tokenmill.pipelines.shuffle_steps import ShuffleSteps
@@ -145,7 +146,7 @@ class TokenizeRun:
             tokenmill_version=tokenmill.__version__,
             identity=identity,
             format=self._job.format,
-            tokenizer=TokenizerEntry(tokenizer.name, tokenizer.fingerprint, self._builder.max_id, paths),
+            tokenizer=TokenizerEntry(redact(tokenizer.name), tokenizer.fingerprint, self._builder.max_id, paths),
             options=recorded_options(self._job),
             totals=sum((receipt.totals for receipt in receipts), Totals()),
             arrow_schema=encode_schema(task.writer.format.schema),

@@ -4,7 +4,6 @@ They are not multiprocessing's, which would run the caller's script again, or fo
 """
 
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -12,6 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
+
+import cloudpickle
 
 from tokenmill.errors import TokenmillError
 from tokenmill.pipelines.progress import Progress
@@ -38,7 +39,7 @@ class WorkerPool:
 
     def load(self, task: object, progress: Progress) -> list[Callable[[Any], Any]]:
         """For each worker, a function that runs `task` on a chunk there."""
-        pickled = pickle.dumps(task, pickle.HIGHEST_PROTOCOL)
+        pickled = cloudpickle.dumps(task)  # which can carry a class from the caller's script or notebook
         return [_Worker(connection, pickled, progress).run for connection in self._connections]
 
     def kill(self) -> None:

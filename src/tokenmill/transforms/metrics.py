@@ -1,6 +1,6 @@
 """The counters that the transforms report, on runners that have metrics."""
 
-from apache_beam.metrics import Metrics
+from apache_beam.metrics.metric import Metrics
 
 NAMESPACE = "tokenmill"
 

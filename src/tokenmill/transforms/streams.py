@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import apache_beam as beam
 import msgspec
 import pyarrow as pa
+from apache_beam.pvalue import Row
 from apache_beam.utils.windowed_value import WindowedValue
 
 from tokenmill.errors import InputError
@@ -141,7 +141,7 @@ class ElementStream(Stream):
                 element, record = self._sources[number]
                 kept = record if self._keep is None else {name: record[name] for name in self._keep}
             result = {**kept, **made}
-            yield element.with_value(beam.Row(**result) if hasattr(element.value, "_asdict") else result)
+            yield element.with_value(Row(**result) if hasattr(element.value, "_asdict") else result)
 
     def _packed_sources(self, numbers: list[int]) -> tuple[WindowedValue, Mapping[str, Any]]:
         sources = [self._sources[number] for number in numbers]

@@ -84,7 +84,7 @@ class Tokenize(beam.PTransform[PCollection[Any], PCollection[Any]]):
         """Rows that have a schema keep one, as Beam YAML and SQL need."""
         builder = self._fn.builder
         try:
-            given: Mapping[str, Any] = dict(named_fields_from_element_type(records.element_type))
+            given: Mapping[str, Any] = dict(named_fields_from_element_type(records.element_type or object))
         except (TypeError, ValueError):
             return Any
         if builder.options.pack or builder.options.span_column or builder.options.answer_column:
