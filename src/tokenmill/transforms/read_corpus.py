@@ -7,6 +7,7 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import PBegin, PCollection
+from apache_beam.typehints.decorators import no_annotations
 
 from tokenmill.errors import ConfigError
 from tokenmill.formats.batch_notes import BatchNotes
@@ -59,6 +60,7 @@ class _ReadWithRejects(beam.PTransform[PBegin, tuple[PCollection[pa.RecordBatch]
         super().__init__("ReadCorpus")
         self._inputs, self._options = inputs, options
 
+    @no_annotations  # type: ignore[untyped-decorator]  # Beam warns of a hint that is a tuple
     def expand(self, begin: PBegin) -> tuple[PCollection[pa.RecordBatch], PCollection[Reject]]:
         batches, rejects = _read(begin, self._inputs, self._options) | SplitRejects()
         return batches, rejects

@@ -9,6 +9,7 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import PCollection
+from apache_beam.typehints.decorators import no_annotations
 from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.typehints.schemas import named_fields_from_element_type
 from apache_beam.utils.windowed_value import WindowedValue
@@ -99,6 +100,7 @@ class _TokenizeWithRejects(beam.PTransform[PCollection[Any], tuple[PCollection[A
         super().__init__(plain.label)
         self._plain = plain
 
+    @no_annotations  # type: ignore[untyped-decorator]  # Beam warns of a hint that is a tuple
     def expand(self, records: PCollection[Any]) -> tuple[PCollection[Any], PCollection[Reject]]:
         fn = copy.copy(self._plain._fn)
         fn.emit_rejects = True
