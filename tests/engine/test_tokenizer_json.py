@@ -1,10 +1,9 @@
 """The engine against the tokenizers library, on published models and on small ones trained on awkward text."""
 
 import json
-import os
 
 import pytest
-from support.awkward import awkward_texts
+from support.awkward import FUZZ_TEXTS, awkward_texts
 from support.differential import assert_engine_agrees
 from tokenizers import AddedToken, Regex, Tokenizer, models, processors, trainers
 from tokenizers import normalizers as n
@@ -13,10 +12,9 @@ from tokenizers import pre_tokenizers as p
 import tokenmill
 from tokenmill.engine.patterns import PATTERNS
 
-COUNT = int(os.environ.get("TOKENMILL_FUZZ_TEXTS", 2500))
 ADDED = ["<tool>", "<tool>s", "to", "中文", "<s>x"]
-TEXTS = awkward_texts(seed=3, count=COUNT)
-TEXTS_WITH_ADDED = awkward_texts(seed=4, count=COUNT, extra=[*ADDED, "<s>"])
+TEXTS = awkward_texts(seed=3, count=FUZZ_TEXTS)
+TEXTS_WITH_ADDED = awkward_texts(seed=4, count=FUZZ_TEXTS, extra=[*ADDED, "<s>"])
 HUB_MODELS = [
     "openai-community/gpt2",
     "FacebookAI/roberta-base",
@@ -83,6 +81,8 @@ SMALL_MODELS = {
     "trimmed": lambda: byte_bpe(processor=processors.ByteLevel(trim_offsets=True, add_prefix_space=False)),
     "prefix-trimmed": lambda: byte_bpe(p.ByteLevel(), processor=processors.ByteLevel(trim_offsets=True)),
     "digits": lambda: byte_bpe(after(p.Digits(individual_digits=True))),
+    "lowercase": lambda: byte_bpe(normalizer=n.Lowercase()),
+    "nfkc": lambda: byte_bpe(normalizer=n.NFKC()),
     "nfc": lambda: byte_bpe(normalizer=n.NFC()),
     **{
         f"pattern-{number}": lambda expression=expression, number=number: byte_bpe(

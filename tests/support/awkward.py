@@ -1,6 +1,10 @@
 """Seeded text made of what tokenizers get wrong."""
 
+import os
 import random
+
+FUZZ_TEXTS = int(os.environ.get("TOKENMILL_FUZZ_TEXTS", 2000))
+"""How many texts each comparison of the engine with a library gets."""
 
 # fmt: off
 FRAGMENTS = [

@@ -10,7 +10,7 @@ from tokenmill.engine.batch import Texts, allocate
 from tokenmill.engine.characters import BLANK, NEWLINE, SPACE, Classes, pattern_classes
 from tokenmill.engine.cut import ADDED, AFTER_ADDED, OPENS_TEXT, Sections
 from tokenmill.engine.intrinsics import bytes_between, lowest_bit, u
-from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.trie import ROOT, Trie, build_trie, longest_match
 from tokenmill.engine.utf8 import Bytes, decode, starts_character, step_back
 
@@ -77,7 +77,7 @@ def _open(finer: Sections, count: int, data: Bytes, at: int, kind: int, in_bytes
     return count + 1
 
 
-@loop
+@tight_loop
 def _divide(
     added: AddedTokens, data: Bytes, sections: Sections, in_bytes: bool, finer: Sections, firsts: Int64s
 ) -> bool:

@@ -1,5 +1,6 @@
 """A batch of texts and a batch of tokens, as flat arrays. Importing this module does not load Numba."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Self, TypeVar
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 CODE_POINTS = 0x110000
+_STAGGER = itertools.cycle(range(0, 4096, 320))
 OffsetUnit = Literal["char", "byte", "none"]
 Scalar = TypeVar("Scalar", bound=np.generic)
 
@@ -84,7 +86,11 @@ class Encoded(NamedTuple):
 
 def allocate(count: int, dtype: type[Scalar]) -> NDArray[Scalar]:
     """An uninitialised array from Arrow's pool, which reuses pages where NumPy would fault in new ones."""
-    return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
+    # Arrays written in step must not start a power of two apart, where they would evict each other from the CPU's cache.
+    skip = next(_STAGGER)
+    size = skip + int(count) * np.dtype(dtype).itemsize
+    step = 1 << max(size.bit_length() - 2, 12)  # few distinct sizes, so that a freed block fits the next request
+    return np.frombuffer(pa.allocate_buffer(size + -size % step), dtype, count, skip)
 
 
 def read_only(data: NDArray[np.uint8]) -> NDArray[np.uint8]:

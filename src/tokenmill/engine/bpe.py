@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tokenmill.engine.batch import allocate
 from tokenmill.engine.intrinsics import choose, fold_multiply, i64, least_of_16, prefetch, u
-from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.jit import inline, tight_loop
 
 Int32s, Int64s = NDArray[np.int32], NDArray[np.int64]
 
@@ -83,7 +83,7 @@ def _pair_of(rule: int) -> int:
     return i64(u(rule) >> u(_RANK_BITS))
 
 
-@loop
+@tight_loop
 def _fill(merges: Merges, rules: Int64s, results: Int64s) -> bool:
     for index in range(len(rules)):
         rule, result = rules[index], results[index]
@@ -150,7 +150,7 @@ def _join(merges: Merges, places: Int32s, place: int) -> int:
     return absorbed
 
 
-@loop
+@tight_loop
 def _merge_short(
     merges: Merges, symbols: Int32s, splits: Int64s, longest: int, places: Int32s, keys: Int32s, lists: Int64s
 ) -> None:
@@ -255,7 +255,7 @@ def _draw(states: NDArray[np.uint64], index: int) -> float:
     return float(fold_multiply(states[index], states[index] ^ u(0x4B33A62ED433D4A3)) >> u(11)) * 2.0**-53
 
 
-@loop
+@tight_loop
 def _merge_long(
     merges: Merges,
     symbols: Int32s,

@@ -1,14 +1,18 @@
 """From a model's content to an engine. Recipes are kept on disk, so later runs need not even parse the model."""
 
 import functools
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import tokenizers
 
 from tokenmill.engine import store
 from tokenmill.engine.core import Engine, Library, Recipe
+
+T = TypeVar("T")
 
 _WORTH_KEEPING = 0.05  # seconds
 
@@ -23,18 +27,23 @@ def require(condition: object) -> None:
 
 
 def build_engine(fingerprint: str, make_recipe: Callable[[], Recipe], library: Library) -> Engine | None:
-    """`fingerprint` identifies all that the recipe depends on. None if `make_recipe` raises `Unsupported`."""
-    key = fingerprint, tokenizers.__version__, _sources()
-    recipe = store.load("recipe", key)
-    if recipe is None:
+    recipe = build_tables(fingerprint, make_recipe)
+    return recipe and Engine(recipe, library)
+
+
+def build_tables(fingerprint: object, make: Callable[[], T]) -> T | None:
+    """`fingerprint` identifies all that the tables depend on. None if `make` raises `Unsupported`."""
+    key = fingerprint, tokenizers.__version__, sys.version, _sources()
+    tables: T | None = store.load("model", key)
+    if tables is None:
         started = time.perf_counter()
         try:
-            recipe = make_recipe()
+            tables = make()
         except Unsupported:
             return None
         if time.perf_counter() - started > _WORTH_KEEPING:
-            store.save("recipe", key, recipe)
-    return Engine(recipe, library)
+            store.save("model", key, tables)
+    return tables
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tokenmill.engine.batch import Tokens, allocate
 from tokenmill.engine.cut import BLOCK_SPANS, Block
 from tokenmill.engine.intrinsics import i64, prefetch, u, unpack4
-from tokenmill.engine.jit import loop
+from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.table import VALUE, WIDTH, SpanTable, with_room
 
 Int32s, UInt32s = NDArray[np.int32], NDArray[np.uint32]
@@ -53,7 +53,7 @@ class TokenCache:
         self._max_spans = max_spans
         self._table = SpanTable()
         self._arena, self._arena_used = np.empty(0, np.int32), 0
-        self._slots = np.empty(BLOCK_SPANS + 8, np.uint32)
+        self._slots = np.zeros(BLOCK_SPANS + 32, np.uint32)
 
     def look_up(self, block: Block) -> UInt32s:
         """The numbers of the spans that were not known. `store` must get their tokens before `emit` is called."""
@@ -61,18 +61,18 @@ class TokenCache:
         if table.count > self._max_spans or table.long_bytes > _MAX_KEY_BYTES or self._arena_used > _MAX_ARENA:
             table.clear()
             self._arena, self._arena_used = self._arena[:_MAX_ARENA], 0
-        table.reserve(len(block.kinds), int(block.edges[-2]))
-        return table.insert(block.data, block.starts, block.ends, block.kinds, self._slots)
+        table.reserve(len(block.kinds), int(block.edges[-1]))
+        return table.insert(block.data, block.edges[:-1], block.edges[1:], block.kinds, self._slots)
 
     def store(self, spans: UInt32s, tokens: Tokens) -> None:
         """Keep the tokens of these spans of the block. Their offsets count from the span's start."""
         self._arena = with_room(self._arena, self._arena_used, 3 * int(tokens.splits[-1]) + 4)
         self._arena_used = _store(self._lanes, self._slots, spans, tokens, self._arena, self._arena_used)
 
-    def emit(self, block: Block, output: Output, relative: bool) -> None:
-        """Append the block's tokens. If `relative`, leave their offsets as they were stored."""
+    def emit(self, block: Block, output: Output) -> None:
+        """Append the block's tokens."""
         while True:
-            count = _emit(self._lanes, self._arena, self._slots, block, output.tokens, output.count, relative)
+            count = _emit(self._lanes, self._arena, self._slots, block, output.tokens, output.count)
             if count >= 0:
                 output.count = count
                 return
@@ -83,7 +83,7 @@ class TokenCache:
         return self._table.entries.view(np.uint32)
 
 
-@loop
+@tight_loop
 def _store(lanes: UInt32s, slots: UInt32s, spans: UInt32s, tokens: Tokens, arena: Int32s, used: int) -> int:
     for index in range(len(spans)):
         lane = i64(slots[spans[index]]) * _LANES + _FIRST_LANE
@@ -108,34 +108,47 @@ def _store(lanes: UInt32s, slots: UInt32s, spans: UInt32s, tokens: Tokens, arena
     return used
 
 
-@loop
-def _emit(lanes: UInt32s, arena: Int32s, slots: UInt32s, block: Block, out: Tokens, count: int, relative: bool) -> int:
+@inline
+def _emit_inline(
+    lanes: UInt32s, slots: UInt32s, offsets: UInt32s, out: Tokens, span: int, stop: int, count: int
+) -> tuple[int, int]:
+    """Go on until a span's tokens are in the arena. Returns that span and the new number of tokens."""
+    while span < stop:
+        prefetch(lanes, i64(slots[u(span + 24)]) * _LANES)
+        lane = i64(slots[u(span)]) * _LANES + _FIRST_LANE
+        size = i64(lanes[u(lane)]) >> _COUNT_SHIFT & 7
+        if size == _IN_ARENA:
+            break
+        unpack4(out.ids, count, lanes, lane, _ID_SHIFT, -1, 0)
+        if len(out.starts):
+            base = offsets[u(span)]
+            unpack4(out.starts, count, lanes, lane, 0, 15, base)
+            unpack4(out.ends, count, lanes, lane, _END_SHIFT, 15, base)
+        span, count = span + 1, count + size
+    return span, count
+
+
+@tight_loop
+def _emit(lanes: UInt32s, arena: Int32s, slots: UInt32s, block: Block, out: Tokens, count: int) -> int:
     """Returns the new number of tokens or, negated, a number for which there was no room."""
-    spans, span, with_offsets = len(block.kinds), 0, len(out.starts) > 0
-    room = len(out.ids) - 4 * spans - 4
-    if count > room:
-        return -(count + 4 * spans + 4)
+    span, reserve = 0, 4 * len(block.kinds) + 4  # what the spans after any one can need, but for those in the arena
+    if count + reserve > len(out.ids):
+        return -(count + reserve)
     for index in range(len(block.section_ends)):
-        while span < block.section_ends[index]:
-            prefetch(lanes, i64(slots[u(min(span + 24, spans))]) * _LANES)
+        stop = i64(block.section_ends[index])
+        while True:
+            span, count = _emit_inline(lanes, slots, block.offsets, out, span, stop, count)
+            if span == stop:
+                break
             lane = i64(slots[u(span)]) * _LANES + _FIRST_LANE
-            size = i64(lanes[u(lane)]) >> _COUNT_SHIFT & 7
-            base = 0 if relative else i64(block.edges[u(2 * span + 1)])
-            span += 1
-            if size != _IN_ARENA:
-                unpack4(out.ids, count, lanes, lane, _ID_SHIFT, -1, 0)
-                if with_offsets:
-                    unpack4(out.starts, count, lanes, lane, 0, 15, base)
-                    unpack4(out.ends, count, lanes, lane, _END_SHIFT, 15, base)
-            else:
-                size, at = i64(lanes[u(lane + 1)]), i64(lanes[u(lane + 2)]) | i64(lanes[u(lane + 3)]) << 32
-                if count + size > room + 4 * span:
-                    return -(count + size + 4 * spans + 4)
-                for done in range(0, size, 4):
-                    unpack4(out.ids, count + done, arena, at + done, 0, -1, 0)
-                    if with_offsets:
-                        unpack4(out.starts, count + done, arena, at + size + done, 0, -1, base)
-                        unpack4(out.ends, count + done, arena, at + 2 * size + done, 0, -1, base)
-            count += size
+            size, at = i64(lanes[u(lane + 1)]), i64(lanes[u(lane + 2)]) | i64(lanes[u(lane + 3)]) << 32
+            if count + size + reserve - 4 * span > len(out.ids):
+                return -(count + size + reserve)
+            for done in range(0, size, 4):
+                unpack4(out.ids, count + done, arena, at + done, 0, -1, 0)
+                if len(out.starts):
+                    unpack4(out.starts, count + done, arena, at + size + done, 0, -1, block.offsets[u(span)])
+                    unpack4(out.ends, count + done, arena, at + 2 * size + done, 0, -1, block.offsets[u(span)])
+            span, count = span + 1, count + size
         out.splits[block.first_section + index + 1] = count
     return count

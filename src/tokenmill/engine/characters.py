@@ -51,6 +51,10 @@ def stored_set(name: str, test: Callable[[str], object]) -> CharacterSet:
     return found
 
 
+def python_spaces() -> CharacterSet:
+    return stored_set("spaces", lambda character: character.isspace())
+
+
 def _pieces(splitter: Any) -> list[tuple[int, int]]:
     return [span for _, span in splitter.pre_tokenize_str(every_character())]
 

@@ -11,6 +11,7 @@ from tokenmill.engine import added
 from tokenmill.engine.batch import Encoded, Texts, Tokens, Wanted
 from tokenmill.engine.cache import MAX_SPANS, Output, TokenCache
 from tokenmill.engine.cut import ADDED, BLOCK_SPANS, Block, CutRules, Cutter
+from tokenmill.engine.slices import number_words
 from tokenmill.engine.words import gather
 
 Library = Callable[[Texts, Wanted], Encoded]
@@ -32,6 +33,8 @@ class Recipe:
     added_tokens: Sequence[added.AddedTokens] = ()
     knows_words: bool = False
     """Whether every cut is between words, and every word has a token."""
+    word_openers: NDArray[np.int32] | None = None
+    """If a token's id tells whether it opens a word: 1 or 0 for each id."""
     finish: Callable[[Tokens], Tokens] | None = None
     """A last pass over whole texts."""
 
@@ -46,18 +49,20 @@ class Engine:
 
     def encode(self, texts: Texts, wanted: Wanted) -> Encoded:
         """Ids, and the offsets and word ids that are wanted."""
-        if wanted.word_ids and not self._recipe.knows_words:
+        openers = self._recipe.word_openers
+        if wanted.word_ids and openers is None and not self._recipe.knows_words:
             return self._library(texts, wanted)
         with_offsets = wanted.offsets != "none"
-        tokens = self._run(texts, "byte" if wanted.offsets == "byte" else "char", with_offsets)
+        tokens = self.run(texts, "byte" if wanted.offsets == "byte" else "char", with_offsets)
         encoded = Encoded(tokens.splits, tokens.ids)
         if with_offsets:
             encoded = encoded._replace(starts=tokens.starts, ends=tokens.ends)
         if wanted.word_ids:
-            encoded = encoded._replace(word_ids=number_words(self._run(texts, "word", True).starts, tokens.splits))
+            opens = self.run(texts, "word", with_offsets=True).starts if openers is None else openers[tokens.ids]
+            encoded = encoded._replace(word_ids=number_words(opens, tokens.splits))
         return encoded
 
-    def _run(self, texts: Texts, measure: Measure, with_offsets: bool) -> Tokens:
+    def run(self, texts: Texts, measure: Measure, with_offsets: bool) -> Tokens:
         try:
             cutter, cache = self._idle[measure].pop()
         except IndexError:
@@ -72,7 +77,9 @@ class Engine:
         for block in cutter.blocks(texts.data, sections):
             if len(misses := cache.look_up(block)):
                 self._resolve(block, misses, cache, measure)
-            cache.emit(block, output, measure == "word")
+            if measure == "word":
+                block.offsets[: len(block.kinds)] = 0
+            cache.emit(block, output)
         # A cache that was interrupted has entries without tokens, so it comes back only on success.
         self._idle[measure].append((cutter, cache))
         self._tokens_per_byte = max(0.9 * self._tokens_per_byte, output.count / (size + 4096))
@@ -82,7 +89,7 @@ class Engine:
         return self._recipe.finish(tokens) if self._recipe.finish else tokens
 
     def _resolve(self, block: Block, misses: NDArray[np.uint32], cache: TokenCache, measure: Measure) -> None:
-        spans = gather(block.data, block.starts[misses].astype(np.int64), block.ends[misses].astype(np.int64))
+        spans = gather(block.data, block.edges[misses].astype(np.int64), block.edges[misses + 1].astype(np.int64))
         kinds = block.kinds[misses]
         tokens, declined = self._recipe.resolver.resolve(spans, kinds, measure)
         cache.store(misses, tokens)
@@ -98,12 +105,3 @@ class Engine:
             starts[found.row_splits] = 1
         assert found.ids is not None and starts is not None and ends is not None
         return Tokens(found.row_splits, found.ids, starts, ends)
-
-
-def number_words(opens_word: NDArray[np.int32], splits: NDArray[np.int64]) -> NDArray[np.int32]:
-    """Word ids from a 1 for each token that opens a word, in place. A text's first token always does."""
-    firsts = splits[:-1][np.diff(splits) > 0]
-    if len(firsts):
-        opens_word[firsts] = 0
-        opens_word[firsts[1:]] = -np.add.reduceat(opens_word, firsts)[:-1]
-    return np.cumsum(opens_word, out=opens_word)

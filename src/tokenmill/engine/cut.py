@@ -9,23 +9,40 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.engine.bits import list_bits
 from tokenmill.engine.characters import Classes
-from tokenmill.engine.intrinsics import i64, u
-from tokenmill.engine.jit import loop
+from tokenmill.engine.intrinsics import (
+    bytes_between,
+    choose,
+    count_up32,
+    i64,
+    load8,
+    lowest_bit,
+    translate32,
+    u,
+    windows32,
+)
+from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.utf8 import Bytes, decode
 
-Int64s = NDArray[np.int64]
+Int64s, UInt32s = NDArray[np.int64], NDArray[np.uint32]
 
 # The kinds of section and span. A span has its section's kind if it is the first, and is otherwise INNER.
 INNER, OPENS_TEXT, AFTER_ADDED, ADDED = range(4)
+CLOSES_TEXT = 4
+"""Added to the kind of a text's last span, for rules that ask for it. Those take no added tokens."""
+
+END = 14
+"""The class of what lies past a section's end. Those of characters are lower."""
+_UNSEEN = 15
 
 BLOCK_SPANS = 1 << 16
 _BLOCK_BYTES = 1 << 20
-_NO_MATCH = np.uint64(0xFFFF << 48)
+_WINDOW = 2048  # bytes classified at a time
 
 
 class Rule(NamedTuple):
-    """Cut between a character with a class in `left` and one in `right`. None stands for any class."""
+    """Cut between a character with a class in `left` and one in `right`. None stands for anything."""
 
     left: Collection[int]
     right: Collection[int]
@@ -34,23 +51,18 @@ class Rule(NamedTuple):
 
 
 class CutRules(NamedTuple):
-    """Up to sixteen rules as one shift-or automaton. Its state has 16 bits for each of a rule's four characters."""
-
     classes: Classes
-    mismatches: NDArray[np.uint64]  # by class: a bit is clear where the class fits that character of that rule
-    ascii_mismatches: NDArray[np.uint64]
-    initial: int
+    fits: Bytes  # for each of a rule's four characters and each class, a bit for each rule that it fits
+    marks_last: bool
 
 
-def build_rules(classes: Classes, rules: Iterable[Rule]) -> CutRules:
-    mismatches, initial = np.full(256, 2**64 - 1, np.uint64), -1
+def build_rules(classes: Classes, rules: Iterable[Rule], marks_last: bool = False) -> CutRules:
+    """Takes up to eight rules."""
+    fits = np.zeros((4, 16), np.uint8)
     for number, rule in enumerate(rules):
-        assert number < 16
-        for lane, members in enumerate((rule.before_left, rule.left, rule.right, rule.after_right)):
-            mismatches[slice(None) if members is None else list(members)] &= ~np.uint64(1 << 16 * lane + number)
-        if rule.before_left is None:
-            initial &= ~(1 << number)
-    return CutRules(classes, mismatches, mismatches[classes[:128]], initial)
+        for place, members in enumerate((rule.before_left, rule.left, rule.right, rule.after_right)):
+            fits[place, slice(None) if members is None else list(members)] |= 1 << number
+    return CutRules(classes, fits.ravel(), marks_last)
 
 
 class Sections(NamedTuple):
@@ -65,18 +77,17 @@ class Block(NamedTuple):
     """Consecutive spans. Their arrays are reused for the next block."""
 
     data: Bytes
-    edges: NDArray[np.uint32]  # for each span its start in `data` and its offset in its text; then the last one's end
+    edges: UInt32s  # span `i` is `data[edges[i]:edges[i + 1]]`
+    offsets: UInt32s  # where each starts in its text
     kinds: Bytes
     first_section: int
-    section_ends: NDArray[np.int32]  # for each section with a part here, how many spans have passed by its end
+    section_ends: UInt32s  # for each section with a part here, how many spans have passed by its end
 
-    @property
-    def starts(self) -> NDArray[np.uint32]:
-        return self.edges[:-2:2]
 
-    @property
-    def ends(self) -> NDArray[np.uint32]:
-        return self.edges[2::2]
+class _Window(NamedTuple):
+    classes: Bytes  # by character, after two that are unseen
+    positions: NDArray[np.uint16]  # by character, its first byte
+    cuts: NDArray[np.uint16]  # the characters that start a span
 
 
 class Cutter:
@@ -84,78 +95,91 @@ class Cutter:
 
     def __init__(self, rules: CutRules, in_bytes: bool) -> None:
         self._rules, self._in_bytes = rules, in_bytes
-        self._edges = np.empty(BLOCK_SPANS + 8, np.uint64)
+        self._edges, self._offsets, self._section_ends = np.empty((3, BLOCK_SPANS + 8), np.uint32)
         self._kinds = np.empty(BLOCK_SPANS + 8, np.uint8)
-        self._section_ends = np.empty(BLOCK_SPANS, np.int32)
+        self._window = _Window(np.full(_WINDOW + 256, _UNSEEN, np.uint8), *np.zeros((2, _WINDOW + 256), np.uint16))
 
     def blocks(self, data: Bytes, sections: Sections) -> Iterator[Block]:
         section, at, offset = 0, int(sections.bounds[0]), 0
         while section < len(sections.kinds):
             self._kinds[:] = INNER
-            spans, touched = _cut(
-                self._rules,
-                self._in_bytes,
-                data,
-                sections,
-                section,
-                at,
-                offset,
-                self._edges,
-                self._kinds,
-                self._section_ends,
+            room = Block(data[at:], self._edges, self._offsets, self._kinds, section, self._section_ends)
+            spans, touched = _cut(self._rules, self._in_bytes, sections, at, offset, self._window, room)
+            yield room._replace(
+                edges=self._edges[: spans + 1], kinds=self._kinds[:spans], section_ends=self._section_ends[:touched]
             )
-            edges = self._edges[: spans + 1].view(np.uint32)
-            yield Block(data[at:], edges, self._kinds[:spans], section, self._section_ends[:touched])
-            at, offset = at + int(edges[-2]), int(edges[-1])
+            at, offset = at + int(self._edges[spans]), int(self._offsets[spans])
             section += touched - int(at < sections.bounds[section + touched])
 
 
-@loop
+@inline
+def _classify(classes: Classes, data: Bytes, start: int, end: int, window: _Window) -> int:
+    """Classify the characters in about a window's bytes, and return how many there are."""
+    at, stop, count = start, min(end, start + _WINDOW), 0
+    while at < stop:
+        if at + 64 <= len(data):
+            translate32(window.classes, count + 2, data, at, classes, 0)
+            count_up32(window.positions, count, at - start)
+            wide = bytes_between(data, at, 0x80, 0xFF) & u(0xFFFFFFFF)
+            if wide == 0 and at + 32 <= stop:
+                at, count = at + 32, count + 32
+                continue
+            plain = min(lowest_bit(wide), stop - at)
+            at, count = at + plain, count + plain
+        while at < stop:
+            point, after = decode(data, at, end)
+            window.classes[u(count + 2)], window.positions[u(count)] = classes[u(point)], at - start
+            at, count = after, count + 1
+            if at + 64 <= len(data) and load8(data, at) & u(0x80808080) == 0:
+                break
+    window.classes[u(count + 2)], window.positions[u(count)] = END if at == end else _UNSEEN, at - start
+    return count
+
+
+@inline
+def _find_cuts(fits: Bytes, characters: int, window: _Window) -> int:
+    count = 0
+    for first in range(0, characters, 64):
+        bits = windows32(window.classes, first, fits, 0) | windows32(window.classes, first + 32, fits, 0) << u(32)
+        count = list_bits(bits & ~u(0) >> u(max(first + 64 - characters, 0)), first, window.cuts, count)
+    return count
+
+
+@tight_loop
 def _cut(
-    rules: CutRules,
-    in_bytes: bool,
-    data: Bytes,
-    sections: Sections,
-    first_section: int,
-    origin: int,
-    offset: int,
-    edges: NDArray[np.uint64],
-    kinds: Bytes,
-    section_ends: NDArray[np.int32],
+    rules: CutRules, in_bytes: bool, sections: Sections, origin: int, offset: int, window: _Window, block: Block
 ) -> tuple[int, int]:
-    """Go on from byte `origin` until the block is full. Returns how many spans and sections it holds."""
-    count, touched, at = 0, 0, origin
-    for section in range(first_section, min(len(sections.kinds), first_section + len(section_ends))):
-        end = sections.bounds[section + 1]
-        if at == sections.bounds[section]:
-            offset, kinds[count] = i64(sections.offsets[section]), sections.kinds[section]
-        cursor = previous = edges[count] = offset << 32 | at - origin
+    """Fill the block from byte `origin` on, which is at `offset` in its text. Returns its spans and sections."""
+    count = touched = at = 0
+    for section in range(block.first_section, min(len(sections.kinds), block.first_section + BLOCK_SPANS)):
+        end = sections.bounds[section + 1] - origin
+        if at == sections.bounds[section] - origin:
+            offset, block.kinds[count] = i64(sections.offsets[section]), sections.kinds[section]
+        block.edges[count], block.offsets[count], first = at, offset, count
         count += at < end
-        state = u(rules.initial)
         if sections.kinds[section] == ADDED:
             at = end
-        while at < end and count < BLOCK_SPANS - 64:
-            stop = min(end, at + BLOCK_SPANS - count)
-            while at < stop:
-                byte = data[u(at)]
-                if byte < 0x80:
-                    state, step = state << u(16) | rules.ascii_mismatches[byte], 1 << 32 | 1
-                    at += 1
-                else:
-                    point, after = decode(data, at, end)
-                    state = state << u(16) | rules.mismatches[rules.classes[u(point)]]
-                    step = (after - at if in_bytes else 1) << 32 | after - at
-                    at = after
-                # A rule matches one character after its cut. Writing every time spares a branch.
-                edges[u(count)] = previous
-                count += state < _NO_MATCH
-                previous, cursor = cursor, cursor + step
+        while at < end and count < BLOCK_SPANS - _WINDOW:
+            characters = _classify(rules.classes, block.data, at, end, window)
+            cuts = _find_cuts(rules.fits, characters, window)
+            for cut in range(cuts):
+                character = i64(window.cuts[cut])
+                position = i64(window.positions[u(character)])
+                block.edges[u(count + cut)] = at + position
+                block.offsets[u(count + cut)] = offset + choose(in_bytes, position, character)
+            count += cuts
+            # The rules cannot see across the window's end, so the next one starts at the last cut.
+            done = i64(window.cuts[cuts - 1]) if cuts and at + window.positions[characters] < end else characters
+            position = i64(window.positions[done])
+            at, offset = at + position, offset + (position if in_bytes else done)
         if at < end:
             count -= 1  # the last span is not known to be whole
         else:
-            edges[count] = at - origin
-        section_ends[touched] = count
+            block.edges[count] = at
+            if rules.marks_last and count > first:
+                block.kinds[count - 1] |= CLOSES_TEXT
+        block.section_ends[touched] = count
         touched += 1
-        if at < end or count >= BLOCK_SPANS - 128 or at - origin >= _BLOCK_BYTES:
+        if at < end or count >= BLOCK_SPANS - 2 * _WINDOW or at >= _BLOCK_BYTES:
             break
     return count, touched

@@ -50,6 +50,15 @@ class _Call:
         vector = self.builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _I32(0))
         return self.builder.shuffle_vector(vector, vector, ir.VectorType(_I32, lanes)(None))
 
+    def shuffle(self, table: Any, indices: Any) -> Any:
+        """`table[index % 16]` for each index. LLVM makes one instruction of it on x86 and Arm."""
+        indices = self.builder.and_(indices, indices.type([15] * indices.type.count))
+        found = indices.type(ir.Undefined)
+        for lane in map(_I32, range(indices.type.count)):
+            item = self.builder.extract_element(table, self.builder.extract_element(indices, lane))
+            found = self.builder.insert_element(found, item, lane)
+        return found
+
     def llvm(self, name: str, result: Any, *values: Any) -> Any:
         kind = ir.FunctionType(result, [value.type for value in values])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values)
@@ -129,6 +138,36 @@ def bytes_between(call: _Call) -> Any:
     builder, low, high = call.builder, call.integer(2, types.uint8), call.integer(3, types.uint8)
     above = builder.sub(call.load(0, ir.VectorType(_I8, 64), 64), call.splat(low, 64))
     return builder.bitcast(builder.icmp_unsigned("<=", above, call.splat(builder.sub(high, low), 64)), _I64)
+
+
+@_operation(types.void)
+def translate32(call: _Call) -> None:
+    """translate32(target, at, source, start, table, 0): map 32 bytes through a table of 128, by their low 7 bits."""
+    builder, text, row = call.builder, call.load(2, ir.VectorType(_I8, 32), 32), ir.VectorType(_I8, 16)
+    rows = call.pointer(4, row, 128)
+    found = [call.shuffle(builder.load(builder.gep(rows, [_I32(number)]), align=1), text) for number in range(8)]
+    for bit in (16, 32, 64):
+        is_set = builder.icmp_unsigned("!=", builder.and_(text, text.type([bit] * 32)), text.type(None))
+        found = [builder.select(is_set, high, low) for low, high in zip(found[::2], found[1::2], strict=True)]
+    call.store(0, found[0], 32)
+
+
+@_operation(types.uint64)
+def windows32(call: _Call) -> Any:
+    """windows32(array, at, tables, 0): bit i tells whether tables[16 * k + array[at + i + k]] share a bit for k < 4."""
+    builder, lanes, row = call.builder, ir.VectorType(_I8, 32), ir.VectorType(_I8, 16)
+    first, rows, shared = call.pointer(0, _I8, 35), call.pointer(2, row, 64), lanes([255] * 32)
+    for step in map(_I32, range(4)):
+        items = builder.load(builder.bitcast(builder.gep(first, [step]), lanes.as_pointer()), align=1)
+        shared = builder.and_(shared, call.shuffle(builder.load(builder.gep(rows, [step]), align=1), items))
+    return builder.zext(builder.bitcast(builder.icmp_unsigned("!=", shared, lanes(None)), _I32), _I64)
+
+
+@_operation(types.void)
+def count_up32(call: _Call) -> None:
+    """count_up32(target, at, first): store 32 consecutive 16-bit numbers."""
+    first = call.splat(call.integer(2, types.uint16), 32)
+    call.store(0, call.builder.add(first, first.type(list(range(32)))), 64)
 
 
 @_operation(types.int64)

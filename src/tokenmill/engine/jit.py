@@ -12,9 +12,11 @@ from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import config
+from numba.core import compiler, config, lowering
 from numba.core.caching import CompileResultCacheImpl, NullCache
+from numba.core.compiler_machinery import register_pass
 from numba.core.runtime import rtsys
+from numba.core.typed_passes import NativeLowering
 
 from tokenmill.engine import store
 
@@ -34,20 +36,47 @@ def loop(function: F) -> F:
     return _compile(function, _nrt=False)
 
 
+def tight_loop(function: F) -> F:
+    """A `loop` whose inner loops are short, so that unrolling and vectorising them would only cost time."""
+    return _compile(function, _nrt=False, pipeline_class=_CompactCompiler)
+
+
 def inline(function: F) -> F:
     """Compile a step of a `loop` or `kernel` into its callers. Python cannot call it."""
     options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    dispatcher: Any = numba.njit(error_model="numpy", **options)(function)
+    dispatcher: Any = numba.njit(error_model="numpy", pipeline_class=_CompactCompiler, **options)(function)
     # Left alone, Numba compiles a callee again for each constant that it is passed.
     template = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, kws: template(tuple(map(numba.types.unliteral, args)), kws)
     return cast(F, dispatcher)
 
 
-def _compile(function: F, **options: bool) -> F:
+def _compile(function: F, **options: object) -> F:
     dispatcher: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     dispatcher._cache = _KernelCache(function)
     return cast(F, dispatcher)
+
+
+class _CompactLower(lowering.Lower):
+    def pre_lower(self) -> None:
+        super().pre_lower()
+        self.builder.function.attributes.add("optsize")
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _CompactLowering(NativeLowering):
+    _name = "tokenmill_compact_lowering"
+    lowering_class = _CompactLower
+
+
+class _CompactCompiler(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        pipeline.passes = [
+            (_CompactLowering if step is NativeLowering else step, name) for step, name in pipeline.passes
+        ]
+        pipeline.finalize()
+        return [pipeline]
 
 
 class _KernelCache(NullCache):

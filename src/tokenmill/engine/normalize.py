@@ -10,7 +10,7 @@ from tokenmill.engine.batch import CODE_POINTS, Texts, allocate, read_only
 from tokenmill.engine.characters import CharacterSet
 from tokenmill.engine.cut import AFTER_ADDED, OPENS_TEXT
 from tokenmill.engine.intrinsics import i64, u
-from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.trie import ROOT, Trie, build_trie, longest_match
 from tokenmill.engine.utf8 import Bytes, decode, starts_character
 
@@ -94,7 +94,7 @@ def _put(out: Normalized, size: int, byte: int, source: int) -> int:
     return size + 1
 
 
-@loop
+@tight_loop
 def _normalize(mapping: CharacterMap, spacing: Spacing, spans: Texts, kinds: Bytes, out: Normalized) -> None:
     data, size = spans.data, 0
     for span in range(len(kinds)):

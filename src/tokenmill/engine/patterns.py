@@ -9,7 +9,7 @@ from tokenmill.engine import characters as c
 from tokenmill.engine.batch import Texts, Words, allocate
 from tokenmill.engine.characters import Classes
 from tokenmill.engine.intrinsics import i64, u
-from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.utf8 import Bytes, decode, step_back
 
 GPT2, GPT2_AFTER_DIGITS, CL100K, O200K = range(4)
@@ -65,7 +65,7 @@ def split_pattern(texts: Texts, pattern: Pattern) -> Words:
     return Words(row_splits, edges[:count], edges[1 : count + 1])
 
 
-@loop
+@tight_loop
 def _split(
     pattern: Pattern,
     classes: Classes,

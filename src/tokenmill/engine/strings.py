@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engine.batch import Texts, allocate, read_only
 from tokenmill.engine.intrinsics import i64, prefetch, u
-from tokenmill.engine.jit import loop
+from tokenmill.engine.jit import tight_loop
 from tokenmill.engine.table import VALUE, WIDTH, Entries, SpanTable, with_room
 from tokenmill.engine.utf8 import Bytes, copy_bytes
 
@@ -82,7 +82,7 @@ def _blocks(count: int) -> Iterator[tuple[slice, Slots]]:
         yield slice(first, first + _BLOCK), slots[: count - first]
 
 
-@loop
+@tight_loop
 def _number(
     entries: Entries,
     slots: Slots,
@@ -100,20 +100,20 @@ def _number(
         entries[i64(slots[span]) * WIDTH + VALUE] = known
 
 
-@loop
+@tight_loop
 def _read_numbers(entries: Entries, slots: Slots, numbers: NDArray[np.int32]) -> None:
     for span in range(len(slots)):
         numbers[span] = i64(entries[u(i64(slots[span]) * WIDTH + VALUE)]) - 1
 
 
-@loop
+@tight_loop
 def _add_counts(entries: Entries, slots: Slots) -> None:
     for span in range(len(slots)):
         prefetch(entries, i64(slots[u(min(span + 32, len(slots) - 1))]) * WIDTH)
         entries[u(i64(slots[span]) * WIDTH + VALUE + 1)] += u(1)
 
 
-@loop
+@tight_loop
 def _read_counts(entries: Entries, counts: Int64s) -> None:
     for value in range(VALUE, len(entries), WIDTH):
         if entries[value]:

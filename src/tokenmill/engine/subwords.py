@@ -11,13 +11,13 @@ from tokenmill.engine.batch import Texts, Tokens, Words, allocate
 from tokenmill.engine.core import Measure
 from tokenmill.engine.cut import OPENS_TEXT
 from tokenmill.engine.intrinsics import i64, u
-from tokenmill.engine.jit import loop
+from tokenmill.engine.jit import tight_loop
 from tokenmill.engine.normalize import CharacterMap, Normalized, Spacing, normalize
 from tokenmill.engine.utf8 import Bytes, starts_character
 
 Int32s, Int64s = NDArray[np.int32], NDArray[np.int64]
 
-DECLINED = -1
+DECLINED = -2
 """A model gives this id to leave a span to the library."""
 
 # A token ends with its last character, as in tokenizers, or where the next one starts, as in SentencePiece.
@@ -59,7 +59,7 @@ def whole_spans(texts: Texts) -> Words:
     return Words(np.arange(texts.rows + 1), texts.bounds[:-1], texts.bounds[1:])
 
 
-@loop
+@tight_loop
 def _trace(normalized: Normalized, kinds: Bytes, alignment: int, trim: int, tokens: Tokens) -> None:
     """Turn ranges of normalised bytes into ranges of the span's characters."""
     data, sources = normalized.texts.data, normalized.sources
@@ -88,7 +88,7 @@ def _trace(normalized: Normalized, kinds: Bytes, alignment: int, trim: int, toke
                 normalized.declined[span] = True
 
 
-@loop
+@tight_loop
 def _count_in_bytes(spans: Texts, tokens: Tokens, positions: Int32s) -> None:
     for span in range(len(spans.bounds) - 1):
         start, end, characters = spans.bounds[span], spans.bounds[span + 1], 0

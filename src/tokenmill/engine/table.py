@@ -10,20 +10,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.intrinsics import fold_multiply, i64, load8, prefetch, store8, u
-from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.intrinsics import choose, fold_multiply, i64, load8, prefetch, store8, u
+from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.utf8 import Bytes, copy_bytes
 
 Entries = NDArray[np.uint64]
+Slots = NDArray[np.uint32]
 Positions = NDArray[np.integer[Any]]
 
 WIDTH = 4
 VALUE = 2
 SHORT = 15
-_SHORT_TAG, _LONG_TAG = 0x40, 0x80
+_LONG_TAG = 0x80  # below it, three bits hold the kind plus one, and four a short key's length
 _BELOW_TAG = np.uint64(2**56 - 1)
-_GROUP = 128  # keys hashed and prefetched before any is probed
-_KEEP = np.array([[2 ** (8 * min(n, 8)) - 1, 2 ** (8 * max(n - 8, 0)) - 1] for n in range(16)], np.uint64).ravel()
+_GROUP = 256  # keys hashed and prefetched before any is probed
+# By length: masks for the two words of a key, and its tag. No entry has the last row's tag.
+_FORMS = np.array(
+    [[2 ** (8 * min(n, 8)) - 1, 2 ** (8 * max(n - 8, 0)) - 1, (1 << 4 | n) << 56, 0] for n in range(SHORT + 1)]
+    + [[0, 0, 1 << 56, 0]],
+    np.uint64,
+).ravel()
 _MIX_LOW, _MIX_HIGH = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 
 
@@ -43,23 +49,21 @@ class SpanTable:
     def reserve(self, spans: int, text_bytes: int) -> None:
         """Make room for this many new keys, of this many bytes in all."""
         slots = len(self.entries) // WIDTH
-        if 2 * self.count + spans >= slots:
-            # Small tables grow fourfold, to rehash less often.
-            bigger = _new_entries(max(min(4 * slots, 1 << 21), 1 << (2 * self.count + spans).bit_length()))
+        if 8 * self.count > 5 * slots or 16 * (self.count + spans) > 15 * slots:
+            # Small tables grow faster, to rehash less often.
+            bigger = _new_entries(max(min(8 * slots, 1 << 20), 2 * slots, 1 << (2 * spans).bit_length()))
             _rehash(self.entries, bigger)
             self.entries = bigger
         self.long_keys = with_room(self.long_keys, self.long_bytes, text_bytes + 8 * spans + 16)
 
-    def find(self, data: Bytes, starts: Positions, ends: Positions, kinds: Bytes, slots: NDArray[np.uint32]) -> None:
+    def find(self, data: Bytes, starts: Positions, ends: Positions, kinds: Bytes, slots: Slots) -> None:
         """Fill `slots`, with that of an empty entry for an absent key. Threads may do this at once."""
-        scratch = np.empty(2 * _GROUP, np.uint64)
+        scratch = np.empty(3 * _GROUP, np.uint64)
         _probe(self.entries, self.long_keys, 0, data, starts, ends, kinds, slots, slots[:0], scratch)
 
-    def insert(
-        self, data: Bytes, starts: Positions, ends: Positions, kinds: Bytes, slots: NDArray[np.uint32]
-    ) -> NDArray[np.uint32]:
-        """Fill `slots`, after a `reserve`, and return the numbers of the spans that were new. Kinds are 0 to 3."""
-        fresh, scratch = np.empty(len(starts), np.uint32), np.empty(2 * _GROUP, np.uint64)
+    def insert(self, data: Bytes, starts: Positions, ends: Positions, kinds: Bytes, slots: Slots) -> Slots:
+        """Fill `slots`, after a `reserve`, and return the numbers of the spans that were new. Kinds are 0 to 6."""
+        fresh, scratch = np.empty(len(starts), np.uint32), np.empty(3 * _GROUP, np.uint64)
         added, self.long_bytes = _probe(
             self.entries, self.long_keys, self.long_bytes, data, starts, ends, kinds, slots, fresh, scratch
         )
@@ -95,14 +99,14 @@ def _key(data: Bytes, start: int, end: int, kind: int) -> tuple[int, int]:
         digest = u(length)
         for at in range(start, end - 16, 16):
             digest = _mix(load8(data, at) ^ digest, load8(data, at + 8))
-        return _mix(load8(data, end - 16) ^ digest, load8(data, end - 8)), u(_LONG_TAG | kind << 4) << u(56)
+        return _mix(load8(data, end - 16) ^ digest, load8(data, end - 8)), u(_LONG_TAG | kind + 1 << 4) << u(56)
     if start + 16 <= len(data):
-        low, high = load8(data, start) & _KEEP[u(2 * length)], load8(data, start + 8) & _KEEP[u(2 * length + 1)]
+        low, high = load8(data, start) & _FORMS[u(4 * length)], load8(data, start + 8) & _FORMS[u(4 * length + 1)]
     else:
         low = high = u(0)
         for at in range(end - 1, start - 1, -1):
             low, high = low << u(8) | u(data[at]), high << u(8) | low >> u(56)
-    return low, high | u(_SHORT_TAG | kind << 4 | length) << u(56)
+    return low, high | u(kind + 1 << 4 | length) << u(56)
 
 
 @inline
@@ -121,7 +125,53 @@ def _same_bytes(long_keys: Bytes, stored: int, data: Bytes, start: int, end: int
     return bool(differences == 0)
 
 
-@loop
+@tight_loop
+def _guess(entries: Entries, data: Bytes, starts: Positions, ends: Positions, slots: Slots, keys: Entries) -> None:
+    """Each span's key and first slot, right if it is short and of kind 0. Needs sixteen bytes of data."""
+    last_slot, last_start = u(len(entries) // WIDTH - 1), len(data) - 16
+    for span in range(len(starts)):
+        start = i64(starts[span])
+        form = u(choose(start > last_start, 16, min(i64(ends[span]) - start, 16)) * 4)
+        start = min(start, last_start)
+        low = load8(data, start) & _FORMS[form]
+        high = load8(data, start + 8) & _FORMS[form + u(1)] | _FORMS[form + u(2)]
+        keys[u(2 * span)], keys[u(2 * span + 1)] = low, high
+        slot = _mix(low, high) & last_slot
+        slots[span] = slot
+        prefetch(entries, slot * u(WIDTH))
+
+
+@tight_loop
+def _list_wrong_guesses(entries: Entries, kinds: Bytes, slots: Slots, keys: Entries, wrong: Slots) -> int:
+    count = 0
+    for span in range(len(slots)):
+        entry = u(slots[span]) * u(WIDTH)
+        wrong[u(count)] = span
+        count += (entries[entry] ^ keys[u(2 * span)]) | (entries[entry + u(1)] ^ keys[u(2 * span + 1)]) | kinds[
+            span
+        ] != 0
+    return count
+
+
+@inline
+def _seek(entries: Entries, long_keys: Bytes, low: int, high: int, data: Bytes, start: int, end: int) -> int:
+    """The slot that holds a key, or the empty one where it belongs."""
+    last_slot = u(len(entries) // WIDTH - 1)
+    slot = _mix(low, high) & last_slot
+    while True:
+        found = entries[slot * u(WIDTH) + u(1)]
+        if found == 0:
+            return slot
+        if entries[slot * u(WIDTH)] == low:
+            if found == high:
+                return slot
+            same_tag = _is_long(high) and found & ~_BELOW_TAG == high
+            if same_tag and _same_bytes(long_keys, i64(found & _BELOW_TAG), data, start, end):
+                return slot
+        slot = slot + u(1) & last_slot
+
+
+@tight_loop
 def _probe(
     entries: Entries,
     long_keys: Bytes,
@@ -130,55 +180,47 @@ def _probe(
     starts: Positions,
     ends: Positions,
     kinds: Bytes,
-    slots: NDArray[np.uint32],
-    fresh: NDArray[np.uint32],
+    slots: Slots,
+    fresh: Slots,
     keys: Entries,
 ) -> tuple[int, int]:
-    """Absent keys are added if `fresh` has room to list them."""
-    last_slot, added = u(len(entries) // WIDTH - 1), 0
+    """Absent keys are added if `fresh` has room to list them.
+
+    Most spans are short and in their first slot. Two loops without branches find those, and list the others.
+    """
+    last_slot, added, others = u(len(entries) // WIDTH - 1), 0, keys[2 * _GROUP :].view(np.uint32)
     for first in range(0, len(starts), _GROUP):
-        size = min(_GROUP, len(starts) - first)
-        for member in range(size):
-            span = u(first + member)
+        stop = min(first + _GROUP, len(starts))
+        if len(data) >= 16:
+            _guess(entries, data, starts[first:stop], ends[first:stop], slots[first:stop], keys)
+            count = _list_wrong_guesses(entries, kinds[first:stop], slots[first:stop], keys, others)
+        else:
+            count = stop - first
+            for index in range(count):
+                others[index] = index
+        for index in range(count):
+            span = u(first + others[index])
             low, high = _key(data, i64(starts[span]), i64(ends[span]), i64(kinds[span]))
-            keys[u(2 * member)], keys[u(2 * member + 1)] = low, high
+            keys[u(2 * index)], keys[u(2 * index + 1)] = low, high
             slot = _mix(low, high) & last_slot
-            slots[span] = slot
             prefetch(entries, slot * u(WIDTH))
-        for member in range(size):
-            span = u(first + member)
-            low, high, slot = keys[u(2 * member)], keys[u(2 * member + 1)], u(slots[span])
-            if (entries[slot * u(WIDTH)] ^ low) | (entries[slot * u(WIDTH) + u(1)] ^ high) == 0:
-                continue
+            prefetch(entries, (slot + u(1)) * u(WIDTH))
+        for index in range(count):
+            span, low, high = u(first + others[index]), keys[u(2 * index)], keys[u(2 * index + 1)]
             start, end = i64(starts[span]), i64(ends[span])
-            while True:
-                entry = slot * u(WIDTH)
-                found = entries[entry + u(1)]
-                if found == 0:
-                    if len(fresh):
-                        if _is_long(high):
-                            high |= u(long_bytes)
-                            store8(long_keys, long_bytes, end - start)
-                            long_bytes = copy_bytes(long_keys, long_bytes + 8, data, start, end)
-                        entries[entry], entries[entry + u(1)] = low, high
-                        fresh[added] = span
-                        added += 1
-                    break
-                if entries[entry] == low and (
-                    found == high
-                    or (
-                        _is_long(high)
-                        and found & ~_BELOW_TAG == high
-                        and _same_bytes(long_keys, i64(found & _BELOW_TAG), data, start, end)
-                    )
-                ):
-                    break
-                slot = slot + u(1) & last_slot
-            slots[span] = slot
+            slot = _seek(entries, long_keys, low, high, data, start, end)
+            slots[span], entry = slot, slot * u(WIDTH)
+            if entries[entry + u(1)] == 0 and len(fresh):
+                if _is_long(high):
+                    high |= u(long_bytes)
+                    store8(long_keys, long_bytes, end - start)
+                    long_bytes = copy_bytes(long_keys, long_bytes + 8, data, start, end)
+                entries[entry], entries[entry + u(1)], fresh[u(added)] = low, high, span
+                added += 1
     return added, long_bytes
 
 
-@loop
+@tight_loop
 def _rehash(entries: Entries, bigger: Entries) -> None:
     last_slot = u(len(bigger) // WIDTH - 1)
     for entry in range(0, len(entries), WIDTH):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engine.batch import Texts
 from tokenmill.engine.intrinsics import i64, u
-from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.utf8 import Bytes
 
 Int32s, Int64s = NDArray[np.int32], NDArray[np.int64]
@@ -55,7 +55,7 @@ def longest_match(trie: Trie, node: int, data: Bytes, start: int, end: int) -> t
     return value, stop
 
 
-@loop
+@tight_loop
 def _fill(trie: Trie, data: Bytes, bounds: Int64s, numbers: Int32s, pending: Int64s, groups: Int64s) -> int:
     """Place the nodes depth first, so that a key's are close. Returns the size used, or 0 if there was no room."""
     first_free = highest = 256

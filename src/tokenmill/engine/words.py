@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from tokenmill.engine import characters
 from tokenmill.engine.batch import Texts, Words, allocate, read_only
+from tokenmill.engine.bits import list_bits
 from tokenmill.engine.characters import OPENER, WHITE, WORD, CharacterSet, Classes
-from tokenmill.engine.intrinsics import bytes_between, count_bits, i64, lowest_bit, u
-from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.intrinsics import bytes_between, i64, lowest_bit, u
+from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.utf8 import Bytes, copy_bytes, decode
 
 Int64s = NDArray[np.int64]
@@ -52,7 +53,7 @@ def _wide_spaces() -> CharacterSet:
     return np.array([chr(point).isspace() for point in range(0x3001)])
 
 
-@loop
+@tight_loop
 def _gather(data: Bytes, starts: Int64s, ends: Int64s, copied: Bytes, bounds: Int64s) -> None:
     at = bounds[0] = 0
     for word in range(len(starts)):
@@ -67,20 +68,7 @@ def _space_masks(data: Bytes, at: int) -> tuple[int, int]:
     return spaces, bytes_between(data, at, 0xC2, 0xC2) | bytes_between(data, at, 0xE1, 0xE3)
 
 
-@inline
-def _list_bits(bits: int, base: int, positions: Int64s, count: int) -> int:
-    """Append `base` plus the position of each set bit. May overwrite twelve more items."""
-    total: int = count + count_bits(bits)
-    while True:
-        for extra in range(12):
-            positions[u(count + extra)] = base + lowest_bit(bits)
-            bits &= bits - u(1)
-        count += 12
-        if count >= total:
-            return total
-
-
-@loop
+@tight_loop
 def _split_whitespace(wide_spaces: CharacterSet, data: Bytes, bounds: Int64s, words: Words, tail: Bytes) -> None:
     opened = closed = 0
     for row in range(len(bounds) - 1):
@@ -106,12 +94,12 @@ def _split_whitespace(wide_spaces: CharacterSet, data: Bytes, bounds: Int64s, wo
                     spilled = covered >> u(1) >> u(63 - bit)
             changes = spaces ^ (spaces << u(1) | space_before)
             space_before = spaces >> u(63)
-            opened = _list_bits(changes & ~spaces, at, words.starts, opened)
-            closed = _list_bits(changes & spaces, at, words.ends, closed)
+            opened = list_bits(changes & ~spaces, at, words.starts, opened)
+            closed = list_bits(changes & spaces, at, words.ends, closed)
         words.row_splits[row + 1] = closed
 
 
-@loop
+@tight_loop
 def _split_classes(classes: Classes, data: Bytes, bounds: Int64s, words: Words) -> None:
     count = 0
     for row in range(len(bounds) - 1):

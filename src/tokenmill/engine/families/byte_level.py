@@ -12,7 +12,7 @@ from tokenmill.engine.batch import Texts
 from tokenmill.engine.bpe import UNMERGEABLE
 from tokenmill.engine.build import Unsupported, require
 from tokenmill.engine.core import Recipe
-from tokenmill.engine.cut import Rule, build_rules
+from tokenmill.engine.cut import END, Rule, build_rules
 from tokenmill.engine.families.models import read_merges
 from tokenmill.engine.families.normalizers import read_normalizers
 from tokenmill.engine.models.merging import BPE, build_alphabet
@@ -35,19 +35,22 @@ _SPELLING |= {byte: chr(0x100 + rank) for rank, byte in enumerate(sorted(set(ran
 def recipe(normalizers: Sequence[Config], splitters: Sequence[Config], model: Config, trim: int) -> Recipe:
     *before, byte_level = splitters
     pattern, prefixed = _read_pattern(before, byte_level.get("use_regex", True)), byte_level["add_prefix_space"]
-    require([step["type"] for step in normalizers] in ([], ["NFC"]))
     # A space would be put before each piece of an earlier split, and before a span that goes to the library.
     require(not (prefixed and (before or normalizers)) and not (normalizers and trim == TRIM_BUT_PREFIX))
-    replacements, contextual, _ = read_normalizers(normalizers)
-    contextual[[ord(source) for source in replacements]] = True
+    replacements, contextual, clustering = read_normalizers(normalizers)
+    require(clustering is None)
+    simple = {source: target for source, target in replacements.items() if len(target) == 1}
+    contextual[[ord(source) for source in replacements.keys() - simple.keys()]] = True
     if pattern.family == patterns.GPT2_AFTER_DIGITS:
-        require(trim != TRIM_BUT_PREFIX)
+        require(trim != TRIM_BUT_PREFIX and not any(map(str.isnumeric, simple.values())))
         contextual |= c.digits() != (c.pattern_classes() == c.NUMBER)
     prefix = UNLESS_PRESENT if prefixed else NEVER
     split = partial(patterns.split_pattern, pattern=pattern)
-    resolver = Subwords(build_map({}, contextual), Spacing(prefix, prefix), split, _read_model(model), trim=trim)
-    classes = np.where(contextual, _CONTEXTUAL, c.pattern_classes()).astype(np.uint8)
-    rules = [rule._replace(after_right=rule.after_right or _ANY) for rule in _rules(pattern)]
+    resolver = Subwords(build_map(simple, contextual), Spacing(prefix, prefix), split, _read_model(model), trim=trim)
+    classes = c.pattern_classes().copy()
+    classes[c.code_points("".join(simple))] = classes[c.code_points("".join(simple.values()))]
+    classes[contextual] = _CONTEXTUAL
+    rules = [rule._replace(after_right=rule.after_right or _ANY | {END}) for rule in _rules(pattern)]
     return Recipe(build_rules(classes, rules), resolver, knows_words=model["vocab"].keys() >= set(_SPELLING.values()))
 
 

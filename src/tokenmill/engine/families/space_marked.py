@@ -1,13 +1,14 @@
 """What models that spell a space as `▁` share: where their text can be cut, worked out from their pieces."""
 
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
 from tokenmill.engine import characters
 from tokenmill.engine.characters import CharacterSet, Classes
-from tokenmill.engine.cut import CutRules, Rule, build_rules
+from tokenmill.engine.cut import END, CutRules, Rule, build_rules
 from tokenmill.engine.normalize import HARD_SPACE
 
 MARKER = "▁"
@@ -47,8 +48,11 @@ def cut_rules(
         if len(source) == 1:
             classes[ord(source)] = _class_of(target, coarse)
     classes[joining] = np.where(np.isin(classes[joining], [_SPACE, _UNSURE]), _UNSURE, _TAIL)
-    settled, targets = _SOLID | {_SPACE}, _SOLID | {_SPACE} if inside_words else {_SPACE}
-    rules = [Rule({left}, targets - set(np.flatnonzero(crossed[left])), after_right=settled) for left in _SOLID]
+    settled, targets = _SOLID | {_SPACE, END}, _SOLID | {_SPACE} if inside_words else {_SPACE}
+    lefts = defaultdict(set)
+    for left in _SOLID:
+        lefts[frozenset(targets - set(np.flatnonzero(crossed[left])))].add(left)
+    rules = [Rule(left, right, after_right=settled) for right, left in lefts.items()]
     sequences = (target for source, target in replacements.items() if len(source) > 1)
     if not crossed[_LETTER:, _SPACE].any() and all(
         target.rstrip(f" {HARD_SPACE}") == target != "" for target in sequences

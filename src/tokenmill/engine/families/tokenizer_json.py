@@ -25,7 +25,9 @@ def recipe(config: Config, match_special_tokens: bool) -> Recipe:
         if kinds == ["WhitespaceSplit"]:
             classes = np.where(classes == characters.WHITE, classes, characters.WORD).astype(np.uint8)
         skips_unknown = model["type"] == "BPE" and model.get("unk_token") is None
-        found = word_level.recipe(read_normalizers(normalizers), classes, read_model(model), not skips_unknown)
+        found = word_level.recipe(
+            word_level.Splitting(read_normalizers(normalizers), classes), read_model(model), not skips_unknown
+        )
     else:
         found = metaspace.recipe(normalizers, splitters, model)
     return replace(found, added_tokens=_read_added(config, match_special_tokens, trim))

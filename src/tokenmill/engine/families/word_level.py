@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from functools import partial
-
-import numpy as np
+from typing import NamedTuple
 
 from tokenmill.engine.build import require
-from tokenmill.engine.characters import PUNCTUATION, WHITE, WORD, Classes
+from tokenmill.engine.characters import PUNCTUATION, WHITE, WORD, CharacterSet, Classes
 from tokenmill.engine.core import Recipe
-from tokenmill.engine.cut import CutRules, Rule, build_rules
+from tokenmill.engine.cut import END, CutRules, Rule, build_rules
 from tokenmill.engine.families.normalizers import Normalization
 from tokenmill.engine.normalize import Spacing, build_map
 from tokenmill.engine.subwords import Model, Subwords
@@ -18,14 +17,27 @@ from tokenmill.engine.words import split_classes
 _SPACED, _OTHER, _CONTEXTUAL = range(WHITE + 1, WHITE + 4)
 
 
-def recipe(normalization: Normalization, classes: Classes, model: Model, knows_words: bool = True) -> Recipe:
-    require(normalization.clustering is None)
-    mapping = build_map(normalization.replacements, normalization.contextual)
-    resolver = Subwords(mapping, Spacing(), partial(split_classes, classes=classes), model)
-    before = _classes_before(normalization.replacements, classes)
-    return Recipe(
-        _rules(np.where(normalization.contextual, _CONTEXTUAL, before).astype(np.uint8)), resolver, (), knows_words
-    )
+class Splitting(NamedTuple):
+    """How a text becomes words."""
+
+    normalization: Normalization
+    classes: Classes  # of normalised characters
+    glued: CharacterSet | None = None  # characters that a contextual one can see past
+
+    def cut_rules(self) -> CutRules:
+        classes = _classes_before(self.normalization.replacements, self.classes)
+        if self.glued is not None:
+            classes[self.glued] = _OTHER
+        classes[self.normalization.contextual] = _CONTEXTUAL
+        return _rules(classes)
+
+
+def recipe(splitting: Splitting, model: Model, knows_words: bool = True) -> Recipe:
+    replacements, contextual, clustering = splitting.normalization
+    require(clustering is None)
+    split = partial(split_classes, classes=splitting.classes)
+    resolver = Subwords(build_map(replacements, contextual), Spacing(), split, model)
+    return Recipe(splitting.cut_rules(), resolver, knows_words=knows_words)
 
 
 def _classes_before(replacements: Mapping[str, str], classes: Classes) -> Classes:
@@ -43,7 +55,7 @@ def _classes_before(replacements: Mapping[str, str], classes: Classes) -> Classe
 def _rules(classes: Classes) -> CutRules:
     """One space stays with the word after it, and punctuation stays in runs, to make fewer spans."""
     solid = {WORD, PUNCTUATION, _SPACED, _OTHER}
-    settled = solid | {WHITE}
+    settled = solid | {WHITE, END}
     return build_rules(
         classes,
         [

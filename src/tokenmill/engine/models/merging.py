@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tokenmill.engine import bpe
 from tokenmill.engine.batch import Tokens, Words
 from tokenmill.engine.intrinsics import i64, u
-from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.subwords import DECLINED
 from tokenmill.engine.trie import ROOT, Trie, build_trie, longest_match
 from tokenmill.engine.utf8 import Bytes, decode
@@ -73,7 +73,7 @@ def _add(tokens: Tokens, count: int, id_: int, start: int, end: int) -> int:
     return count + 1
 
 
-@loop
+@tight_loop
 def _spell(alphabet: Alphabet, data: Bytes, words: Words, tokens: Tokens) -> None:
     count, byte_level = 0, len(alphabet.characters) == 0 and len(alphabet.byte_ids) > 0
     for word in range(len(words.starts)):
@@ -104,7 +104,7 @@ def _spell(alphabet: Alphabet, data: Bytes, words: Words, tokens: Tokens) -> Non
         tokens.splits[word + 1] = count
 
 
-@loop
+@tight_loop
 def _compact(tokens: Tokens) -> None:
     count = symbol = 0
     for word in range(1, len(tokens.splits)):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engine.batch import Texts, Tokens, Words, allocate
 from tokenmill.engine.intrinsics import i64, u
-from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.models.unigram import Lattice, Unigram, piece_before, reverse, search
 from tokenmill.engine.trie import ROOT
 from tokenmill.engine.utf8 import Bytes
@@ -49,7 +49,7 @@ class RunningUnigram(NamedTuple):
         return Tokens(tokens.splits, tokens.ids[:count], tokens.starts[:count], tokens.ends[:count])
 
 
-@loop
+@tight_loop
 def _tokenize(model: Unigram, data: Bytes, words: Words, lattice: Lattice, tokens: Tokens) -> None:
     count = 0
     for word in range(len(words.starts)):
@@ -132,7 +132,7 @@ def _keep_path(self: RunningUnigram, tokens: Tokens, stop: int, kept: int, latti
     return kept + stop - written
 
 
-@loop
+@tight_loop
 def _settle(self: RunningUnigram, tokens: Tokens, lattice: Lattice, text: Bytes, progress: Progress) -> Progress:
     """Stops early at a word that is too long for `text`."""
     first_row, token, kept, score = progress[0], progress[1], progress[2], np.float32(progress[3])

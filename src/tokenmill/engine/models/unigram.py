@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engine.batch import Tokens, Words, allocate
 from tokenmill.engine.intrinsics import choose, i64, u
-from tokenmill.engine.jit import inline, loop
+from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.trie import ROOT, Trie, build_trie, child
 from tokenmill.engine.utf8 import Bytes, decode
 
@@ -103,7 +103,7 @@ def reverse(tokens: Tokens, first: int, count: int) -> None:
         tokens.ends[low], tokens.ends[high] = tokens.ends[high], tokens.ends[low]
 
 
-@loop
+@tight_loop
 def _tokenize(model: Unigram, data: Bytes, words: Words, lattice: Lattice, tokens: Tokens) -> None:
     count = 0
     for word in range(len(words.starts)):

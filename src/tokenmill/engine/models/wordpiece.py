@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tokenmill.engine.batch import Tokens, Words
 from tokenmill.engine.intrinsics import u
-from tokenmill.engine.jit import loop
+from tokenmill.engine.jit import tight_loop
 from tokenmill.engine.trie import ROOT, Trie, build_trie, longest_match
 from tokenmill.engine.utf8 import Bytes, starts_character
 
@@ -15,6 +15,7 @@ class WordPiece(NamedTuple):
     continuations: Trie
     unknown: int
     max_characters: int
+    keeps_start: bool  # whether the unknown token stands only for the rest of the word
 
     def tokenize(self, data: Bytes, words: Words) -> Tokens:
         tokens = Tokens.with_room(len(words.starts), len(data))
@@ -22,12 +23,14 @@ class WordPiece(NamedTuple):
         return tokens
 
 
-def build_wordpiece(ids: Mapping[str, int], prefix: str, unknown: int, max_characters: int) -> WordPiece:
+def build_wordpiece(
+    ids: Mapping[str, int], prefix: str, unknown: int, max_characters: int, keeps_start: bool = False
+) -> WordPiece:
     continuations = {token.removeprefix(prefix): id_ for token, id_ in ids.items() if token.startswith(prefix)}
-    return WordPiece(build_trie(ids), build_trie(continuations), unknown, max_characters)
+    return WordPiece(build_trie(ids), build_trie(continuations), unknown, max_characters, keeps_start)
 
 
-@loop
+@tight_loop
 def _tokenize(model: WordPiece, data: Bytes, words: Words, tokens: Tokens) -> None:
     count = 0
     for word in range(len(words.starts)):
@@ -40,7 +43,9 @@ def _tokenize(model: WordPiece, data: Bytes, words: Words, tokens: Tokens) -> No
         while at < end:
             id_, stop = longest_match(model.openers if at == start else model.continuations, ROOT, data, at, end)
             if id_ < 0 or characters > model.max_characters:
-                count, id_, at, stop = first, model.unknown, start, end
+                id_, stop = model.unknown, end
+                if not model.keeps_start:
+                    count, at = first, start
             tokens.ids[u(count)], tokens.starts[u(count)], tokens.ends[u(count)] = id_, at, stop
             count, at = count + 1, stop
         tokens.splits[word + 1] = count

@@ -1,0 +1,61 @@
+"""The engine against the library paths of tokenizers that have no tokenizer.json."""
+
+import io
+import random
+
+import jieba
+import pytest
+import sacremoses
+from subword_nmt.learn_bpe import learn_bpe
+from support.awkward import FUZZ_TEXTS, awkward_texts
+from support.differential import assert_engine_agrees
+
+import tokenmill
+
+TEXTS = awkward_texts(seed=9, count=FUZZ_TEXTS)
+MOSES_TEXTS = TEXTS + awkward_texts(seed=10, count=FUZZ_TEXTS, extra=[*".',", " ", "No.", "DOTMULTI", "a", "1", "ⓐ"])
+
+
+def test_white_space():
+    assert_engine_agrees(tokenmill.create("whitespace"), TEXTS)
+
+
+@pytest.mark.parametrize("lang", ["en", "fr", "de", "zh"])
+def test_moses(lang):
+    tokenizer, library = tokenmill.create("moses", lang), sacremoses.MosesTokenizer(lang)
+    assert_engine_agrees(tokenizer, MOSES_TEXTS)
+    some = MOSES_TEXTS[-200:]
+    assert tokenizer.encode_arrow(some)["tokens"].to_pylist() == [library.tokenize(text) for text in some]
+
+
+def test_jieba():
+    rng = random.Random(11)
+    with jieba.get_dict_file() as lines:
+        words = [line.split()[0].decode() for line in rng.sample(list(lines), 300)]
+    words += [*"".join(words[:100]), *"+#&._%-", "AT&T", "C++", "云磨坊", "鿕", "丂", "3", "a", "\r\n"]
+    chinese = ["".join(rng.choices(words, k=rng.choice([2, 5, 30]))) for _ in range(FUZZ_TEXTS // 2)]
+    tokenizer = tokenmill.create("jieba", user_words={"云磨坊": None, "a.3": 5, "我们": 0, words[0]: 0})
+    assert_engine_agrees(tokenizer, TEXTS + chinese)
+
+
+@pytest.mark.parametrize("header", ["#version: 0.2\n", ""])
+def test_subword_nmt(header, tmp_path):
+    codes = io.StringIO()
+    learn_bpe(io.StringIO(" ".join(" ".join(TEXTS[:600]).replace("</w>", "").split())), codes, 300)
+    merges = codes.getvalue().split("\n", 1)[1]
+    (tmp_path / "codes").write_bytes((header + merges if header else "a </w>\n. </w>\nt h\nth e\nthe </w>\n").encode())
+    assert_engine_agrees(tokenmill.create("subword_nmt", tmp_path / "codes", suffix="@@"), TEXTS)
+
+
+@pytest.mark.parametrize("lowercase", [False, True])
+def test_original_bert(lowercase, hub_file):
+    texts = TEXTS + awkward_texts(seed=12, count=FUZZ_TEXTS // 4, extra=["Σ", "Σ", ".", "'", "a", "\U0001d165"])
+    vocab = hub_file("google-bert/bert-base-multilingual-cased", "vocab.txt")
+    assert_engine_agrees(tokenmill.create("bert_basic", lowercase), texts)
+    assert_engine_agrees(tokenmill.create("bert_full", vocab, lowercase), texts)
+
+
+@pytest.mark.parametrize("name", ["bert_wordpiece", "ort_wordpiece"])
+def test_wordpiece_alone(name, hub_file):
+    vocab = hub_file("google-bert/bert-base-cased", "vocab.txt")
+    assert_engine_agrees(tokenmill.create(name, vocab, max_input_chars_per_word=30), TEXTS)
