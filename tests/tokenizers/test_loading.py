@@ -177,3 +177,16 @@ def test_a_wrapped_transformers_tokenizer_ignores_limits_set_on_it(sample_tokeni
     source("the mill", truncation=True, max_length=2)
     tokenizer = tokenmill.wrap(source)
     assert (tokenizer.encode("the mill turns all day", int), tokenizer.pad_id) == (expected, source.pad_token_id)
+
+
+def test_an_installed_package_can_offer_a_tokenizer(tmp_path, monkeypatch):
+    (tmp_path / "offered.py").write_text("import tokenmill\ndef make(): return tokenmill.wrap(list)\n")
+    (tmp_path / "offered-1.dist-info").mkdir()
+    (tmp_path / "offered-1.dist-info" / "METADATA").write_text("Name: offered\nVersion: 1\n")
+    (tmp_path / "offered-1.dist-info" / "entry_points.txt").write_text(
+        "[tokenmill.tokenizers]\nletters = offered:make\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(registry, "_registered", {})
+    monkeypatch.setattr(registry, "_plugins", registry._plugins.__wrapped__)
+    assert tokenmill.load("letters").encode("ab") == ["a", "b"]

@@ -88,6 +88,13 @@ def test_spacy_takes_a_saved_pipelines_rules(tmp_path):
         tokenmill.create("spacy", model="no_such_pipeline")
 
 
+def test_spacy_refuses_a_run_of_marks_that_it_would_take_minutes_over():
+    tokenizer = tokenmill.create("spacy")
+    assert len(tokenizer.encode(f"({'a' * 50_000}).")) == 4
+    with pytest.raises(InputError, match="50,000 marks"):
+        tokenizer.encode("look" + "!" * 50_000)
+
+
 def test_missing_spacy_names_the_install_command(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(ConfigError, match=r"pip install 'tokenmill\[spacy\]'"):

@@ -39,7 +39,7 @@ class _Characters(NamedTuple):
 
 
 class Decoder:
-    """Each code point is a token. `fail(texts, row)` is called, and must raise, for a row that strict decoding refuses."""
+    """Each code point is a token. `fail(texts, row)` must raise: it gets a row that strict decoding refuses."""
 
     def __init__(self, decoding: Decoding, fail: Callable[[Texts, int], NoReturn]) -> None:
         self._decoding, self._fail = decoding, fail

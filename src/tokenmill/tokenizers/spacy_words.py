@@ -3,12 +3,13 @@
 import importlib.metadata
 import importlib.util
 import json
+import re
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from tokenmill.errors import ConfigError, ModelError
+from tokenmill.errors import ConfigError, InputError, ModelError
 from tokenmill.tokenizers.base import Common
 from tokenmill.tokenizers.files import FilePath, read_model
 from tokenmill.tokenizers.state import derived
@@ -16,6 +17,9 @@ from tokenmill.tokenizers.word_level import WordTokenizer
 from tokenmill.vocab.vocab import VocabSource
 
 _MOST_WORDS_KEPT = 500_000
+# spaCy searches a whole word again for each mark that it strips off an end, which takes a second for 3,000 marks.
+_MOST_MARKS = 4_000
+_WITHIN_MARKS = re.compile(r"[^\W_](?:.*[^\W_])?")
 
 
 class SpacyTokenizer(WordTokenizer):
@@ -78,6 +82,14 @@ class _Segmenter:
         return pipeline
 
     def run(self, text: str) -> list[tuple[str, int]]:
+        for word in text.split() if len(text) > _MOST_MARKS else ():
+            if len(word) > _MOST_MARKS:
+                inner = _WITHIN_MARKS.search(word)
+                marks = len(word) - (len(inner[0]) if inner else 0)
+                if marks > 10 and marks * len(word) > _MOST_MARKS**2:
+                    raise InputError(
+                        f"spaCy cannot afford a word of {len(word):,} characters with {marks:,} marks at its ends"
+                    )
         with self._lock:
             if len(self._pipeline.vocab) > _MOST_WORDS_KEPT:
                 self._pipeline = self._load()
