@@ -27,6 +27,7 @@ def test_what_the_csv_module_writes_reads_back(tmp_path, delimiter, quoting):
         ("\nid,text\n\n1,a\n,\n2,b\n,,,\n", 4, 0),
         ("Export of 2 May,\n,\nid,text\n1,a\n2,b\n", 1, 1),
         ("sep=;\nid;text\n1;a\n2;b\n", 0, 1),
+        ('id, text\n1, a\n2, "b"\n', 0, 0),
         (" ID , Text \n1,a\n2,b\n", 0, 0),
     ],
 )

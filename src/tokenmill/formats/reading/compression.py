@@ -41,7 +41,7 @@ class Unpacked(io.RawIOBase):
         return count
 
 
-def _open(file: BinaryIO, compression: str) -> tuple[Any, tuple[type[Exception], ...]]:
+def _open(file: BinaryIO, compression: str) -> tuple[Any, tuple[Any, ...]]:
     """A stream of the content, and the exceptions with which it reports corruption."""
     if compression == "gzip":
         from isal import igzip, isal_zlib

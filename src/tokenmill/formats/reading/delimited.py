@@ -31,12 +31,12 @@ _NO_QUOTES_HINT = "; if quotes are plain text in this file, pass --no-csv-quotes
 
 
 class _Dialect:
-    def __init__(self, delimiter: str, quotes: bool) -> None:
-        self._quotes = quotes
+    def __init__(self, delimiter: str, quotes: bool, *, is_spaced: bool = False) -> None:
+        self.delimiter, self._quotes = delimiter, quotes
         gap = re.escape(delimiter.encode())
         # Within a field, as in `5" nails`, a quote is plain text.
         field = rb'(?:%s|(?!")[^%s\r\n]*+)' % (_QUOTED, gap) if quotes else rb"[^%s\r\n]*+" % gap
-        self._fields = re.compile(rb"(%s)(%s)?" % (field, gap))
+        self._fields = re.compile(rb"(%s)(%s)?" % (field, gap + b" ?" * is_spaced))
         self.blank = re.compile(rb"[ \t%s]*+%s" % (gap, _LINE_END))
 
     def record(self, data: memoryview, start: int) -> tuple[list[bytes] | None, int]:
@@ -58,7 +58,7 @@ class _Header(NamedTuple):
     blank_lines: int = 0
     title_lines: int = 0
 
-    def index(self, name: str) -> int | None:
+    def column(self, name: str) -> int | None:
         """The column of this name, or else the one that differs from it only in case and surrounding space."""
         if name in self.names:
             return self.names.index(name)
@@ -89,9 +89,14 @@ def _header(source: Source, window: Window, usual: str) -> _Header:
         for dialect in dialects:
             fields, end = dialect.record(data, start)
             names = [field.decode(errors="replace") for field in fields or ()]
-            headers.append(_Header(names, dialect, _after_line(data, end), blank_lines, len(titles)))
+            # A header typed as `id, text` shows that the space belongs to the separator.
+            is_spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
+            if is_spaced:
+                names[1:] = [name[1:] for name in names[1:]]
+            typed = _Dialect(dialect.delimiter, options.csv_quotes, is_spaced=is_spaced)
+            headers.append(_Header(names, typed, _after_line(data, end), blank_lines, len(titles)))
         for header in headers:
-            if header.index(options.text_column) is not None and _are_titles(header, data, titles):
+            if header.column(options.text_column) is not None and _are_titles(header, data, titles):
                 return header
         first = first or max(headers, key=lambda header: len(header.names))
         titles.append(start)
@@ -104,7 +109,7 @@ def _are_titles(header: _Header, data: memoryview, starts: Sequence[int]) -> boo
     lines = (data[start : _after_line(data, start)] for start in starts)
     return all(
         bytes(line[:4]).lower() == b"sep="  # Excel's hint
-        or sum(map(bool, header.dialect.record(line, 0)[0] or [line])) < sum(map(bool, header.names))
+        or sum(map(bool, header.dialect.record(line, 0)[0] or [b"one field"])) < sum(map(bool, header.names))
         for line in lines
     )
 
@@ -119,7 +124,7 @@ class _Table:
 
     def __init__(self, source: Source, window: Window, header: _Header) -> None:
         self._source, self._window, self._header = source, window, header
-        self._indices = [header.index(field.name) for field in source.reading.fields]
+        self._indices = [header.column(field.name) for field in source.reading.fields]
         for field, index in zip(source.reading.fields, self._indices, strict=True):
             if index is None and field in source.reading.texts:
                 raise InputError(no_column(source.name, field.name, header.names))
@@ -141,7 +146,9 @@ class _Table:
         """Take a batch of whole records out of the window."""
         window, dialect, options = self._window, self._header.dialect, self._source.options
         data, limit = memoryview(window.data)[: window.size], options.record_limit
-        records, spans, bad = [], [], []
+        records: list[list[bytes]] = []
+        spans: list[tuple[int, int]] = []
+        bad: list[BadRecord] = []
         start = blank_lines = 0
         while start < len(data) and len(records) + len(bad) < BATCH_ROWS:
             blank = dialect.blank.match(data, start)
@@ -220,7 +227,7 @@ def _read(usual: str, source: Source) -> Iterator[Rows]:
 def _survey(usual: str, source: Source, names: Sequence[str], whole: bool) -> Survey:
     with source.text() as (stream, position):
         header = _header(source, Window(stream, position, source), usual)
-    return Survey({name: pa.string() for name in names if header.index(name) is not None}, header.names)
+    return Survey({name: pa.string() for name in names if header.column(name) is not None}, header.names)
 
 
 CSV = Format(partial(_read, ","), partial(_survey, ","), has_lines=True)

@@ -189,7 +189,7 @@ def _parse_leniently(record: bytes) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         reason = f"it is not valid JSON ({error.msg.removesuffix(' at')} at character {error.pos + 1})"
         if record.strip() in (b"{", b"[") or record.rstrip().endswith(b","):
-            reason += "; JSON Lines holds one whole object on each line, and an array needs --input-format json"
+            reason += "; a file must hold a whole object on each line, or one array of objects (--input-format json)"
         elif error.msg == "Extra data" and b"\r" in record.strip():
             reason += "; its lines end with a carriage return alone, not with LF or CRLF"
         raise ValueError(reason) from None

@@ -31,7 +31,7 @@ def scan_block(reading: Reading, block: Block) -> Rows | None:
     text_field, *other_fields = reading.fields
     if text_field.type != pa.large_string():
         return None
-    buffer, end = np.frombuffer(block.data.obj, np.uint8), len(block.data)
+    buffer, end = np.frombuffer(memoryview(block.data.obj), np.uint8), len(block.data)
     if buffer[end - 1] != _LINE_FEED:  # the file's last line, so nothing in the buffer follows it
         buffer[end], end = _LINE_FEED, end + 1
     data, options = read_only(buffer), reading.options

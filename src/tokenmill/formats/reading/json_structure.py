@@ -5,14 +5,17 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+# Searching for quotes alone is several times faster. It fails, for `_STRING` to try, at a quote after two backslashes.
+_USUAL_STRING = rb'"[^"]*+(?:(?<=[^\\]\\)"[^"]*+)*+(?<!\\)"'
 # Passes over strings and scalars, up to a bracket or a comma. An open string ends the search.
-_NEXT_MARK = re.compile(rb'(?:[^"\[\]{},]++|"[^"\\]*+(?:\\.[^"\\]*+)*+")*+[\[\]{},]', re.DOTALL)
+_NEXT_MARK = re.compile(rb'(?:[^"\[\]{},]++|%s|%s)*+[\[\]{},]' % (_USUAL_STRING, _STRING), re.DOTALL)
 _DEPTH_STEP = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int64)
 
 
-def marks(data: bytes | memoryview, start: int = 0) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The index of each bracket and comma outside strings, and the depth after it. `start` is outside a string."""
-    matches = iter(_NEXT_MARK.scanner(data, start).match, None)  # type: ignore[attr-defined]
+def marks(data: bytes | memoryview) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The index of each bracket and comma outside strings, and the depth after it."""
+    matches = iter(_NEXT_MARK.scanner(data).match, None)  # type: ignore[attr-defined]
     indices = np.fromiter(map(re.Match.end, matches), np.int64) - 1
     return indices, np.cumsum(_DEPTH_STEP[np.frombuffer(data, np.uint8)[indices]])
 

@@ -29,7 +29,7 @@ def list_inputs(
     if not named:
         raise InputError("no input was given; name a file, a folder, a pattern or a URL")
     files: dict[str, StoredFile] = {}
-    for given in map(os.fspath, named):
+    for given in (os.fspath(name) for name in named):
         try:
             found, absence = _expand(absolute(given), storage, None if output is None else absolute(output))
         except StorageError as error:

@@ -53,7 +53,7 @@ def _batches(file: Any, metadata: Any, group: int, names: list[str]) -> Iterator
     columns = _columns(metadata.row_group(group), names)
     size = sum(column.total_uncompressed_size for column in columns)
     # Values repeated through a dictionary can stand for any number of bytes, so they are expanded later, in steps.
-    repeated = [column.path_in_schema for column in columns if _is_mostly_dictionary(column)]
+    repeated = [column.path_in_schema for column in columns if _repeats_values(column)]
     reader = pq.ParquetFile(
         file,
         metadata=metadata,
@@ -72,11 +72,12 @@ def _columns(group: Any, names: Sequence[str]) -> list[Any]:
     return [column for column in columns if f"{column.path_in_schema}.".startswith(tuple(f"{name}." for name in names))]
 
 
-def _is_mostly_dictionary(column: Any) -> bool:
+def _repeats_values(column: Any) -> bool:
     if column.physical_type != "BYTE_ARRAY" or not column.has_dictionary_page:
         return False
-    dictionary = column.data_page_offset - column.dictionary_page_offset
-    return bool(column.total_compressed_size - dictionary < dictionary + column.num_values)
+    # Distinct values would need an index of about log2(count) bits each.
+    index_bytes = column.total_compressed_size - (column.data_page_offset - column.dictionary_page_offset)
+    return bool(8 * index_bytes < column.num_values * column.num_values.bit_length() // 2)
 
 
 def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
