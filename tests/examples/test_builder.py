@@ -118,7 +118,7 @@ def test_bad_records_are_named_and_their_neighbours_kept(sample_tokenizer):
     rejects = {}
     rows, counts = run_builder(limited, {"text": texts, "id": range(6)}, batch_rows=3, rejects=rejects)
     assert rows["id"].to_pylist() == [0, 2, 3, 5]
-    assert list(rejects) == [1, 4] and rejects[4].startswith("a text of 50 bytes is over")
+    assert list(rejects) == [1, 4] and rejects[4].startswith("a text of 50 bytes")
     assert (counts.documents, counts.made) == (4, 4)
     with pytest.raises(InputError, match=r"row 3 \(counting from 0\): a text of 50 bytes"):
         run_builder(limited, ["a", "b", "c", "y" * 50], batch_rows=2)

@@ -92,3 +92,10 @@ def test_a_job_rejects_a_wrong_span_with_its_place(sample_tokenizer, tmp_path, c
     assert re.search(r"in\.jsonl, line 2.*span \(2, 9\)", capsys.readouterr().err)
     assert not run([*command, str(tmp_path / "out"), "--on-error", "skip", "--max-rejected", "0.5"])
     assert tokenmill.read_output(tmp_path / "out").read_all()["labels"].to_pylist() == [[0, 3], [0, 3]]
+
+
+def test_a_job_over_lists_of_texts_balances(tok, sample_tokenizer, tmp_path):
+    source, output = tmp_path / "in.jsonl", tmp_path / "out"
+    source.write_text('{"text": ["a b", "c"]}\n')
+    assert not run(["tokenize", str(source), "--tokenizer", str(sample_tokenizer), "--output", str(output), "--quiet"])
+    assert tokenmill.read_output(output).read_all()["input_ids"].to_pylist() == [tok.encode(["a b", "c"], int)]
