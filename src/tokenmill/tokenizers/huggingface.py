@@ -18,7 +18,7 @@ from tokenmill.tokenizers.files import FilePath, Folder, read_model
 from tokenmill.tokenizers.hf_config import Config
 from tokenmill.tokenizers.markers import Markers
 from tokenmill.tokenizers.state import derived
-from tokenmill.vocab.vocab import IdRangeError, Vocab, VocabSource, load_vocab
+from tokenmill.vocab.vocab import IdRangeError, Vocab, VocabSource, check_highest_id, load_vocab
 
 
 class HuggingFaceTokenizer(Tokenizer):
@@ -193,8 +193,10 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @derived
     def vocab(self) -> Vocab:
-        special = [token for token in self.special_tokens if token in self._ids]
-        return Vocab.from_ids(self._ids, distinct_roles(self.roles, special))
+        # The library lets tokens share an id. Here the last of them names it.
+        ids = {token: index for index, token in {index: token for token, index in self._ids.items()}.items()}
+        roles = distinct_roles(self.roles, self.special_tokens)
+        return Vocab.from_ids(ids, {role: token for role, token in roles.items() if token in ids})
 
     def token_id(self, token: str) -> int | None:
         return self._ids.get(token)
@@ -206,8 +208,7 @@ class HuggingFaceTokenizer(Tokenizer):
     @derived
     def max_id(self) -> int:
         highest = max([*self._ids.values(), *(marker.id for marker in self.markers.all())])
-        if highest >= 2**31:
-            raise ModelError(f"the id {highest} does not fit 32 bits")
+        check_highest_id(highest, len(self._ids))
         return highest
 
     @derived

@@ -37,7 +37,7 @@ class SentencePieceTokenizer(Tokenizer):
             # The pieces come first in the file, so one that is cut among them can still parse.
             if not self.model.HasField("normalizer_spec") or not self.model.HasField("trainer_spec"):
                 raise ValueError("it ends before its settings")
-            _ = self.library
+            self.library.id_to_piece(list(range(len(self.library))))  # each must be UTF-8
         except (DecodeError, RuntimeError, ValueError, OSError) as error:
             raise ModelError(f"{model_path} is not a whole, valid SentencePiece model: {error}") from None
         self._check_sampling()

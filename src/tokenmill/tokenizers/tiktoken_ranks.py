@@ -15,6 +15,7 @@ from tokenmill.tokenizers.base import Common
 from tokenmill.tokenizers.files import FilePath, read_model_text
 from tokenmill.tokenizers.hf_config import Config, byte_level, special_entries
 from tokenmill.tokenizers.huggingface import HuggingFaceTokenizer
+from tokenmill.vocab.vocab import check_highest_id
 
 _ENDINGS, _LEADER, _SPACES = "'s|'t|'re|'ve|'m|'ll|'d", r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
@@ -140,4 +141,5 @@ def _with(ids: dict[str, int], special: Mapping[str, int]) -> dict[str, int]:
         if token in ids or index in taken or type(index) is not int or not 0 <= index < 2**31:
             raise ConfigError(f"the special token {token!r} needs a spelling and an id of its own, not {index!r}")
         taken.add(index)
+    check_highest_id(max(taken), len(taken))
     return {**ids, **special}

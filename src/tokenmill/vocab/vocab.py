@@ -65,8 +65,7 @@ class Vocab:
         if len(tokens) != len(ids) or not all(type(index) is int and index >= 0 for index in tokens):
             raise ConfigError("every token needs an id of its own, a whole number from 0 up")
         size = max(tokens, default=-1) + 1
-        if size > 2 * len(tokens) + 1_000_000:
-            raise ConfigError(f"the id {size - 1} is out of range for a vocabulary of {len(tokens)} tokens")
+        check_highest_id(size - 1, len(tokens))
         ordered = [tokens.get(index, f"<no token {index}>") for index in range(size)]
         return cls(ordered, None, None, **{"unk_token": None, **(roles or {})})
 
@@ -215,6 +214,12 @@ def load_vocab(source: VocabSource, **roles: str | None) -> Vocab:
     if not isinstance(source, str | os.PathLike):
         raise ConfigError(f"expected a Vocab or the path of one, not {type(source).__name__}")
     return Vocab.load(source, **roles)
+
+
+def check_highest_id(highest: int, tokens: int) -> None:
+    """Gaps in the ids are filled, so one stray id could take all memory."""
+    if highest >= 2 * tokens + 1_000_000:
+        raise ConfigError(f"the id {highest} is out of range for a vocabulary of {tokens} tokens")
 
 
 def _starts_like_json(text: str) -> bool:
