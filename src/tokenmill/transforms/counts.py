@@ -12,7 +12,7 @@ from apache_beam.metrics.metric import Metrics
 from apache_beam.pvalue import PCollection
 from apache_beam.utils.windowed_value import WindowedValue
 
-from tokenmill.errors import InputError
+from tokenmill.errors import ConfigError, InputError
 from tokenmill.examples import elements
 from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS
 from tokenmill.formats.rejects import reject_row
@@ -29,6 +29,16 @@ from tokenmill.vocab.workspace import Workspace
 
 _WINDOWS_HELD = 64
 _COUNTED = Metrics.counter(NAMESPACE, "counted_tokens")
+
+
+def refuse_on_dask(collection: PCollection[Any], fault: str) -> None:
+    if type(collection.pipeline.runner).__name__ == "DaskRunner":
+        raise ConfigError(f"Beam's Dask runner {fault}")
+
+
+def check_windows(collection: PCollection[Any]) -> None:
+    if not collection.windowing.is_default():
+        refuse_on_dask(collection, "mixes windows together, so the counts would be wrong; use another runner")
 
 
 @contextmanager
@@ -155,6 +165,7 @@ class CountWith(beam.PTransform[PCollection[Any], PCollection[pa.RecordBatch]]):
         self._fn = CountPartsFn(counter, column, options, self._files)
 
     def expand(self, records: PCollection[Any]) -> PCollection[pa.RecordBatch]:
+        check_windows(records)
         counts: PCollection[pa.RecordBatch] = (
             records
             | "CountBundles" >> beam.ParDo(self._fn).with_output_types(tuple[int, Any])

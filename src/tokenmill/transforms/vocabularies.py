@@ -13,7 +13,7 @@ from tokenmill.errors import InputError
 from tokenmill.examples import elements
 from tokenmill.formats.lists import is_list
 from tokenmill.tokenizers.columns import as_array, int32_array, map_leaves, string_array
-from tokenmill.transforms.counts import CountWith, local_workspace
+from tokenmill.transforms.counts import CountWith, check_windows, local_workspace, refuse_on_dask
 from tokenmill.vocab.build import build_vocab
 from tokenmill.vocab.counts import Counts
 from tokenmill.vocab.lookup import Lookup
@@ -64,6 +64,7 @@ class _Gather(beam.PTransform[PCollection[Any], PCollection[Any]]):
     """All of a window's tables as one element. A bounded corpus gives one even if it is empty, so that it can fail."""
 
     def expand(self, tables: PCollection[Any]) -> PCollection[Any]:
+        check_windows(tables)
         if tables.is_bounded and tables.windowing.is_default():
             nothing = tables.pipeline | "Nothing" >> beam.Create([Counts.concat([]).to_arrow()])
             tables = (tables, nothing) | beam.Flatten()
@@ -129,6 +130,12 @@ class ApplyVocab(beam.PTransform[PCollection[Any], PCollection[Any]]):
         self._fn = ApplyVocabFn(None if isinstance(vocab, PCollection) else vocab, hash_buckets, match_special_tokens)
 
     def expand(self, records: PCollection[Any]) -> PCollection[Any]:
+        if self._sides:
+            refuse_on_dask(
+                records,
+                "repeats elements while it computes a side input, so the vocabulary would be wrong; "
+                "save the vocabulary in one pipeline, and give its file to ApplyVocab in another",
+            )
         rows: PCollection[Any] = records | beam.ParDo(self._fn, *self._sides)
         return rows
 

@@ -123,7 +123,7 @@ class BuildOptions(Options):
 class TrainOptions(Options):
     """The model"""
 
-    algorithm: Algorithm = option("byte-bpe", "the kind of subword model")  # noqa: RUF009
+    algorithm: Algorithm = option("byte-bpe", "the kind of subword model")
     vocab_size: int = option(32000, "the exact number of ids, special tokens and alphabet included", metavar="N")
     special_token: tuple[str, ...] | None = option(
         None, "a token that takes one of the first ids (default: the algorithm's usual ones)", metavar="TOKEN"
