@@ -48,4 +48,5 @@ def open_runner(options: RunOptions, progress: Progress | None = None) -> Iterat
     else:
         from tokenmill.pipelines.cluster import ClusterRunner
 
-        yield ClusterRunner(options, progress or Progress())
+        with closing(ClusterRunner(options, progress or Progress())) as cluster:
+            yield cluster

@@ -41,12 +41,10 @@ class Outcome(NamedTuple):
 class TokenizeRun:
     """Making one checks the options, the inputs and the tokenizer, and writes nothing."""
 
-    def __init__(self, job: TokenizeJob) -> None:
+    def __init__(self, job: TokenizeJob, files: Sequence[StoredFile] | None = None) -> None:
         self._job = job
         self._folder = folder = OutputFolder(absolute(job.output), Storage(job.storage_option))
-        self.files = list_inputs(job.inputs, folder.storage, output=folder.url)
-        if inside := [file.name for file in self.files if file.url.startswith(f"{folder.url}/")]:
-            raise ConfigError(f"the output folder holds the input {some(inside)}; choose another --output")
+        self.files = list_inputs(job.inputs, folder.storage, output=folder.url) if files is None else list(files)
         keep = [*job.keep, *((SOURCE_FILE, SOURCE_POSITION) if job.is_traced else ())]
         self._builder = ExampleBuilder(
             make_tokenizer(job), job, text_column=job.text_column, keep=keep, ids_only=job.ids_only
@@ -55,6 +53,8 @@ class TokenizeRun:
 
     def run(self, runner: Runner, progress: Progress) -> Outcome:
         folder = self._folder
+        if inside := [file.name for file in self.files if file.url.startswith(f"{folder.url}/")]:
+            raise ConfigError(f"the output folder holds the input {some(inside)}; choose another --output")
         folder.refuse_others_files(listing := folder.listing(), self._job.overwrite)
         # Bad input is best found before the lock makes the folder. A used folder decides the plan, so it must wait.
         planned = None if listing else self.plan([self.files])

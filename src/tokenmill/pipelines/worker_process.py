@@ -51,12 +51,14 @@ class _Worker:
         self._connection.send(("note", (message,)))
 
     def end(self) -> NoReturn:
-        for pid in self._forks:
-            os.kill(pid, signal.SIGKILL)
-        for pid in self._forks:
-            with suppress(ChildProcessError):
-                os.waitpid(pid, 0)
-        os._exit(0)
+        with self._ending:  # both threads may notice that the driver is gone, and a reaped id must not be signalled
+            try:
+                for pid in self._forks:
+                    os.kill(pid, signal.SIGKILL)
+                for pid in self._forks:
+                    os.waitpid(pid, 0)
+            finally:
+                os._exit(0)
 
     def _report(self, input_bytes: int, tokens: int) -> None:
         self._connection.send(("advance", (input_bytes, tokens)))
@@ -87,11 +89,9 @@ class _Worker:
     def _watch_driver(self) -> None:
         def end_with_driver() -> None:
             os.read(sys.stdin.fileno(), 1)
-            try:
-                self.end()
-            finally:
-                os._exit(0)
+            self.end()
 
+        self._ending = threading.Lock()
         threading.Thread(target=end_with_driver, daemon=True).start()
 
 
