@@ -1,13 +1,14 @@
 """Flags, generated from the fields of a job's config."""
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import Field, fields
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from tokenmill.errors import ConfigError
 from tokenmill.job import Job
+from tokenmill.options import Options
 
 
 def add_job_arguments(parser: argparse.ArgumentParser, config: type[Job]) -> None:
@@ -16,6 +17,9 @@ def add_job_arguments(parser: argparse.ArgumentParser, config: type[Job]) -> Non
     hints = get_type_hints(config)
     declared = {field.name: field for field in fields(config)}
     del declared["beam_options"]
+    parser.add_argument(
+        "--dry-run", action="store_true", help="show the plan, some records and estimates; write nothing"
+    )
     groups = [group for group in config.__mro__ if vars(group).get("__annotations__")]
     for group in sorted(groups, key=lambda group: (group is not Job, group is Job.__base__, group is config)):
         section = parser.add_argument_group(_title(group))
@@ -25,10 +29,17 @@ def add_job_arguments(parser: argparse.ArgumentParser, config: type[Job]) -> Non
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress and no summary")
 
 
-def job_values(config: type[Job], arguments: argparse.Namespace) -> dict[str, Any]:
+def add_group(parser: argparse.ArgumentParser, group: type[Options], title: str, without: Collection[str]) -> None:
+    section, hints = parser.add_argument_group(title), get_type_hints(group)
+    for field in fields(group):
+        if field.name not in without:
+            _add_flag(section, field, hints[field.name])
+
+
+def job_values(config: type[Options], arguments: argparse.Namespace) -> dict[str, Any]:
     """The fields that the command line sets."""
-    values = {field.name: getattr(arguments, field.name, None) for field in fields(config)}
-    values["beam_options"] = arguments.passed_on
+    given = vars(arguments) | {"beam_options": arguments.passed_on}
+    values = {field.name: given.get(field.name) for field in fields(config)}
     hints = get_type_hints(config)
     return {
         name: _mapping(name, value) if _is_mapping(hints[name]) else value
@@ -75,7 +86,17 @@ def _is_mapping(hint: Any) -> bool:
     return get_origin(_without_none(hint)) in (Mapping, dict)
 
 
-def _mapping(name: str, pairs: list[str]) -> dict[str, str]:
+def _mapping(name: str, pairs: list[str]) -> dict[str, Any]:
+    """A value in braces is a mapping, written as in a config file."""
+    import yaml
+
+    flag = f"--{name.replace('_', '-')}"
     if not all("=" in pair for pair in pairs):
-        raise ConfigError(f"--{name.replace('_', '-')} takes KEY=VALUE")
-    return dict(pair.split("=", 1) for pair in pairs)
+        raise ConfigError(f"{flag} takes KEY=VALUE")
+    values = dict(pair.split("=", 1) for pair in pairs)
+    if len(values) < len(pairs):
+        raise ConfigError(f"{flag} is given twice for one key")
+    try:
+        return {key: yaml.safe_load(value) if value.startswith("{") else value for key, value in values.items()}
+    except yaml.YAMLError:
+        raise ConfigError(f"{flag} takes a mapping such as 'zh={{tokenizer: jieba, vocab: zh.json}}'") from None

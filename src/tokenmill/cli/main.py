@@ -2,7 +2,8 @@
 
 examples:
   tokenmill tokenize 'corpus/*.jsonl.zst' --tokenizer openai-community/gpt2 --output out
-  tokenmill verify out
+  tokenmill show --tokenizer openai-community/gpt2 "The mill's wheel turns."
+  tokenmill inspect out --html report.html
   tokenmill tokenize --help
 
 exit status:
@@ -10,7 +11,6 @@ exit status:
 """
 
 import argparse
-import importlib
 import logging
 import os
 import signal
@@ -53,9 +53,12 @@ def main() -> NoReturn:
 def run(argv: Sequence[str]) -> int:
     """Run a command and return its exit status."""
     try:
-        name = _top_parser().parse_args(argv[:1]).command
-        command = importlib.import_module(COMMANDS[name].module)
-        parser = Parser.described(f"tokenmill {name}", command.__doc__ or "")
+        top = _top_parser()
+        if (name := top.parse_args(argv[:1]).command) is None:
+            top.print_help(sys.stderr)
+            return EXIT_CODES[ConfigError]
+        command = COMMANDS[name]
+        parser = Parser.described(f"tokenmill {name}", command.load().__doc__ or "")
         command.add_arguments(parser)
         command.execute(parser.parse(argv[1:]))
     except SystemExit as stop:
@@ -72,7 +75,7 @@ def run(argv: Sequence[str]) -> int:
 def _top_parser() -> argparse.ArgumentParser:
     parser = Parser.described("tokenmill", __doc__)
     parser.add_argument("--version", action="version", version=f"tokenmill {tokenmill.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, title="commands", metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     for name, command in COMMANDS.items():
         commands.add_parser(name, help=command.summary)
     return parser

@@ -5,11 +5,10 @@ Relative paths start from the current folder.
 
 examples:
   tokenmill run configs/tokenize.yaml
-  tokenmill run configs/tokenize.yaml --output elsewhere --workers 4
+  tokenmill run configs/tokenize.yaml --output elsewhere --workers 4 --dry-run
 """
 
 import argparse
-import importlib
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ from typing import Any
 import yaml
 
 from tokenmill.cli.commands import COMMANDS
-from tokenmill.cli.flags import add_job_arguments, job_values
 from tokenmill.cli.terminal import Parser
 from tokenmill.errors import ConfigError
 
@@ -34,15 +32,15 @@ def execute(arguments: argparse.Namespace) -> None:
     jobs = [job for job, command in COMMANDS.items() if command.is_job]
     if name not in jobs:
         raise ConfigError(f"{arguments.config}: job must be one of {', '.join(jobs)}, not {name!r}")
-    command = importlib.import_module(COMMANDS[name].module)
+    command = COMMANDS[name]
     parser = Parser.described("tokenmill run", __doc__)
-    add_job_arguments(parser, command.CONFIG)
+    command.add_arguments(parser)
     overrides = parser.parse([*arguments.unknown, "--", *arguments.passed_on])
     try:
-        config = command.CONFIG.from_mapping(values | job_values(command.CONFIG, overrides))
+        config = command.configure(values, overrides)
     except ConfigError as error:
         raise ConfigError(f"{arguments.config}: {error}") from None
-    command.run_job(config, overrides.quiet)
+    command.start(config, overrides)
 
 
 def _load(path: str) -> dict[str, Any]:

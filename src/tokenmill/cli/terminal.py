@@ -1,12 +1,17 @@
 """Conventions that all commands share: how they parse, and how they show text and numbers."""
 
 import argparse
+import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import NoReturn, Self
 
+import msgspec
+
 from tokenmill.formats.storage_options import redact
 from tokenmill.options import suggestion
+from tokenmill.reports.wording import byte_size as byte_size
+from tokenmill.reports.wording import counted as counted
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -40,16 +45,9 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def byte_size(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:,.2f} TB"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def print_json(value: object) -> None:
+    """In ASCII, so that no corpus text can drive a terminal."""
+    print(json.dumps(msgspec.to_builtins(value), indent=1))
 
 
 def print_summary(rows: Iterable[tuple[str, str]]) -> None:

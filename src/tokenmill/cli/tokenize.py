@@ -6,31 +6,21 @@ examples:
   tokenmill tokenize reviews.csv --text-column body --keep id --tokenizer moses:en --output words --on-error skip
 """
 
-import argparse
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tokenmill.cli.flags import add_job_arguments, job_values
 from tokenmill.cli.progress_bar import progress_for
-from tokenmill.cli.terminal import byte_size, counted, print_summary
+from tokenmill.cli.terminal import print_summary
 from tokenmill.config import TokenizeJob
 from tokenmill.formats.storage_options import redact
 from tokenmill.pipelines.tokenize import run_tokenize
+from tokenmill.reports.wording import byte_size, counted, record_balance, those_not_zero, token_balance
 
 if TYPE_CHECKING:
-    from tokenmill.formats.manifest import Totals
     from tokenmill.pipelines.tokenize_run import Outcome
 
 CONFIG = TokenizeJob
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_job_arguments(parser, CONFIG)
-
-
-def execute(arguments: argparse.Namespace) -> None:
-    run_job(CONFIG(**job_values(CONFIG, arguments)), arguments.quiet)
 
 
 def run_job(job: TokenizeJob, quiet: bool) -> None:
@@ -45,12 +35,11 @@ def _summary(job: TokenizeJob, outcome: "Outcome", seconds: float) -> Iterator[t
     assert manifest.totals and manifest.tokenizer
     records, tokens = manifest.totals.records, manifest.totals.tokens
     size = byte_size(sum(file.size for shard in manifest.shards for file in shard.files))
-    skipped = _those_not_zero({"blank lines skipped": records.blank_lines, "title lines skipped": records.title_lines})
+    skipped = those_not_zero({"blank lines skipped": records.blank_lines, "title lines skipped": records.title_lines})
     yield "Input", f"{counted(len(manifest.inputs), 'file')}, {byte_size(manifest.totals.input_bytes)}{skipped}"
     yield "Tokenizer", f"{manifest.tokenizer.name}, through the {' and the '.join(manifest.tokenizer.paths)}"
-    rejects = f" (see {output}/__meta__/rejects)" if records.rejected else ""
-    yield "Records", f"{records.read:,} read = {records.tokenized:,} tokenized + {records.rejected:,} rejected{rejects}"
-    yield "Tokens", _token_balance(manifest.totals)
+    yield "Records", record_balance(records, output)
+    yield "Tokens", token_balance(tokens)
     yield "Output", f"{output}: {counted(tokens.rows, 'row')} in {counted(len(manifest.shards), 'shard')}, {size}"
     if outcome.chunks_reused:
         chunks = counted(outcome.chunks_reused + outcome.chunks_done, "chunk")
@@ -61,14 +50,3 @@ def _summary(job: TokenizeJob, outcome: "Outcome", seconds: float) -> Iterator[t
         yield "Note", f"special tokens spelled in {texts} were kept as text; --match-special-tokens makes them tokens"
     if tokens.unplaced_spans:
         yield "Note", f"no written token stands for {counted(tokens.unplaced_spans, 'span')}"
-
-
-def _token_balance(totals: "Totals") -> str:
-    tokens = totals.tokens
-    added = _those_not_zero({"markers": tokens.markers, "overlap": tokens.overlap, "padding": tokens.padding}, " +")
-    lost = _those_not_zero({"truncated": tokens.truncated, "dropped": tokens.dropped}, " +")
-    return f"{tokens.made:,} made{added} = {tokens.written + tokens.written_extra:,} written{lost}"
-
-
-def _those_not_zero(counts: dict[str, int], separator: str = ",") -> str:
-    return "".join(f"{separator} {count:,} {what}" for what, count in counts.items() if count)

@@ -11,10 +11,11 @@ examples:
 import argparse
 
 from tokenmill.cli.progress_bar import progress_for
-from tokenmill.cli.terminal import counted, printable
+from tokenmill.cli.terminal import printable
 from tokenmill.errors import ConfigError, OutputError
 from tokenmill.formats.storage import Storage, absolute
 from tokenmill.formats.storage_options import StorageOptions
+from tokenmill.reports.wording import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

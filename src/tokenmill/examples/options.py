@@ -56,7 +56,9 @@ class ExampleOptions(LookupOptions):
 
     pair_column: str | None = option(None, "column with the second text of a pair", metavar="COLUMN")
     extra_columns: Mapping[str, Any] | None = option(
-        None, "another text column and its tokenizer; gives COLUMN_input_ids and so on", metavar="COLUMN=SPEC"
+        None,
+        "another text column, with a SPEC or '{tokenizer: SPEC, vocab: FILE}'; gives COLUMN_input_ids and so on",
+        metavar="COLUMN=SPEC",
     )
 
     pack: int | None = option(None, "join documents, each ended by EOS, into rows of N tokens", metavar="N")

@@ -38,6 +38,11 @@ class Outcome(NamedTuple):
     bytes_read: int
 
 
+def make_builder(job: TokenizeJob) -> ExampleBuilder:
+    keep = [*job.keep, *((SOURCE_FILE, SOURCE_POSITION) if job.is_traced else ())]
+    return ExampleBuilder(make_tokenizer(job), job, text_column=job.text_column, keep=keep, ids_only=job.ids_only)
+
+
 class TokenizeRun:
     """Making one checks the options, the inputs and the tokenizer, and writes nothing."""
 
@@ -45,16 +50,12 @@ class TokenizeRun:
         self._job = job
         self._folder = folder = OutputFolder(absolute(job.output), Storage(job.storage_option))
         self.files = list_inputs(job.inputs, folder.storage, output=folder.url) if files is None else list(files)
-        keep = [*job.keep, *((SOURCE_FILE, SOURCE_POSITION) if job.is_traced else ())]
-        self._builder = ExampleBuilder(
-            make_tokenizer(job), job, text_column=job.text_column, keep=keep, ids_only=job.ids_only
-        )
+        self._builder = make_builder(job)
         self._settings = Settings.of(job, self._builder.fingerprint)
 
     def run(self, runner: Runner, progress: Progress) -> Outcome:
         folder = self._folder
-        if inside := [file.name for file in self.files if file.url.startswith(f"{folder.url}/")]:
-            raise ConfigError(f"the output folder holds the input {some(inside)}; choose another --output")
+        self._refuse_inputs_inside()
         folder.refuse_others_files(listing := folder.listing(), self._job.overwrite)
         # Bad input is best found before the lock makes the folder. A used folder decides the plan, so it must wait.
         planned = None if listing else self.plan([self.files])
@@ -65,6 +66,20 @@ class TokenizeRun:
             if changed := earlier.changed(self.files):
                 progress.note(f"{some(changed)} changed since the last run, and will be read again")
             return self._complete(runner, task, earlier.number(chunks), arrivals, earlier, check_lock)
+
+    def preview(self) -> tuple[TokenizeChunk, list[Chunk], list[Chunk]]:
+        """The task, all the chunks and those that `run` would do. It takes no lock and writes nothing."""
+        self._refuse_inputs_inside()
+        earlier = Earlier(self._folder, self._settings, self._job.overwrite)
+        task, chunks = self.plan(earlier.arrange(self.files, shuffled=self._job.shuffle is not None))
+        chunks = earlier.number(chunks)
+        keys = [task.key(chunk) for chunk in chunks]
+        done = set(keys) if earlier.finished(metadata.digest(keys)) else earlier.reusable(keys)
+        return task, chunks, [chunk for chunk, key in zip(chunks, keys, strict=True) if key not in done]
+
+    def _refuse_inputs_inside(self) -> None:
+        if inside := [file.name for file in self.files if file.url.startswith(f"{self._folder.url}/")]:
+            raise ConfigError(f"the output folder holds the input {some(inside)}; choose another --output")
 
     def plan(self, arrivals: Sequence[Sequence[StoredFile]]) -> tuple[TokenizeChunk, list[Chunk]]:
         job, builder, folder = self._job, self._builder, self._folder

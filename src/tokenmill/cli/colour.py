@@ -1,0 +1,38 @@
+"""Marked text on a terminal."""
+
+import os
+import sys
+import unicodedata
+
+from tokenmill.reports.marking import Marked, visible
+
+_BACKGROUNDS = (153, 223, 157, 218, 183)  # pale, so that black on them reads on any theme
+_BAR = "│"
+
+
+def wants_colour(when: str = "auto") -> bool:
+    if when != "auto":
+        return when == "always"
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def marked_line(marked: Marked, colour: bool) -> str:
+    """Each token has a background, or without colour lies between bars. One that covers no text is named in ⟨⟩."""
+    parts, number = [], 0
+    for text, tokens in marked.pieces():
+        shown = visible(text) or f"⟨{visible(tokens[0].token)}⟩"
+        if tokens and colour:
+            shown = f"\x1b[38;5;16;48;5;{_BACKGROUNDS[number % len(_BACKGROUNDS)]}m{shown}\x1b[0m"
+        number += bool(tokens)
+        parts.append(shown)
+    return ("" if colour else _BAR).join(parts)
+
+
+def width(text: str) -> int:
+    """The columns that a terminal gives to printable text."""
+    spacing = (char for char in text if unicodedata.category(char) not in ("Mn", "Me", "Cf"))
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in spacing)
+
+
+def padded(text: str, columns: int) -> str:
+    return text + " " * (columns - width(text))
