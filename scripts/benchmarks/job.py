@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from unittest import mock
 
+import pyarrow as pa
 from huggingface_hub import hf_hub_download
 
 from benchmarks.harness import MB, TOKENMILL, Bench, Table, Timing, peer_python, time_command
@@ -23,14 +24,6 @@ PEER_REQUIREMENTS = {
 }
 SLOW_PEER_MB = 20
 FILE_MB = 35
-# The tokenizer, its corpora, and the megabytes of each that keep one worker busy for a few seconds.
-SCALING = [
-    ("google-bert/bert-base-uncased", ("en", "code"), None),
-    ("google-t5/t5-small", ("en", "code"), None),
-    ("whitespace", ("en", "code"), None),
-    ("jieba", ("zh", "multi"), None),
-    ("moses:en", ("en",), 20),
-]
 
 
 def run(bench: Bench) -> None:
@@ -59,9 +52,10 @@ def run(bench: Bench) -> None:
     case = f"{_megabytes(small):.1f} MB, offsets"
     table.compare(case, seconds, "datatrove", peer_small["datatrove"], unit="s", target=1, lower_is_better=True)
     table.measure("`tokenize --help`", time_command([*TOKENMILL, "tokenize", "--help"]).seconds, unit="s")
-    for inputs in (files[:3], large):
-        peak = _ours(bench, inputs, gpt2).peak_mib
-        table.measure(f"Largest process, {_megabytes(inputs):.0f} MB, offsets", peak, unit="MiB", at_most=1024)
+    large_with_offsets = _ours(bench, large, gpt2)
+    for inputs, timing in ((files[:3], _ours(bench, files[:3], gpt2)), (large, large_with_offsets)):
+        case = f"Largest process, {_megabytes(inputs):.0f} MB, offsets"
+        table.measure(case, timing.peak_mib, unit="MiB", at_most=1024)
     table.measure(
         "CPU for checksums, counts and receipts", _cost_of_checks(bench, files[:1], gpt2), unit="%", at_most=5
     )
@@ -72,14 +66,27 @@ def run(bench: Bench) -> None:
     )
 
     table = Table("Two workers against one, with offsets")
-    one = _ours(bench, files, gpt2, workers=1)
-    table.compare(f"gpt2, {_megabytes(files):.0f} MB", _rate(files, with_offsets), "one", _rate(files, one), target=1.7)
-    for spec, names, megabytes in SCALING[-1:] if bench.quick else SCALING:
-        inputs = [bench.sample(name, 0.1 if bench.quick else megabytes) for name in names]
-        spec = hf_hub_download(spec, "tokenizer.json") if "/" in (label := spec) else spec
-        _ours(bench, [bench.sample(names[0], 0.1 if bench.quick else 3)], spec)  # compiles
-        two, one = (_rate(inputs, _ours(bench, inputs, spec, workers=workers)) for workers in (2, 1))
-        table.compare(f"{label}, {_megabytes(inputs):.0f} MB", two, "one", one, target=1.7)
+    _compare_workers(table, "gpt2", files, with_offsets, _ours(bench, files, gpt2, workers=1))
+    if not bench.quick:
+        _compare_workers(table, "gpt2", large, large_with_offsets, _ours(bench, large, gpt2, workers=1))
+    # Each input keeps one worker busy for some ten seconds, so that start-up is not most of the result.
+    half = large[: len(large) // 2]
+    others = {
+        "google-bert/bert-base-uncased": half,
+        "google-t5/t5-small": half,
+        "whitespace": half,
+        "jieba": [bench.sample("zh"), bench.sample("multi")],
+        "moses:en": files[:2],
+    }
+    for name, inputs in ({"moses:en": small} if bench.quick else others).items():
+        spec = hf_hub_download(name, "tokenizer.json") if "/" in name else name
+        _ours(bench, small, spec)  # compiles
+        _compare_workers(table, name, inputs, _ours(bench, inputs, spec), _ours(bench, inputs, spec, workers=1))
+
+
+def _compare_workers(table: Table, name: str, inputs: Sequence[Path], two: Timing, one: Timing) -> None:
+    case = f"{name}, {_megabytes(inputs):.0f} MB"
+    table.compare(case, _rate(inputs, two), "one worker", _rate(inputs, one), target=1.7)
 
 
 def _ours(bench: Bench, inputs: Sequence[Path], tokenizer: str, *flags: str, workers: int = 2) -> Timing:
@@ -120,12 +127,16 @@ def _cost_of_checks(bench: Bench, inputs: Sequence[Path], tokenizer: str) -> flo
         for chunk in chunks:
             task(chunk, lambda *_: None)
 
+    def encode(texts: pa.Array) -> pa.RecordBatch:
+        task.builder.tokenizer.count_special_text(texts)  # for the summary, and not one of the checks
+        return task.builder.tokenizer.encode_arrow(texts)
+
     def bare() -> None:
         no_hash = mock.Mock(update=len, hexdigest=str)
         with mock.patch.object(shards.xxhash, "xxh3_128", lambda: no_hash):
             for chunk in chunks:
                 texts = (batch.records["text"] for batch in read_chunk(chunk, task.reading))
-                task.writer.write(task.folder.url, chunk.number, map(task.builder.tokenizer.encode_arrow, texts))
+                task.writer.write(task.folder.url, chunk.number, map(encode, texts))
 
     def cpu_seconds(work: Callable[[], None]) -> float:
         started = time.process_time()

@@ -1,6 +1,6 @@
 """The token balance: every token that was made or added is written, or counted with a reason."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Self
 
 from tokenmill.errors import TokenmillError
@@ -30,7 +30,7 @@ class TokenCounts:
     dropped: int = 0  # packing remainders
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+        return type(self)(**{name: count + getattr(other, name) for name, count in vars(self).items()})
 
     def check(self) -> None:
         came = self.made + self.markers + self.overlap + self.padding
