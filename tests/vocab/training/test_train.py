@@ -137,6 +137,12 @@ def test_one_huge_word():
     assert len(model.encode(text[:5000])) < 1700
 
 
+def test_unigram_learns_from_all_of_a_huge_word():
+    result = trained([*SEEN[:50], "ab" * 200_000 + "ж"], algorithm="unigram", vocab_size=100)
+    assert result.figures.left_out == {}
+    assert {"ab" * 8, "ж"} <= set(library_form(result).get_vocab())
+
+
 def test_what_is_left_out_is_reported():
     words = table_of({"mill": 9, "milk": 5, "silk": 4, "silt": 1, "tilt": 1})
     result = train(words.blocks(2), TrainOptions(vocab_size=261, min_count=2, train_memory="600"))

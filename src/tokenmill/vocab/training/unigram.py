@@ -16,6 +16,8 @@ from tokenmill.vocab.options import TrainOptions
 # The library adds up floats thread by thread, so the result depends on this number. It must not follow the machine.
 _THREADS = 8
 _DOUBLED_FROM = 4
+# Its time grows with the square of a word's length. No piece is over 16 characters, so cutting changes next to nothing.
+_LONGEST_WORD = 1000
 
 
 def train_sentencepiece(words: Counts, options: TrainOptions) -> bytes:
@@ -60,12 +62,14 @@ def _lines(words: Counts) -> Iterator[str]:
     The library seeds its pieces with substrings that are followed by different things. A word that is always alone
     on its line would never become a piece whole, which costs about 1% more tokens.
     """
-    for word, count in zip(words.strings(), words.counts.tolist(), strict=True):
-        if count >= _DOUBLED_FROM:
-            yield f"{word} {word}\t{count // 2}"
-            count %= 2
-        if count:
-            yield f"{word}\t{count}"
+    for whole, count in zip(words.strings(), words.counts.tolist(), strict=True):
+        pairs = count // 2 if count >= _DOUBLED_FROM else 0
+        for start in range(0, len(whole), _LONGEST_WORD):
+            word = whole[start : start + _LONGEST_WORD]
+            if pairs:
+                yield f"{word} {word}\t{pairs}"
+            if count > 2 * pairs:
+                yield f"{word}\t{count - 2 * pairs}"
 
 
 def as_tokenizer(model: bytes) -> Tokenizer:
