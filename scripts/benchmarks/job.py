@@ -113,7 +113,7 @@ def _slow_peer_seconds(
     halves = [bench.sample(name, (2 if bench.quick else SLOW_PEER_MB) / 2) for name in ("en", "code")]
     sample = _in_files(bench, halves, FILE_MB)
     longer = _peer(bench, peer, tokenizer, sample).seconds
-    shorter = _peer(bench, peer, tokenizer, small).seconds
+    shorter = min(_peer(bench, peer, tokenizer, small).seconds for _ in range(2))
     per_megabyte = (longer - shorter) / (_megabytes(sample) - _megabytes(small))
     return shorter + per_megabyte * (megabytes - _megabytes(small)), shorter
 
