@@ -2,6 +2,7 @@ import pyarrow.parquet as pq
 import pytest
 from support.jobs import checksums, tokenize
 
+from tokenmill import Vocab
 from tokenmill.cli.main import run
 
 
@@ -15,6 +16,17 @@ def test_the_example_config_is_its_flags(tmp_path):
     assert tokenize("samples/corpus", tmp_path / "flags", "--keep", "id") == 0
     assert pq.read_table(tmp_path / "config").equals(pq.read_table(tmp_path / "flags"))
     assert pq.read_table(tmp_path / "config").num_rows == 30
+
+
+def test_a_further_column_takes_its_options_from_a_flag_as_from_a_config(tmp_path):
+    pairs = ["samples/examples/translations.jsonl", "--tokenizer", "whitespace"]
+    assert run(["vocab", *pairs, "--text-column", "zh", "--output", str(tmp_path / "zh")]) == 0
+    pairs += ["--text-column", "en", "--output", str(tmp_path / "out")]
+    assert run(["tokenize", *pairs, "--extra-columns", "zh={tokenizer: "]) == 2
+    assert run(["tokenize", *pairs, "--extra-columns", "zh=jieba", "--extra-columns", "zh=whitespace"]) == 2
+    assert run(["tokenize", *pairs, "--extra-columns", f"zh={{tokenizer: whitespace, vocab: {tmp_path}/zh}}"]) == 0
+    ids = pq.read_table(tmp_path / "out")["zh_input_ids"].to_pylist()
+    assert Vocab.load(tmp_path / "zh" / "vocab.json").to_tokens(ids[0]) == ["磨坊在河边。"]
 
 
 def test_a_config_saved_on_windows_is_the_same(repo_root, tmp_path):

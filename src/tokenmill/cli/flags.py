@@ -1,6 +1,7 @@
 """Flags, generated from the fields of a job's config."""
 
 import argparse
+import inspect
 from collections.abc import Collection, Mapping
 from dataclasses import Field, fields
 from types import NoneType, UnionType
@@ -20,10 +21,10 @@ def add_job_arguments(parser: argparse.ArgumentParser, config: type[Job]) -> Non
     parser.add_argument(
         "--dry-run", action="store_true", help="show the plan, some records and estimates; write nothing"
     )
-    groups = [group for group in config.__mro__ if vars(group).get("__annotations__")]
+    groups = [group for group in config.__mro__ if inspect.get_annotations(group)]
     for group in sorted(groups, key=lambda group: (group is not Job, group is Job.__base__, group is config)):
         section = parser.add_argument_group(_title(group))
-        for name in group.__annotations__:
+        for name in inspect.get_annotations(group):
             if name in declared:
                 _add_flag(section, declared.pop(name), hints[name])
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress and no summary")

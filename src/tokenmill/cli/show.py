@@ -103,7 +103,8 @@ def _table(names: Sequence[str], results: Sequence["Marked"]) -> Iterator[str]:
             start = token.end - len(covered.lstrip() or covered)
             place = max((start, bool(covered)), next(reversed(columns[-1]), (0, False)))
             columns[-1][place].append(padded(line, room))
-    rows: list[Sequence[str | None]] = list(zip(*heads, strict=True))[len(names) == 1 :]
+    rows: list[Sequence[str | None]] = [*zip(*heads, strict=True)]
+    del rows[: len(names) == 1]  # a lone column needs no name
     for place in sorted({place for column in columns for place in column}):
         rows += zip_longest(*(column[place] for column in columns))
     for row in rows:

@@ -10,8 +10,6 @@ import msgspec
 
 from tokenmill.formats.storage_options import redact
 from tokenmill.options import suggestion
-from tokenmill.reports.wording import byte_size as byte_size
-from tokenmill.reports.wording import counted as counted
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 

@@ -6,30 +6,21 @@ examples:
   tokenmill vocab january february --from-counts --output both
 """
 
-import argparse
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tokenmill.cli.flags import add_job_arguments, job_values
 from tokenmill.cli.progress_bar import progress_for
-from tokenmill.cli.terminal import byte_size, counted, print_summary
+from tokenmill.cli.terminal import print_summary
 from tokenmill.config import CountingJob, VocabJob
 from tokenmill.formats.storage_options import redact
 from tokenmill.pipelines.vocab import run_vocab
+from tokenmill.reports.wording import byte_size, counted, record_balance
 
 if TYPE_CHECKING:
     from tokenmill.vocab.summary import Summary
 
 CONFIG = VocabJob
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_job_arguments(parser, CONFIG)
-
-
-def execute(arguments: argparse.Namespace) -> None:
-    run_job(CONFIG(**job_values(CONFIG, arguments)), arguments.quiet)
 
 
 def run_job(job: VocabJob, quiet: bool) -> None:
@@ -45,11 +36,7 @@ def describe(job: CountingJob, summary: "Summary", seconds: float) -> Iterator[t
     output, records, result = redact(job.output).rstrip("/"), summary.records, summary.result
     yield "Input", f"{counted(len(summary.inputs), 'file')}, {byte_size(sum(file.size for file in summary.inputs))}"
     if not job.from_counts:
-        rejects = f" (see {output}/__meta__/rejects)" if records.rejected else ""
-        yield (
-            "Records",
-            f"{records.read:,} read = {records.tokenized:,} counted + {records.rejected:,} rejected{rejects}",
-        )
+        yield "Records", record_balance(records, output, "counted")
     if isinstance(result, VocabFigures):
         yield "Tokens", f"{summary.tokens:,} from {summary.counted}, {result.distinct_tokens:,} distinct"
         shares = f"coverage {result.coverage:.4%}, unknown rate {result.unknown_rate:.4%}"

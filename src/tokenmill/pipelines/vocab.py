@@ -26,4 +26,4 @@ def _run(job: VocabJob | TrainJob, progress: Progress) -> "Summary":
         startup.preload()
         from tokenmill.pipelines.vocab_run import CountingRun
 
-        return CountingRun(job, runner).run()
+        return CountingRun(job).run(runner)

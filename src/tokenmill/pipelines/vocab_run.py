@@ -1,5 +1,6 @@
 """One run of the vocab or train job: count each chunk, merge by partition, and write the result."""
 
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -9,14 +10,14 @@ from tokenmill.errors import ConfigError, InputError
 from tokenmill.formats import metadata
 from tokenmill.formats.lock import locked
 from tokenmill.formats.manifest import RecordCounts
-from tokenmill.formats.reading.chunks import ReadCounts
+from tokenmill.formats.reading.chunks import Chunk, ReadCounts
 from tokenmill.formats.reading.listing import list_inputs
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import plan_files
 from tokenmill.formats.rejects import REJECTS
 from tokenmill.formats.resume import input_file
 from tokenmill.formats.settings import Settings, recorded_options
-from tokenmill.formats.storage import Storage, absolute
+from tokenmill.formats.storage import Storage, StoredFile, absolute
 from tokenmill.pipelines.runner import Runner
 from tokenmill.tokenizers.options import make_tokenizer
 from tokenmill.vocab.count_file import common_origin, list_count_files
@@ -34,8 +35,8 @@ _WORTH_A_STEP = 64 << 20
 class CountingRun:
     """Making one checks the options, the inputs and the tokenizer, and writes nothing."""
 
-    def __init__(self, job: VocabJob | TrainJob, runner: Runner) -> None:
-        self._job, self._runner = job, runner
+    def __init__(self, job: VocabJob | TrainJob) -> None:
+        self._job = job
         storage = Storage(job.storage_option)
         self._folder = folder = ResultFolder(absolute(job.output), storage)
         self._space = Workspace(storage, folder.path(WORK), job.count_bytes, job.document_frequency)
@@ -48,6 +49,7 @@ class CountingRun:
             counter = TokenCounter(make_tokenizer(job))
 
         self._count: CountChunk | None = None
+        self._chunks: list[Chunk] = []
         if job.from_counts:
             self._files = list_count_files(job.inputs, storage)
             expected = counter.origin if counter else None
@@ -67,25 +69,34 @@ class CountingRun:
         else:
             self._write = WriteVocab(job, job.vocab_txt, self._origin, folder)
 
-    def run(self) -> Summary:
-        job, folder = self._job, self._folder
-        inputs, settings = tuple(map(input_file, self._files)), Settings.of(job, self._origin.fingerprint)
-        identity = metadata.digest(type(job).__name__, settings.identity, settings.limits, inputs)
+    def preview(self) -> tuple[Sequence[StoredFile], str, CountChunk | None, list[Chunk], list[Chunk]]:
+        """The files, what is counted, the task unless from counts, all the chunks and those that `run` would do."""
+        finished = self._folder.check(self._identity(), self._write.names, self._job.overwrite)
+        done = self._receipts()
+        left = [] if finished else [chunk for chunk in self._chunks if chunk.number not in done]
+        return self._files, self._origin.name, self._count, self._chunks, left
+
+    def _identity(self) -> str:
+        inputs, settings = tuple(map(input_file, self._files)), Settings.of(self._job, self._origin.fingerprint)
+        return metadata.digest(type(self._job).__name__, settings.identity, settings.limits, inputs)
+
+    def run(self, runner: Runner) -> Summary:
+        job, folder, identity = self._job, self._folder, self._identity()
         if finished := folder.check(identity, self._write.names, job.overwrite):  # before the lock makes the folder
             return finished
         with locked(folder.url, folder.storage) as check_lock:
             folder.check(identity, self._write.names, job.overwrite)
-            receipts = self._count_all()
+            receipts = self._count_all(runner)
             records = sum((receipt.records for receipt in receipts), RecordCounts())
             try:
                 ReadCounts(records.read, records.rejected).check_rejected(job)
             except InputError as error:
                 raise InputError(f"{error}; each is in {folder}/{REJECTS} with its reason") from None
-            counts = self._merge(receipts)
+            counts = self._merge(runner, receipts)
             check_lock()
             try:
                 label = "Training" if isinstance(job, TrainJob) else "Writing"
-                result: Any = self._runner.map(self._write, [counts], sizes=[0], label=label, scratch=folder.url)[0]
+                result: Any = runner.map(self._write, [counts], sizes=[0], label=label, scratch=folder.url)[0]
             except (ConfigError, InputError):
                 folder.clear_work_if_small()
                 raise
@@ -100,27 +111,35 @@ class CountingRun:
                 result=result,
                 files=tuple(map(folder.describe, self._write.names)),
                 rejects=tuple(file for receipt in receipts for file in receipt.rejects),
-                inputs=inputs,
+                inputs=tuple(map(input_file, self._files)),
             )
             folder.complete(summary)
             return summary
 
-    def _count_all(self) -> list[Counted]:
-        storage, scratch = self._folder.storage, self._folder.url
+    def _receipts(self) -> dict[int, Counted]:
+        """Those that an unfinished run left, by chunk."""
         if (task := self._count) is None:
-            sizes = [file.size for file in self._files]
-            return self._runner.map(LoadCounts(self._space), self._files, sizes=sizes, label="Reading", scratch=scratch)
+            return {}
+        storage = self._folder.storage
         present = {file.url for file in storage.files(self._space.folder)}
         done = {}
         for chunk in self._chunks:
             receipt = metadata.load(storage, url, Counted) if (url := task.receipt_url(chunk)) in present else None
             if receipt and all(spill.url in present for spill in receipt.spills):
                 done[chunk.number] = receipt
+        return done
+
+    def _count_all(self, runner: Runner) -> list[Counted]:
+        scratch = self._folder.url
+        if (task := self._count) is None:
+            sizes = [file.size for file in self._files]
+            return runner.map(LoadCounts(self._space), self._files, sizes=sizes, label="Reading", scratch=scratch)
+        done = self._receipts()
         left = [chunk for chunk in self._chunks if chunk.number not in done]
         sizes = [chunk.size for chunk in left]
-        return [*done.values(), *self._runner.map(task, left, sizes=sizes, label="Counting", scratch=scratch)]
+        return [*done.values(), *runner.map(task, left, sizes=sizes, label="Counting", scratch=scratch)]
 
-    def _merge(self, receipts: list[Counted]) -> AllCounts:
+    def _merge(self, runner: Runner, receipts: list[Counted]) -> AllCounts:
         spills = [spill for receipt in receipts for spill in receipt.spills]
         tokens = sum(receipt.tokens for receipt in receipts)
         if tokens >= 2**63:
@@ -129,5 +148,5 @@ class CountingRun:
         if len(spills) <= 1 or sum(spill.footprint for spill in spills) <= memory:
             return AllCounts(self._space, spills, False, tokens)
         groups, task = partition_groups(spills, memory), MergePartitions(self._space, spills)
-        merged = self._runner.map(task, groups, sizes=[0] * len(groups), label="Merging", scratch=self._folder.url)
+        merged = runner.map(task, groups, sizes=[0] * len(groups), label="Merging", scratch=self._folder.url)
         return AllCounts(self._space, merged, True, tokens)

@@ -46,11 +46,11 @@ def totals(report: "Report") -> Iterator[tuple[str, str]]:
     if report.columns:
         yield "Columns", ", ".join(f"{name} ({kind})" for name, kind in report.columns.items())
     if report.tokenizer:
-        yield "Tokenizer", report.tokenizer
+        yield "Tokenizer" if report.columns else "Counted", report.tokenizer
     if report.input_bytes is not None:
         yield "Input", byte_size(report.input_bytes)
     if report.records:
-        yield "Records", record_balance(report.records, report.folder)
+        yield "Records", record_balance(report.records, report.folder, "tokenized" if report.columns else "counted")
     yield "Tokens", token_balance(report.token_balance) if report.token_balance else f"{report.tokens:,}"
     if lengths := report.lengths:
         middle = f"median {lengths.median:,}, mean {lengths.mean:,.1f}"

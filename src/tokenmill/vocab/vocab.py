@@ -190,6 +190,9 @@ class Vocab:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **roles: str | None) -> Self:
+        """From a file, or from the folder that `tokenmill vocab` wrote."""
+        if os.path.isdir(path):
+            path = Path(path, "vocab.json")
         try:
             content = Path(path).read_bytes()
         except OSError as error:
