@@ -5,16 +5,17 @@ import numpy as np
 import pytest
 
 from tokenmill.engine import bpe
+from tokenmill.engine.merges import ABSORBED, UNMERGEABLE, build_merges
 
 
 def merged(rules, words, **options):
     pairs, outcomes = zip(*rules.items(), strict=True)
     ranks, results = zip(*outcomes, strict=True)
-    merges = bpe.build_merges(*zip(*pairs, strict=True), results, ranks)
+    merges = build_merges(*zip(*pairs, strict=True), results, ranks)
     symbols = np.array([symbol for word in words for symbol in word], np.int32)
     splits = np.cumsum([0, *map(len, words)])
     bpe.merge(merges, symbols, splits, **options)
-    return [[s for s in symbols[start:end].tolist() if s != bpe.ABSORBED] for start, end in itertools.pairwise(splits)]
+    return [[s for s in symbols[start:end].tolist() if s != ABSORBED] for start, end in itertools.pairwise(splits)]
 
 
 def slowly(rules, word):
@@ -30,7 +31,7 @@ def test_merging_agrees_with_a_plain_loop_at_every_length(seed):
     rng = random.Random(seed)
     rules = {(rng.randrange(9), rng.randrange(9)): (rng.randrange(12), rng.randrange(9)) for _ in range(45)}
     lengths = [*range(70), *range(124, 131), *range(252, 259), 700, *[5] * 600]
-    words = [rng.choices([0, 1, 2, 3, 4, bpe.UNMERGEABLE], k=length) for length in lengths]
+    words = [rng.choices([0, 1, 2, 3, 4, UNMERGEABLE], k=length) for length in lengths]
     assert merged(rules, words) == [slowly(rules, word) for word in words]
 
 

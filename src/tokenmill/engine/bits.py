@@ -29,3 +29,14 @@ def list_bits(bits: int, base: int, positions: NDArray[Any], count: int) -> int:
         count += 20
         if count >= total:
             return total
+
+
+@inline
+def list_few_bits(bits: int, base: int, positions: NDArray[Any], count: int) -> int:
+    """As `list_bits`, eight at a time."""
+    total = count + count_bits(bits)
+    while True:
+        bits = _list_four(_list_four(bits, base, positions, count), base, positions, count + 4)
+        count += 8
+        if count >= total:
+            return total

@@ -1,50 +1,36 @@
-"""Byte-pair merging: join the adjacent pair of best rank, the leftmost on a tie, until no pair has a rule."""
+"""Byte-pair merging: join the adjacent pair of best rank, the leftmost on a tie, until no pair has a rule.
+
+One word's merges wait on each other and on memory. So short words merge in step, one merge of each in a round, and the
+CPU overlaps them. A round is several small loops without branches, in which loads come before the stores whose places
+depend on them.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from tokenmill.engine.batch import allocate
-from tokenmill.engine.intrinsics import choose, fold_multiply, i64, least_of_16, prefetch, u
+from tokenmill.engine.intrinsics import choose, highest_bit, i64, least_of_16_or, lowest_bit, prefetch, u
 from tokenmill.engine.jit import inline, tight_loop
+from tokenmill.engine.merge_long import merge_long
+from tokenmill.engine.merges import ABSORBED, NO_PAIR, UNMERGEABLE, Int32s, Int64s, Merges, find, pair_of, slots_of
 
-Int32s, Int64s = NDArray[np.int32], NDArray[np.int64]
-
-UNMERGEABLE = 2**21 - 1
-"""A symbol that no rule may name. All others are smaller."""
-ABSORBED = -1
-
-_RANK_BITS = 22
-_NO_RANK = 2**_RANK_BITS - 1
-_PLACE_BITS = 8  # a key is a rank and then a place, so the least key is the best and leftmost pair
-_NO_PAIR = _NO_RANK << _PLACE_BITS
-_ROW_WIDTHS = (16, 32, 64, 128, 256)
-_ROW_SPACE = 4096  # places of all rows being merged, which stay in the CPU's cache
-_SYMBOL, _SLOT, _BEFORE, _AFTER = range(4)  # the fields of a place
-_LOW_HALF = np.uint64(2**32 - 1)
+_LONGEST_SHORT = 63
+_CACHED_RULES = 1 << 17  # a larger table is fetched ahead
+_GROUP = 128  # words that merge in step
+# By the number of pairs: each pair's place, and past them bits that make a key worse than any pair's.
+_PLACES = np.array(
+    [[place if place < pairs else NO_PAIR for place in range(64)] for pairs in range(64)], np.int32
+).ravel()
+_START, _PAIRS, _ALIVE, _PLACE, _BEFORE, _GONE, _RESULT, _LEFT, _RIGHT, _FIELDS = range(10)  # of a word in a group
 
 
-class Merges(NamedTuple):
-    """A cuckoo hash table: a pair is in one of two slots, so finding it takes no branch."""
+class _Pairs(NamedTuple):
+    """For each symbol, the pair that it starts."""
 
-    rules: Int64s  # left, right and rank in 21, 21 and 22 bits; -1 if empty
-    results: Int32s
-
-
-def build_merges(left: ArrayLike, right: ArrayLike, result: ArrayLike, rank: ArrayLike | None = None) -> Merges:
-    """Rules rank in their order unless ranks are given. Of two rules for one pair the first counts."""
-    left, right, result = (np.asarray(column, np.int64) for column in (left, right, result))
-    rank = np.arange(len(left)) if rank is None else np.asarray(rank, np.int64)
-    symbols = np.concatenate([left, right, result])
-    if len(left) and (symbols.min() < 0 or symbols.max() >= UNMERGEABLE or rank.max() >= _NO_RANK):
-        raise ValueError(f"merge rules need ids from 0 to {UNMERGEABLE - 1}, and fewer than {_NO_RANK} ranks")
-    slots = len(left) * 9 // 4 + 16
-    while True:
-        merges = Merges(np.full(slots, -1, np.int64), np.zeros(slots, np.int32))
-        if _fill(merges, (left << 21 | right) << _RANK_BITS | rank, result):
-            return merges
-        slots += slots // 8
+    keys: Int32s
+    slots: Int32s
 
 
 def merge(
@@ -56,238 +42,110 @@ def merge(
     step passes over each candidate with that probability, drawing from `seeds[i]`; passing over all ends the word.
     """
     lengths = np.diff(splits)
-    longest = int(lengths.max(initial=0))
-    alone = 2
-    if not dropout:
-        _merge_short(merges, symbols, splits, longest, *_scratch(_ROW_SPACE), np.empty(2 * _ROW_SPACE, np.int64))
-        alone = _ROW_WIDTHS[-1] - 1
-    if longest >= alone:
-        words = np.flatnonzero(lengths >= alone)
+    if not dropout and len(lengths):
+        pairs = _Pairs(allocate(splits[-1] + 64, np.int32), allocate(splits[-1] + 64, np.int32))
+        pairs.keys[-64:] = NO_PAIR  # read with the last words
+        _rank_all(merges, symbols[: splits[-1]], pairs)
+        group = allocate(_GROUP * _FIELDS, np.int64)
+        for width, shortest in ((16, 2), (64, 18)):
+            words = np.flatnonzero((lengths >= shortest) & (lengths <= min(width + 1, _LONGEST_SHORT)))
+            _merge_short(merges, symbols, splits, words, width, pairs, group)
+    if len(words := np.flatnonzero(lengths > (1 if dropout else _LONGEST_SHORT))):
         states = np.zeros(len(words), np.uint64) if seeds is None else seeds[words]
-        skipped = allocate(longest if dropout else 1, np.int32)
-        _merge_long(merges, symbols, splits, words, *_scratch(longest + 2), skipped, float(dropout), states)
-
-
-def _scratch(places: int) -> tuple[Int32s, Int32s]:
-    return allocate(4 * places, np.int32), allocate(places + places // 15 + 256, np.int32)
-
-
-@inline
-def _slots(merges: Merges, pair: int) -> tuple[int, int]:
-    mixed, size = fold_multiply(pair + 1, 0x5851F42D4C957F2D) * u(0x2545F4914F6CDD1D), u(len(merges.rules))
-    return i64((mixed >> u(32)) * size >> u(32)), i64((mixed & _LOW_HALF) * size >> u(32))
-
-
-@inline
-def _pair_of(rule: int) -> int:
-    return i64(u(rule) >> u(_RANK_BITS))
+        merge_long(merges, symbols, splits[words], lengths[words], dropout, states)
 
 
 @tight_loop
-def _fill(merges: Merges, rules: Int64s, results: Int64s) -> bool:
-    for index in range(len(rules)):
-        rule, result = rules[index], results[index]
-        slot, other = _slots(merges, _pair_of(rule))
-        if _pair_of(merges.rules[slot]) == _pair_of(rule) or _pair_of(merges.rules[other]) == _pair_of(rule):
-            continue
-        for _ in range(500):
-            rule, merges.rules[slot] = merges.rules[slot], rule
-            result, merges.results[slot] = merges.results[slot], result
-            if rule == -1:
-                break
-            first, second = _slots(merges, _pair_of(rule))
-            slot = first + second - slot
-        if rule != -1:
-            return False
-    return True
-
-
-@inline
-def _get(places: Int32s, place: int, field: int) -> int:
-    return i64(places[u(4 * place + field)])
-
-
-@inline
-def _pair_at(places: Int32s, place: int) -> int:
-    return _get(places, place, _SYMBOL) << 21 | _get(places, _get(places, place, _AFTER), _SYMBOL)
-
-
-@inline
-def _rank(merges: Merges, places: Int32s, place: int) -> int:
-    """The rank of the pair that starts at `place`, shifted as in a key. Notes where its result is."""
-    pair = _pair_at(places, place)
-    first, second = _slots(merges, pair)
-    slot = choose(_pair_of(merges.rules[u(first)]) == pair, first, second)
-    places[u(4 * place + _SLOT)] = slot
-    rule = merges.rules[u(slot)]
-    return i64(choose(_pair_of(rule) == pair, rule & _NO_RANK, _NO_RANK)) << _PLACE_BITS
-
-
-@inline
-def _lay_out(places: Int32s, first: int, symbols: Int32s, start: int, length: int) -> None:
-    """Link a word's symbols from place `first + 1` on, between two that never merge."""
-    for place in range(first, first + length + 2):
-        places[u(4 * place + _BEFORE)], places[u(4 * place + _AFTER)] = place - 1, place + 1
-    for index in range(length):
-        places[u(4 * (first + 1 + index) + _SYMBOL)] = symbols[u(start + index)]
-    places[u(4 * first + _SYMBOL)] = places[u(4 * (first + length + 1) + _SYMBOL)] = UNMERGEABLE
-
-
-@inline
-def _copy_back(places: Int32s, first: int, symbols: Int32s, start: int, length: int) -> None:
-    for index in range(length):
-        symbols[u(start + index)] = _get(places, first + 1 + index, _SYMBOL)
-
-
-@inline
-def _join(merges: Merges, places: Int32s, place: int) -> int:
-    """Merge the pair at `place` and return the place that it absorbed."""
-    absorbed = _get(places, place, _AFTER)
-    after = _get(places, absorbed, _AFTER)
-    places[u(4 * place + _SYMBOL)] = merges.results[u(_get(places, place, _SLOT))]
-    places[u(4 * absorbed + _SYMBOL)] = ABSORBED
-    places[u(4 * place + _AFTER)], places[u(4 * after + _BEFORE)] = after, place
-    return absorbed
+def _rank_all(merges: Merges, symbols: Int32s, pairs: _Pairs) -> None:
+    last, right = len(merges.common) - 1, 0
+    for at in range(len(symbols) - 1, -1, -1):
+        left = i64(merges.common[u(min(symbols[u(at)], last))])
+        if left and right:
+            common = u(2 * (left << 8 | right))
+            key, slot = i64(merges.common_pairs[common]), i64(merges.common_pairs[common + u(1)])
+        else:
+            key, slot = find(merges, pair_of(symbols[u(at)], symbols[u(min(at + 1, len(symbols) - 1))]))
+        pairs.keys[u(at)], pairs.slots[u(at)], right = key, slot, left
 
 
 @tight_loop
 def _merge_short(
-    merges: Merges, symbols: Int32s, splits: Int64s, longest: int, places: Int32s, keys: Int32s, lists: Int64s
+    merges: Merges, symbols: Int32s, splits: Int64s, words: Int64s, width: int, pairs: _Pairs, group: Int64s
 ) -> None:
-    """Words of like length get a row of places each, and merge in step.
-
-    One word's merges wait on each other and on memory; those of different words overlap in the CPU.
-    """
-    members, rows, stale = lists[: _ROW_SPACE // 2], lists[_ROW_SPACE // 2 : _ROW_SPACE], lists[_ROW_SPACE:]
-    shortest = 2
-    for width in _ROW_WIDTHS:
-        word = 0
-        while word < len(splits) - 1 and shortest <= longest:
-            count = 0
-            while word < len(splits) - 1 and count * width < _ROW_SPACE:
-                members[u(count)] = word
-                count += u(splits[u(word + 1)] - splits[u(word)] - shortest) <= u(width - 2 - shortest)
-                word += 1
-            keys[: count * width] = _NO_PAIR
-            pairs = 0
-            for row in range(count):
-                start, first = splits[u(members[row])], row * width
-                length = splits[u(members[row] + 1)] - start
-                _lay_out(places, first, symbols, start, length)
-                for index in range(length - 1):
-                    stale[u(pairs + index)] = first + 1 + index
-                rows[row], pairs = first, pairs + length - 1
-            _merge_rows(merges, places, keys, width, rows[:count], stale, pairs)
-            for row in range(count):
-                start = splits[u(members[row])]
-                _copy_back(places, row * width, symbols, start, splits[u(members[row] + 1)] - start)
-        shortest = width - 1
+    """Words have at most `width` pairs. One that is finished makes room for the next."""
+    active = taken = 0
+    while active or taken < len(words):
+        while active < _GROUP and taken < len(words):
+            word, at = u(words[taken]), active * _FIELDS
+            length = splits[word + u(1)] - splits[word]
+            group[u(at + _START)], group[u(at + _PAIRS)], group[u(at + _ALIVE)] = (
+                splits[word],
+                length - 1,
+                (1 << length) - 1,
+            )
+            active, taken = active + 1, taken + 1
+        _choose_pairs(merges, pairs, width, group, active)
+        active = _drop_finished(group, active)
+        _find_neighbours(merges, symbols, pairs, group, active)
+        for at in range(0, active * _FIELDS, _FIELDS):
+            for side in (_LEFT, _RIGHT):
+                key, slot = find(merges, group[u(at + side)])
+                group[u(at + side)] = key << 32 | slot
+        _join(symbols, pairs, group, active)
 
 
 @inline
-def _merge_rows(
-    merges: Merges, places: Int32s, keys: Int32s, width: int, rows: Int64s, stale: Int64s, pairs: int
-) -> None:
-    """`stale[:pairs]` lists the places to rank. `rows` holds a place in each row that is still merging."""
-    active = len(rows)
-    while active:
-        for index in range(pairs):
-            place = stale[u(index)]
-            keys[u(place)] = _rank(merges, places, place) | place & width - 1
-        still = 0
-        for index in range(active):
-            first = rows[u(index)] & -width
-            best = least_of_16(keys, first)
-            for further in range(first + 16, first + width, 16):
-                best = min(best, least_of_16(keys, further))
-            place = rows[u(still)] = first + (best & width - 1)
-            prefetch(merges.results, _get(places, place, _SLOT))
-            still += best < _NO_PAIR
-        active, pairs = still, 2 * still
-        for index in range(active):
-            place = rows[u(index)]
-            keys[u(_join(merges, places, place))] = _NO_PAIR
-            stale[u(2 * index)], stale[u(2 * index + 1)] = _get(places, place, _BEFORE), place
+def _choose_pairs(merges: Merges, pairs: _Pairs, width: int, group: Int64s, active: int) -> None:
+    for at in range(0, active * _FIELDS, _FIELDS):
+        start, row = group[u(at + _START)], 64 * group[u(at + _PAIRS)]
+        best = least_of_16_or(pairs.keys, start, _PLACES, row)
+        for further in range(16, width, 16):
+            best = min(best, least_of_16_or(pairs.keys, start + further, _PLACES, row + further))
+        group[u(at + _PLACE)] = choose(best < NO_PAIR, best & 63, -1)
+        prefetch(merges.results, pairs.slots[u(start + (best & 63))])
 
 
 @inline
-def _level_size(size: int, shift: int) -> int:
-    return (size - 1 >> shift | 15) + 1
+def _drop_finished(group: Int64s, active: int) -> int:
+    kept = 0
+    for at in range(0, active * _FIELDS, _FIELDS):
+        place = group[u(at + _PLACE)]
+        group[u(kept + _START)], group[u(kept + _PAIRS)], group[u(kept + _ALIVE)], group[u(kept + _PLACE)] = (
+            group[u(at + _START)],
+            group[u(at + _PAIRS)],
+            group[u(at + _ALIVE)],
+            place,
+        )
+        kept += choose(place >= 0, _FIELDS, 0)
+    return kept // _FIELDS
 
 
 @inline
-def _set_key(keys: Int32s, size: int, place: int, rank: int) -> None:
-    """`keys` is a tournament tree, leaves first. A key's place bits say which of sixteen siblings it is."""
-    level = shift = 0
-    while True:
-        node = place >> shift
-        if keys[u(level + node)] & _NO_PAIR == rank:
-            return
-        keys[u(level + node)] = rank | node & 15
-        if size - 1 >> shift < 16:
-            return
-        rank = least_of_16(keys, level + (node & -16)) & _NO_PAIR
-        level += _level_size(size, shift)
-        shift += 4
+def _find_neighbours(merges: Merges, symbols: Int32s, pairs: _Pairs, group: Int64s, active: int) -> None:
+    """Work out each merge's result, and the two pairs that it will be in. `_ALIVE` has a bit for each token."""
+    for at in range(0, active * _FIELDS, _FIELDS):
+        start, alive, place = group[u(at + _START)], group[u(at + _ALIVE)], group[u(at + _PLACE)]
+        earlier, later = alive & (1 << place) - 1, alive & -2 << place
+        gone, later = start + lowest_bit(later), later & later - 1
+        # With nothing before it, the pair's key is written where the absorbed symbol was, and is that of no pair.
+        before = choose(earlier, start + highest_bit(earlier), gone)
+        after = choose(later, start + lowest_bit(later), gone)
+        result = i64(merges.results[u(pairs.slots[u(start + place)])])
+        left = pair_of(choose(earlier, symbols[u(before)], UNMERGEABLE), result)
+        right = pair_of(result, choose(later, symbols[u(after)], UNMERGEABLE))
+        group[u(at + _ALIVE)], group[u(at + _PLACE)] = earlier | 1 << place | later, start + place
+        group[u(at + _BEFORE)], group[u(at + _GONE)], group[u(at + _RESULT)] = before, gone, result
+        group[u(at + _LEFT)], group[u(at + _RIGHT)] = left, right
+        if len(merges.rules) > _CACHED_RULES:
+            for slot in slots_of(merges, left) + slots_of(merges, right):
+                prefetch(merges.rules, slot)
 
 
 @inline
-def _best_place(keys: Int32s, size: int) -> int:
-    """The place of the best pair, or 0 if there is none."""
-    level = shift = 0
-    while size - 1 >> shift >= 16:
-        level += _level_size(size, shift)
-        shift += 4
-    best = least_of_16(keys, level)
-    if best >= _NO_PAIR:
-        return 0
-    place: int = best & 15
-    while shift:
-        shift -= 4
-        level -= _level_size(size, shift)
-        place = place << 4 | least_of_16(keys, level + (place << 4)) & 15
-    return place
-
-
-@inline
-def _draw(states: NDArray[np.uint64], index: int) -> float:
-    states[index] += u(0x2D358DCCAA6C78A5)
-    return float(fold_multiply(states[index], states[index] ^ u(0x4B33A62ED433D4A3)) >> u(11)) * 2.0**-53
-
-
-@tight_loop
-def _merge_long(
-    merges: Merges,
-    symbols: Int32s,
-    splits: Int64s,
-    words: Int64s,
-    places: Int32s,
-    keys: Int32s,
-    skipped: Int32s,
-    dropout: float,
-    states: NDArray[np.uint64],
-) -> None:
-    """One word at a time, in O(n log n)."""
-    for index, word in enumerate(words):
-        start, length = splits[word], splits[word + 1] - splits[word]
-        size, passed = length + 2, 0
-        keys[: size + size // 15 + 256] = _NO_PAIR
-        _lay_out(places, 0, symbols, start, length)
-        for place in range(1, length):
-            _set_key(keys, size, place, _rank(merges, places, place))
-        while True:
-            place = _best_place(keys, size)
-            if place == 0:
-                break
-            if dropout and _draw(states, index) < dropout:
-                _set_key(keys, size, place, _NO_PAIR)
-                skipped[passed] = place
-                passed += 1
-                continue
-            for earlier in skipped[:passed]:
-                _set_key(keys, size, earlier, _rank(merges, places, earlier))
-            passed = 0
-            _set_key(keys, size, _join(merges, places, place), _NO_PAIR)
-            for changed in (_get(places, place, _BEFORE), place):
-                _set_key(keys, size, changed, _rank(merges, places, changed))
-        _copy_back(places, 0, symbols, start, length)
+def _join(symbols: Int32s, pairs: _Pairs, group: Int64s, active: int) -> None:
+    for at in range(0, active * _FIELDS, _FIELDS):
+        place, before, gone = u(group[u(at + _PLACE)]), u(group[u(at + _BEFORE)]), u(group[u(at + _GONE)])
+        result, left, right = group[u(at + _RESULT)], group[u(at + _LEFT)], group[u(at + _RIGHT)]
+        symbols[place], symbols[gone], pairs.keys[gone] = result, ABSORBED, NO_PAIR
+        pairs.keys[before], pairs.slots[before] = left >> 32, left
+        pairs.keys[place], pairs.slots[place] = right >> 32, right

@@ -14,7 +14,8 @@ from tokenmill.engine.core import Engine, Library, Recipe
 
 T = TypeVar("T")
 
-_WORTH_KEEPING = 0.05  # seconds
+_WORTH_KEEPING = 0.05  # CPU seconds
+_MAX_KEPT_BYTES = 2**29
 
 
 class Unsupported(Exception):
@@ -36,13 +37,14 @@ def build_tables(fingerprint: object, make: Callable[[], T]) -> T | None:
     key = fingerprint, tokenizers.__version__, sys.version, _sources()
     tables: T | None = store.load("model", key)
     if tables is None:
-        started = time.perf_counter()
+        started = time.thread_time()
         try:
             tables = make()
         except Unsupported:
             return None
-        if time.perf_counter() - started > _WORTH_KEEPING:
+        if time.thread_time() - started > _WORTH_KEEPING:
             store.save("model", key, tables)
+            store.trim("model", _MAX_KEPT_BYTES)
     return tables
 
 

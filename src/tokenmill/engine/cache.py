@@ -22,6 +22,8 @@ _MAX_KEY_BYTES = 2**25
 _LANES, _FIRST_LANE = 2 * WIDTH, 2 * VALUE
 _ID_SHIFT, _COUNT_SHIFT, _END_SHIFT = 11, 8, 4
 _IN_ARENA = 7
+_AHEAD = 48  # spans
+_SLACK = 4096  # tokens that may be written between checks for room
 
 
 class Output:
@@ -29,7 +31,7 @@ class Output:
 
     def __init__(self, sections: int, capacity: int, with_offsets: bool) -> None:
         self._with_offsets, self.count = with_offsets, 0
-        self.tokens = self._allocate(np.zeros(sections + 1, np.int64), capacity)
+        self.tokens = self._allocate(np.zeros(sections + 1, np.int64), capacity + _SLACK)
 
     def _allocate(self, splits: NDArray[np.int64], capacity: int) -> Tokens:
         spans = capacity if self._with_offsets else 0
@@ -37,7 +39,7 @@ class Output:
 
     def grow(self, more: int) -> None:
         filled = self.filled()
-        self.tokens = self._allocate(filled.splits, 2 * self.count + more)
+        self.tokens = self._allocate(filled.splits, 2 * (self.count + more) + _SLACK)
         for old, new in zip(filled[1:], self.tokens[1:], strict=True):
             new[: len(old)] = old
 
@@ -53,7 +55,7 @@ class TokenCache:
         self._max_spans = max_spans
         self._table = SpanTable()
         self._arena, self._arena_used = np.empty(0, np.int32), 0
-        self._slots = np.zeros(BLOCK_SPANS + 32, np.uint32)
+        self._slots = np.zeros(BLOCK_SPANS + _AHEAD, np.uint32)
 
     def look_up(self, block: Block) -> UInt32s:
         """The numbers of the spans that were not known. `store` must get their tokens before `emit` is called."""
@@ -76,7 +78,7 @@ class TokenCache:
             if count >= 0:
                 output.count = count
                 return
-            output.grow(2 * (-count - output.count))
+            output.grow(-count - output.count + 4 * len(block.kinds))
 
     @property
     def _lanes(self) -> UInt32s:
@@ -86,6 +88,7 @@ class TokenCache:
 @tight_loop
 def _store(lanes: UInt32s, slots: UInt32s, spans: UInt32s, tokens: Tokens, arena: Int32s, used: int) -> int:
     for index in range(len(spans)):
+        prefetch(lanes, i64(slots[spans[u(min(index + 8, len(spans) - 1))]]) * _LANES)
         lane = i64(slots[spans[index]]) * _LANES + _FIRST_LANE
         first, count = tokens.splits[index], tokens.splits[index + 1] - tokens.splits[index]
         if count <= 4:
@@ -114,14 +117,13 @@ def _emit_inline(
 ) -> tuple[int, int]:
     """Go on until a span's tokens are in the arena. Returns that span and the new number of tokens."""
     while span < stop:
-        prefetch(lanes, i64(slots[u(span + 24)]) * _LANES)
-        lane = i64(slots[u(span)]) * _LANES + _FIRST_LANE
+        prefetch(lanes, i64(slots[u(span + _AHEAD)]) * _LANES)
+        lane, base = i64(slots[u(span)]) * _LANES + _FIRST_LANE, offsets[u(span)]
         size = i64(lanes[u(lane)]) >> _COUNT_SHIFT & 7
         if size == _IN_ARENA:
             break
         unpack4(out.ids, count, lanes, lane, _ID_SHIFT, -1, 0)
         if len(out.starts):
-            base = offsets[u(span)]
             unpack4(out.starts, count, lanes, lane, 0, 15, base)
             unpack4(out.ends, count, lanes, lane, _END_SHIFT, 15, base)
         span, count = span + 1, count + size
@@ -131,24 +133,23 @@ def _emit_inline(
 @tight_loop
 def _emit(lanes: UInt32s, arena: Int32s, slots: UInt32s, block: Block, out: Tokens, count: int) -> int:
     """Returns the new number of tokens or, negated, a number for which there was no room."""
-    span, reserve = 0, 4 * len(block.kinds) + 4  # what the spans after any one can need, but for those in the arena
-    if count + reserve > len(out.ids):
-        return -(count + reserve)
+    span, room = 0, len(out.ids) - _SLACK
     for index in range(len(block.section_ends)):
-        stop = i64(block.section_ends[index])
-        while True:
+        while span < block.section_ends[index]:
+            if count > room:
+                return -count
+            stop = min(i64(block.section_ends[index]), span + _SLACK // 4 - 1)
             span, count = _emit_inline(lanes, slots, block.offsets, out, span, stop, count)
-            if span == stop:
-                break
-            lane = i64(slots[u(span)]) * _LANES + _FIRST_LANE
-            size, at = i64(lanes[u(lane + 1)]), i64(lanes[u(lane + 2)]) | i64(lanes[u(lane + 3)]) << 32
-            if count + size + reserve - 4 * span > len(out.ids):
-                return -(count + size + reserve)
-            for done in range(0, size, 4):
-                unpack4(out.ids, count + done, arena, at + done, 0, -1, 0)
-                if len(out.starts):
-                    unpack4(out.starts, count + done, arena, at + size + done, 0, -1, block.offsets[u(span)])
-                    unpack4(out.ends, count + done, arena, at + 2 * size + done, 0, -1, block.offsets[u(span)])
-            span, count = span + 1, count + size
+            if span < stop:
+                lane = i64(slots[u(span)]) * _LANES + _FIRST_LANE
+                size, at = i64(lanes[u(lane + 1)]), i64(lanes[u(lane + 2)]) | i64(lanes[u(lane + 3)]) << 32
+                if count + size > room:
+                    return -(count + size)
+                for done in range(0, size, 4):
+                    unpack4(out.ids, count + done, arena, at + done, 0, -1, 0)
+                    if len(out.starts):
+                        unpack4(out.starts, count + done, arena, at + size + done, 0, -1, block.offsets[u(span)])
+                        unpack4(out.ends, count + done, arena, at + 2 * size + done, 0, -1, block.offsets[u(span)])
+                span, count = span + 1, count + size
         out.splits[block.first_section + index + 1] = count
     return count

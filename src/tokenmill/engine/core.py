@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from tokenmill.engine import added
 from tokenmill.engine.batch import Encoded, Texts, Tokens, Wanted
 from tokenmill.engine.cache import MAX_SPANS, Output, TokenCache
-from tokenmill.engine.cut import ADDED, BLOCK_SPANS, Block, CutRules, Cutter
+from tokenmill.engine.crossings import NO_CROSSINGS
+from tokenmill.engine.cut import ADDED, Block, CutRules, Cutter
 from tokenmill.engine.slices import number_words
 from tokenmill.engine.words import gather
 
@@ -32,7 +33,7 @@ class Recipe:
     resolver: Resolver
     added_tokens: Sequence[added.AddedTokens] = ()
     knows_words: bool = False
-    """Whether every cut is between words, and every word has a token."""
+    """Whether every cut that needs no crossings is between words, and every word has a token."""
     word_openers: NDArray[np.int32] | None = None
     """If a token's id tells whether it opens a word: 1 or 0 for each id."""
     finish: Callable[[Tokens], Tokens] | None = None
@@ -66,13 +67,14 @@ class Engine:
         try:
             cutter, cache = self._idle[measure].pop()
         except IndexError:
-            cutter, cache = Cutter(self._recipe.rules, measure == "byte"), TokenCache(self._max_spans)
+            rules = self._recipe.rules._replace(crossings=NO_CROSSINGS) if measure == "word" else self._recipe.rules
+            cutter, cache = Cutter(rules, measure == "byte"), TokenCache(self._max_spans)
         sections, firsts = added.whole_texts(texts), None
         for tokens_to_find in self._recipe.added_tokens:
             sections, finer = added.divide(tokens_to_find, texts.data, sections, measure == "byte")
             firsts = finer if firsts is None else finer[firsts]
         size = int(texts.bounds[-1] - texts.bounds[0])
-        expected = int(size * self._tokens_per_byte * 1.25) + 4 * min(size, BLOCK_SPANS) + 64
+        expected = int(size * self._tokens_per_byte * 1.25) + min(size, 4096)
         output = Output(len(sections.kinds), expected, with_offsets)
         for block in cutter.blocks(texts.data, sections):
             if len(misses := cache.look_up(block)):
@@ -89,8 +91,8 @@ class Engine:
         return self._recipe.finish(tokens) if self._recipe.finish else tokens
 
     def _resolve(self, block: Block, misses: NDArray[np.uint32], cache: TokenCache, measure: Measure) -> None:
-        spans = gather(block.data, block.edges[misses].astype(np.int64), block.edges[misses + 1].astype(np.int64))
-        kinds = block.kinds[misses]
+        spans = gather(block.data, block.edges.take(misses), block.edges[1:].take(misses))
+        kinds = block.kinds.take(misses)
         tokens, declined = self._recipe.resolver.resolve(spans, kinds, measure)
         cache.store(misses, tokens)
         if len(left := np.flatnonzero(declined | (kinds == ADDED))):

@@ -3,7 +3,7 @@
 Leaving a cut out is always safe, since a span is tokenized in full on a cache miss. Making a wrong one is not.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engine.bits import list_bits
 from tokenmill.engine.characters import Classes
+from tokenmill.engine.crossings import NO_CROSSINGS, is_crossed
 from tokenmill.engine.intrinsics import (
     bytes_between,
     choose,
@@ -20,6 +21,7 @@ from tokenmill.engine.intrinsics import (
     lowest_bit,
     translate32,
     u,
+    unpack4,
     windows32,
 )
 from tokenmill.engine.jit import inline, tight_loop
@@ -36,7 +38,7 @@ END = 14
 """The class of what lies past a section's end. Those of characters are lower."""
 _UNSEEN = 15
 
-BLOCK_SPANS = 1 << 16
+BLOCK_SPANS = 1 << 17
 _BLOCK_BYTES = 1 << 20
 _WINDOW = 2048  # bytes classified at a time
 
@@ -54,15 +56,26 @@ class CutRules(NamedTuple):
     classes: Classes
     fits: Bytes  # for each of a rule's four characters and each class, a bit for each rule that it fits
     marks_last: bool
+    crossings: Bytes
+    apart: Bytes  # for each class, the one that it takes where no token can cross from the character before
 
 
-def build_rules(classes: Classes, rules: Iterable[Rule], marks_last: bool = False) -> CutRules:
-    """Takes up to eight rules."""
-    fits = np.zeros((4, 16), np.uint8)
+def build_rules(
+    classes: Classes,
+    rules: Iterable[Rule],
+    marks_last: bool = False,
+    crossings: Bytes = NO_CROSSINGS,
+    apart: Mapping[int, int] | None = None,
+) -> CutRules:
+    """Takes up to eight rules. A class in the values of `apart` also fits wherever its key does."""
+    fits, variants = np.zeros((4, 16), np.uint8), np.arange(16, dtype=np.uint8)
     for number, rule in enumerate(rules):
         for place, members in enumerate((rule.before_left, rule.left, rule.right, rule.after_right)):
             fits[place, slice(None) if members is None else list(members)] |= 1 << number
-    return CutRules(classes, fits.ravel(), marks_last)
+    for plain, variant in (apart or {}).items():
+        fits[:, variant] |= fits[:, plain]
+        variants[plain] = variant
+    return CutRules(classes, fits.ravel(), marks_last, crossings, variants)
 
 
 class Sections(NamedTuple):
@@ -87,7 +100,7 @@ class Block(NamedTuple):
 class _Window(NamedTuple):
     classes: Bytes  # by character, after two that are unseen
     positions: NDArray[np.uint16]  # by character, its first byte
-    cuts: NDArray[np.uint16]  # the characters that start a span
+    cuts: NDArray[np.uint64]  # a bit for each character
 
 
 class Cutter:
@@ -95,9 +108,11 @@ class Cutter:
 
     def __init__(self, rules: CutRules, in_bytes: bool) -> None:
         self._rules, self._in_bytes = rules, in_bytes
-        self._edges, self._offsets, self._section_ends = np.empty((3, BLOCK_SPANS + 8), np.uint32)
+        self._edges, self._offsets, self._section_ends = np.empty((3, BLOCK_SPANS + 80), np.uint32)
         self._kinds = np.empty(BLOCK_SPANS + 8, np.uint8)
-        self._window = _Window(np.full(_WINDOW + 256, _UNSEEN, np.uint8), *np.zeros((2, _WINDOW + 256), np.uint16))
+        self._window = _Window(
+            np.full(_WINDOW + 256, _UNSEEN, np.uint8), np.zeros(_WINDOW + 256, np.uint16), np.zeros(64, np.uint64)
+        )
 
     def blocks(self, data: Bytes, sections: Sections) -> Iterator[Block]:
         section, at, offset = 0, int(sections.bounds[0]), 0
@@ -113,12 +128,12 @@ class Cutter:
 
 
 @inline
-def _classify(classes: Classes, data: Bytes, start: int, end: int, window: _Window) -> int:
+def _classify(rules: CutRules, data: Bytes, start: int, end: int, window: _Window) -> int:
     """Classify the characters in about a window's bytes, and return how many there are."""
     at, stop, count = start, min(end, start + _WINDOW), 0
     while at < stop:
         if at + 64 <= len(data):
-            translate32(window.classes, count + 2, data, at, classes, 0)
+            translate32(window.classes, count + 2, data, at, rules.classes, 0)
             count_up32(window.positions, count, at - start)
             wide = bytes_between(data, at, 0x80, 0xFF) & u(0xFFFFFFFF)
             if wide == 0 and at + 32 <= stop:
@@ -126,10 +141,14 @@ def _classify(classes: Classes, data: Bytes, start: int, end: int, window: _Wind
                 continue
             plain = min(lowest_bit(wide), stop - at)
             at, count = at + plain, count + plain
+        width_before = 0
         while at < stop:
             point, after = decode(data, at, end)
-            window.classes[u(count + 2)], window.positions[u(count)] = classes[u(point)], at - start
-            at, count = after, count + 1
+            found, width = i64(rules.classes[u(point)]), after - at
+            if min(width, width_before) > 1 and len(rules.crossings):
+                found = choose(is_crossed(rules.crossings, data, at), found, rules.apart[u(found)])
+            window.classes[u(count + 2)], window.positions[u(count)] = found, at - start
+            at, count, width_before = after, count + 1, width
             if at + 64 <= len(data) and load8(data, at) & u(0x80808080) == 0:
                 break
     window.classes[u(count + 2)], window.positions[u(count)] = END if at == end else _UNSEEN, at - start
@@ -137,11 +156,13 @@ def _classify(classes: Classes, data: Bytes, start: int, end: int, window: _Wind
 
 
 @inline
-def _find_cuts(fits: Bytes, characters: int, window: _Window) -> int:
-    count = 0
+def _find_cuts(fits: Bytes, characters: int, window: _Window, cuts: UInt32s, count: int) -> int:
+    """Append the numbers of the window's characters that start a span."""
     for first in range(0, characters, 64):
         bits = windows32(window.classes, first, fits, 0) | windows32(window.classes, first + 32, fits, 0) << u(32)
-        count = list_bits(bits & ~u(0) >> u(max(first + 64 - characters, 0)), first, window.cuts, count)
+        window.cuts[first >> 6] = bits & ~u(0) >> u(max(first + 64 - characters, 0))
+    for first in range(0, characters, 64):
+        count = list_bits(window.cuts[first >> 6], first, cuts, count)
     return count
 
 
@@ -160,16 +181,21 @@ def _cut(
         if sections.kinds[section] == ADDED:
             at = end
         while at < end and count < BLOCK_SPANS - _WINDOW:
-            characters = _classify(rules.classes, block.data, at, end, window)
-            cuts = _find_cuts(rules.fits, characters, window)
-            for cut in range(cuts):
-                character = i64(window.cuts[cut])
-                position = i64(window.positions[u(character)])
-                block.edges[u(count + cut)] = at + position
-                block.offsets[u(count + cut)] = offset + choose(in_bytes, position, character)
-            count += cuts
+            characters = _classify(rules, block.data, at, end, window)
+            before, count = count, _find_cuts(rules.fits, characters, window, block.edges, count)
+            size = i64(window.positions[characters])
             # The rules cannot see across the window's end, so the next one starts at the last cut.
-            done = i64(window.cuts[cuts - 1]) if cuts and at + window.positions[characters] < end else characters
+            done = i64(block.edges[count - 1]) if count > before and at + size < end else characters
+            if size == characters:
+                for cut in range(before, count, 4):
+                    unpack4(block.offsets, cut, block.edges, cut, 0, -1, offset)
+                    unpack4(block.edges, cut, block.edges, cut, 0, -1, at)
+            else:
+                for cut in range(before, count):
+                    character = i64(block.edges[u(cut)])
+                    position = i64(window.positions[u(character)])
+                    block.edges[u(cut)] = at + position
+                    block.offsets[u(cut)] = offset + choose(in_bytes, position, character)
             position = i64(window.positions[done])
             at, offset = at + position, offset + (position if in_bytes else done)
         if at < end:

@@ -59,6 +59,9 @@ class _Call:
             found = self.builder.insert_element(found, item, lane)
         return found
 
+    def least(self, lanes: Any) -> Any:
+        return self.builder.sext(self.llvm("llvm.vector.reduce.smin.v16i32", _I32, lanes), _I64)
+
     def llvm(self, name: str, result: Any, *values: Any) -> Any:
         kind = ir.FunctionType(result, [value.type for value in values])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values)
@@ -99,6 +102,23 @@ def copy16(call: _Call) -> None:
 
 
 @_operation(types.void)
+def mask16(call: _Call) -> None:
+    """mask16(target, at, source, start, forms, row): copy 16 bytes, anded with 16 at `row` and ored with the next."""
+    builder, lanes = call.builder, ir.VectorType(_I64, 2)
+    form = call.pointer(4, lanes, 32)
+    keep, add = (builder.load(builder.gep(form, [_I32(half)]), align=1) for half in range(2))
+    call.store(0, builder.or_(builder.and_(call.load(2, lanes, 16), keep), add), 16)
+
+
+@_operation(types.boolean)
+def differ16(call: _Call) -> Any:
+    """differ16(one, at, other, start): whether sixteen bytes differ."""
+    wide = ir.IntType(128)
+    changed = call.builder.xor(call.load(0, ir.VectorType(_I64, 2), 16), call.load(2, ir.VectorType(_I64, 2), 16))
+    return call.builder.icmp_unsigned("!=", call.builder.bitcast(changed, wide), wide(0))
+
+
+@_operation(types.void)
 def prefetch(call: _Call) -> None:
     """prefetch(array, at): start to fetch a cache line."""
     call.llvm("llvm.prefetch.p0", ir.VoidType(), call.pointer(0, _I8, 0), _I32(0), _I32(3), _I32(1))
@@ -116,6 +136,12 @@ def fold_multiply(call: _Call) -> Any:
 def lowest_bit(call: _Call) -> Any:
     """lowest_bit(x): the number of trailing zero bits, 64 for zero."""
     return call.builder.cttz(call.integer(0), ir.IntType(1)(0))
+
+
+@_operation(types.int64)
+def highest_bit(call: _Call) -> Any:
+    """highest_bit(x): the position of the highest set bit, -1 for zero."""
+    return call.builder.sub(_I64(63), call.builder.ctlz(call.integer(0), ir.IntType(1)(0)))
 
 
 @_operation(types.int64)
@@ -173,8 +199,13 @@ def count_up32(call: _Call) -> None:
 @_operation(types.int64)
 def least_of_16(call: _Call) -> Any:
     """least_of_16(array, at): the least of sixteen int32."""
-    least = call.llvm("llvm.vector.reduce.smin.v16i32", _I32, call.load(0, ir.VectorType(_I32, 16), 64))
-    return call.builder.sext(least, _I64)
+    return call.least(call.load(0, ir.VectorType(_I32, 16), 64))
+
+
+@_operation(types.int64)
+def least_of_16_or(call: _Call) -> Any:
+    """least_of_16_or(array, at, bits, start): the least of sixteen int32, each ored with its own of `bits`."""
+    return call.least(call.builder.or_(*(call.load(argument, ir.VectorType(_I32, 16), 64) for argument in (0, 2))))
 
 
 @_operation(types.void)

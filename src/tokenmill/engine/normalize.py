@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tokenmill.engine.batch import CODE_POINTS, Texts, allocate, read_only
 from tokenmill.engine.characters import CharacterSet
 from tokenmill.engine.cut import AFTER_ADDED, OPENS_TEXT
-from tokenmill.engine.intrinsics import i64, u
+from tokenmill.engine.intrinsics import choose, i64, u
 from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.trie import ROOT, Trie, build_trie, longest_match
 from tokenmill.engine.utf8 import Bytes, decode, starts_character
@@ -76,16 +76,35 @@ def build_map(
     for members, flag in ((contextual, _CONTEXTUAL), (clustering, _CLUSTERS)):
         if members is not None:
             actions[members] |= flag
-    used = int(np.flatnonzero(actions).max(initial=127)) + 1
+    used = int(np.flatnonzero(actions).max(initial=-1)) + 1
+    used = used and max(used, 128)
     return CharacterMap(actions[:used].copy(), build_trie(sequences), np.array(blob, np.uint8), growth)
 
 
 def normalize(mapping: CharacterMap, spacing: Spacing, spans: Texts, kinds: Bytes) -> Normalized:
+    if spacing == Spacing() and not len(mapping.actions):
+        sources = allocate(len(spans.data) + 1, np.int32)
+        unchanged = Normalized(spans, sources, allocate(spans.rows, np.int32), np.zeros(spans.rows, np.bool_))
+        _number_characters(unchanged)
+        return unchanged
     room = len(spans.data) * mapping.growth + 2 * spans.rows + 16
     texts = Texts(allocate(room, np.uint8), np.zeros(spans.rows + 1, np.int64))
     out = Normalized(texts, allocate(room, np.int32), np.empty(spans.rows, np.int32), np.zeros(spans.rows, np.bool_))
     _normalize(mapping, spacing, spans, kinds, out)
     return out._replace(texts=Texts(read_only(texts.data[: texts.bounds[-1]]), texts.bounds))
+
+
+@tight_loop
+def _number_characters(out: Normalized) -> None:
+    """One pass for all spans, as a loop for each would end in a mispredicted branch."""
+    data, bounds, source = out.texts.data, out.texts.bounds, 0
+    out.sources[:] = 0
+    for start in bounds:
+        out.sources[u(start)] = 1
+    for at in range(len(data)):
+        source = out.sources[at] = choose(out.sources[at], 0, source + starts_character(data[at]))
+    for span in range(len(bounds) - 1):
+        out.source_ends[span] = out.sources[u(bounds[span + 1] - 1)] + 1
 
 
 @inline
@@ -96,7 +115,7 @@ def _put(out: Normalized, size: int, byte: int, source: int) -> int:
 
 @tight_loop
 def _normalize(mapping: CharacterMap, spacing: Spacing, spans: Texts, kinds: Bytes, out: Normalized) -> None:
-    data, size = spans.data, 0
+    data, size, identity = spans.data, 0, len(mapping.actions) == 0
     for span in range(len(kinds)):
         start, end, first = spans.bounds[span], spans.bounds[span + 1], size
         opening = kinds[span] == OPENS_TEXT or kinds[span] == AFTER_ADDED
@@ -104,7 +123,7 @@ def _normalize(mapping: CharacterMap, spacing: Spacing, spans: Texts, kinds: Byt
         at, source, held, origin, previous_width, expanded = start, 0, -1, -1, 0, False
         while at < end:
             byte = i64(data[u(at)])
-            if 0x20 < byte < 0x80 and mapping.actions[u(byte)] == 0 and held < 0 and size > first:
+            if 0x20 < byte < 0x80 and (identity or mapping.actions[u(byte)] == 0) and held < 0 and size > first:
                 size = _put(out, size, byte, source)
                 at, source, previous_width, expanded = at + 1, source + 1, 1, False
                 continue

@@ -12,8 +12,6 @@ from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
-_MAX_BYTES = 2**30
-
 
 @functools.cache
 def folder() -> Path | None:
@@ -50,17 +48,15 @@ def save(name: str, key: object, value: object) -> None:
             draft = Path(scratch, name)
             draft.write_bytes(pickle.dumps(value, protocol=5))
             draft.replace(path)
-            if path.stat().st_size > 2**20:
-                _trim(path.parent)
 
 
-def _trim(place: Path) -> None:
-    """Remove the oldest entries beyond the size limit."""
-    total = 0
-    for entry in sorted(os.scandir(place), key=lambda entry: -entry.stat().st_mtime):
-        total += entry.stat().st_size
-        if total > _MAX_BYTES and entry.is_file():
-            os.unlink(entry)
+def trim(name: str, max_bytes: int) -> None:
+    """Remove the oldest entries of one name that are beyond a size."""
+    place = folder()
+    with contextlib.suppress(OSError):
+        for entry in sorted(place.glob(f"{name}-*") if place else (), key=os.path.getmtime, reverse=True):
+            if (max_bytes := max_bytes - entry.stat().st_size) < 0:
+                entry.unlink()
 
 
 def stored(name: str, key: object, compute: Callable[[], T]) -> T:

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.intrinsics import choose, fold_multiply, i64, load8, prefetch, store8, u
-from tokenmill.engine.jit import inline, tight_loop
+from tokenmill.engine.batch import allocate
+from tokenmill.engine.bits import list_few_bits
+from tokenmill.engine.intrinsics import bytes_between, differ16, fold_multiply, i64, load8, mask16, prefetch, store8, u
+from tokenmill.engine.jit import inline, loop, tight_loop
 from tokenmill.engine.utf8 import Bytes, copy_bytes
 
 Entries = NDArray[np.uint64]
@@ -24,10 +26,10 @@ SHORT = 15
 _LONG_TAG = 0x80  # below it, three bits hold the kind plus one, and four a short key's length
 _BELOW_TAG = np.uint64(2**56 - 1)
 _GROUP = 256  # keys hashed and prefetched before any is probed
-# By length: masks for the two words of a key, and its tag. No entry has the last row's tag.
+# By length: masks for the two words of a key, and bits to set in each: the tag. No entry has the last row's tag.
 _FORMS = np.array(
-    [[2 ** (8 * min(n, 8)) - 1, 2 ** (8 * max(n - 8, 0)) - 1, (1 << 4 | n) << 56, 0] for n in range(SHORT + 1)]
-    + [[0, 0, 1 << 56, 0]],
+    [[2 ** (8 * min(n, 8)) - 1, 2 ** (8 * max(n - 8, 0)) - 1, 0, (1 << 4 | n) << 56] for n in range(SHORT + 1)]
+    + [[0, 0, 0, 1 << 56]],
     np.uint64,
 ).ravel()
 _MIX_LOW, _MIX_HIGH = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
@@ -51,7 +53,7 @@ class SpanTable:
         slots = len(self.entries) // WIDTH
         if 8 * self.count > 5 * slots or 16 * (self.count + spans) > 15 * slots:
             # Small tables grow faster, to rehash less often.
-            bigger = _new_entries(max(min(8 * slots, 1 << 20), 2 * slots, 1 << (2 * spans).bit_length()))
+            bigger = _new_entries(max(min(8 * slots, 1 << 21), 2 * slots, 1 << (2 * spans).bit_length()))
             _rehash(self.entries, bigger)
             self.entries = bigger
         self.long_keys = with_room(self.long_keys, self.long_bytes, text_bytes + 8 * spans + 16)
@@ -63,7 +65,7 @@ class SpanTable:
 
     def insert(self, data: Bytes, starts: Positions, ends: Positions, kinds: Bytes, slots: Slots) -> Slots:
         """Fill `slots`, after a `reserve`, and return the numbers of the spans that were new. Kinds are 0 to 6."""
-        fresh, scratch = np.empty(len(starts), np.uint32), np.empty(3 * _GROUP, np.uint64)
+        fresh, scratch = allocate(len(starts), np.uint32), allocate(3 * _GROUP, np.uint64)
         added, self.long_bytes = _probe(
             self.entries, self.long_keys, self.long_bytes, data, starts, ends, kinds, slots, fresh, scratch
         )
@@ -125,18 +127,22 @@ def _same_bytes(long_keys: Bytes, stored: int, data: Bytes, start: int, end: int
     return bool(differences == 0)
 
 
+@loop
+def _largest(positions: Positions) -> int:
+    largest = positions[0]
+    for index in range(len(positions)):
+        largest = max(largest, positions[index])
+    return i64(largest)
+
+
 @tight_loop
 def _guess(entries: Entries, data: Bytes, starts: Positions, ends: Positions, slots: Slots, keys: Entries) -> None:
-    """Each span's key and first slot, right if it is short and of kind 0. Needs sixteen bytes of data."""
-    last_slot, last_start = u(len(entries) // WIDTH - 1), len(data) - 16
-    for span in range(len(starts)):
-        start = i64(starts[span])
-        form = u(choose(start > last_start, 16, min(i64(ends[span]) - start, 16)) * 4)
-        start = min(start, last_start)
-        low = load8(data, start) & _FORMS[form]
-        high = load8(data, start + 8) & _FORMS[form + u(1)] | _FORMS[form + u(2)]
-        keys[u(2 * span)], keys[u(2 * span + 1)] = low, high
-        slot = _mix(low, high) & last_slot
+    """Each span's key and first slot, right if it is short and of kind 0. Reads sixteen bytes from each start."""
+    last_slot, count = u(len(entries) // WIDTH - 1), len(starts)
+    for span in range(count):
+        mask16(keys, 2 * span, data, starts[span], _FORMS, 4 * min(i64(ends[span]) - i64(starts[span]), SHORT + 1))
+    for span in range(count):
+        slot = _mix(keys[u(2 * span)], keys[u(2 * span + 1)]) & last_slot
         slots[span] = slot
         prefetch(entries, slot * u(WIDTH))
 
@@ -144,12 +150,17 @@ def _guess(entries: Entries, data: Bytes, starts: Positions, ends: Positions, sl
 @tight_loop
 def _list_wrong_guesses(entries: Entries, kinds: Bytes, slots: Slots, keys: Entries, wrong: Slots) -> int:
     count = 0
-    for span in range(len(slots)):
-        entry = u(slots[span]) * u(WIDTH)
-        wrong[u(count)] = span
-        count += (entries[entry] ^ keys[u(2 * span)]) | (entries[entry + u(1)] ^ keys[u(2 * span + 1)]) | kinds[
-            span
-        ] != 0
+    for first in range(0, len(slots), 64):
+        # Collected as bits: a store to a place that depends on a load would hold up the loads after it.
+        bits = 0
+        for span in range(min(first + 64, len(slots)) - 1, first - 1, -1):
+            bits = 2 * bits + differ16(entries, u(slots[u(span)]) * u(WIDTH), keys, 2 * span)
+        if first + 64 <= len(slots):
+            bits |= i64(bytes_between(kinds, first, 1, 255))
+        else:
+            for span in range(first, len(slots)):
+                bits |= (kinds[u(span)] != 0) << span - first
+        count = list_few_bits(u(bits), first, wrong, count)
     return count
 
 
@@ -186,12 +197,12 @@ def _probe(
 ) -> tuple[int, int]:
     """Absent keys are added if `fresh` has room to list them.
 
-    Most spans are short and in their first slot. Two loops without branches find those, and list the others.
+    Most spans are short and in their first slot. Loops without branches find those, and list the others.
     """
     last_slot, added, others = u(len(entries) // WIDTH - 1), 0, keys[2 * _GROUP :].view(np.uint32)
     for first in range(0, len(starts), _GROUP):
         stop = min(first + _GROUP, len(starts))
-        if len(data) >= 16:
+        if _largest(starts[first:stop]) + 16 <= len(data):
             _guess(entries, data, starts[first:stop], ends[first:stop], slots[first:stop], keys)
             count = _list_wrong_guesses(entries, kinds[first:stop], slots[first:stop], keys, others)
         else:

@@ -35,6 +35,10 @@ def build_trie(values: Mapping[str, int]) -> Trie:
         size *= 2
 
 
+def is_empty(trie: Trie) -> bool:
+    return bool(trie.links[2 * ROOT] == 0)  # a base that places children is never below one
+
+
 @inline
 def child(trie: Trie, node: int, byte: int) -> int:
     """The node that `byte` leads to, or -1."""

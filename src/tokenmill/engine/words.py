@@ -9,8 +9,9 @@ from tokenmill.engine import characters
 from tokenmill.engine.batch import Texts, Words, allocate, read_only
 from tokenmill.engine.bits import list_bits
 from tokenmill.engine.characters import OPENER, WHITE, WORD, CharacterSet, Classes
-from tokenmill.engine.intrinsics import bytes_between, i64, lowest_bit, u
+from tokenmill.engine.intrinsics import bytes_between, i64, lowest_bit, prefetch, u
 from tokenmill.engine.jit import inline, tight_loop
+from tokenmill.engine.table import Positions
 from tokenmill.engine.utf8 import Bytes, copy_bytes, decode
 
 Int64s = NDArray[np.int64]
@@ -37,7 +38,7 @@ def split_bert(texts: Texts) -> Words:
     return split_classes(texts, characters.bert_classes())
 
 
-def gather(data: Bytes, starts: Int64s, ends: Int64s) -> Texts:
+def gather(data: Bytes, starts: Positions, ends: Positions) -> Texts:
     """Copy byte ranges into texts of their own."""
     copied, bounds = allocate(int(ends.sum() - starts.sum()) + 16, np.uint8), allocate(len(starts) + 1, np.int64)
     _gather(data, starts, ends, copied, bounds)
@@ -54,10 +55,11 @@ def _wide_spaces() -> CharacterSet:
 
 
 @tight_loop
-def _gather(data: Bytes, starts: Int64s, ends: Int64s, copied: Bytes, bounds: Int64s) -> None:
+def _gather(data: Bytes, starts: Positions, ends: Positions, copied: Bytes, bounds: Int64s) -> None:
     at = bounds[0] = 0
     for word in range(len(starts)):
-        at = copy_bytes(copied, at, data, starts[word], ends[word])
+        prefetch(data, starts[u(min(word + 16, len(starts) - 1))])
+        at = copy_bytes(copied, at, data, i64(starts[word]), i64(ends[word]))
         bounds[word + 1] = at
 
 

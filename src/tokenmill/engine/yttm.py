@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from tokenmill.engine import bpe
 from tokenmill.engine.batch import CODE_POINTS, Encoded, Texts, Wanted, allocate
-from tokenmill.engine.bpe import ABSORBED, UNMERGEABLE
 from tokenmill.engine.intrinsics import u
 from tokenmill.engine.jit import loop
+from tokenmill.engine.merges import ABSORBED, UNMERGEABLE, build_merges
 from tokenmill.engine.utf8 import Bytes, decode
 
 Int32s = NDArray[np.int32]
@@ -46,7 +46,7 @@ class YttmEngine:
         self._symbol_of[list(map(ord, ids))] = list(ids.values())
         self._mark = int(self._symbol_of[_WORD_MARK])
         self._symbol_of[list(map(ord, separators))] = _SEPARATOR
-        self._merges = bpe.build_merges(*np.array(rules, np.int64).reshape(-1, 3).T)
+        self._merges = build_merges(*np.array(rules, np.int64).reshape(-1, 3).T)
         self._unk_id, self._dropout, self._word_seeds = unk_id, dropout, word_seeds
 
     def encode(self, texts: Texts, wanted: Wanted) -> Encoded:

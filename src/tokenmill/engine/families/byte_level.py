@@ -9,12 +9,13 @@ import numpy as np
 from tokenmill.engine import characters as c
 from tokenmill.engine import patterns
 from tokenmill.engine.batch import Texts
-from tokenmill.engine.bpe import UNMERGEABLE
 from tokenmill.engine.build import Unsupported, require
 from tokenmill.engine.core import Recipe
+from tokenmill.engine.crossings import build_crossings
 from tokenmill.engine.cut import END, Rule, build_rules
 from tokenmill.engine.families.models import read_merges
 from tokenmill.engine.families.normalizers import read_normalizers
+from tokenmill.engine.merges import UNMERGEABLE
 from tokenmill.engine.models.merging import BPE, build_alphabet
 from tokenmill.engine.normalize import NEVER, UNLESS_PRESENT, Spacing, build_map
 from tokenmill.engine.patterns import Pattern
@@ -22,6 +23,7 @@ from tokenmill.engine.subwords import TRIM_BUT_PREFIX, Subwords, whole_spans
 from tokenmill.tokenizers.hf_config import Config
 
 _CONTEXTUAL = c.NEWLINE + 1  # a class of its own, which no rule names
+_APART = {c.LOWER: _CONTEXTUAL + 1, c.CASELESS: _CONTEXTUAL + 2}
 _LETTERS, _BLANKS = {c.UPPER, c.LOWER, c.CASELESS}, {c.SPACE, c.BLANK}
 _SYMBOLS, _WHITE = {c.SYMBOL, c.APOSTROPHE, c.SLASH, c.MARK}, _BLANKS | {c.NEWLINE}
 _SOLID = _LETTERS | _SYMBOLS | {c.NUMBER}
@@ -46,12 +48,22 @@ def recipe(normalizers: Sequence[Config], splitters: Sequence[Config], model: Co
         contextual |= c.digits() != (c.pattern_classes() == c.NUMBER)
     prefix = UNLESS_PRESENT if prefixed else NEVER
     split = partial(patterns.split_pattern, pattern=pattern)
-    resolver = Subwords(build_map(simple, contextual), Spacing(prefix, prefix), split, _read_model(model), trim=trim)
+    require(model["type"] == "BPE" and not model.get("end_of_word_suffix"))
+    tokens = _as_bytes(model["vocab"])
+    merging, whole_words = _read_model(model, tokens)
+    resolver = Subwords(build_map(simple, contextual), Spacing(prefix, prefix), split, merging, trim=trim)
+    # A part of a word must not be taken for one of the whole words.
+    lasts, firsts = ([*simple, *(word[edge] for word in whole_words)] for edge in (-1, 0))
+    crossings = build_crossings(tokens, lasts, firsts)
     classes = c.pattern_classes().copy()
     classes[c.code_points("".join(simple))] = classes[c.code_points("".join(simple.values()))]
     classes[contextual] = _CONTEXTUAL
     rules = [rule._replace(after_right=rule.after_right or _ANY | {END}) for rule in _rules(pattern)]
-    return Recipe(build_rules(classes, rules), resolver, knows_words=model["vocab"].keys() >= set(_SPELLING.values()))
+    return Recipe(
+        build_rules(classes, rules, crossings=crossings, apart=_APART),
+        resolver,
+        knows_words=model["vocab"].keys() >= set(_SPELLING.values()),
+    )
 
 
 def _read_pattern(before: Sequence[Config], own_pattern: bool) -> Pattern:
@@ -76,7 +88,7 @@ def _rules(pattern: Pattern) -> list[Rule]:
         return [
             Rule(_SOLID, _WHITE),
             Rule(_WHITE, _WHITE, after_right=_SOLID - apart),
-            Rule(_LETTERS, _SYMBOLS | number),
+            Rule(_LETTERS, _SYMBOLS | number | set(_APART.values())),
             Rule(number, _LETTERS | _SYMBOLS | apart),
             Rule(plain, _LETTERS),
             Rule(_SYMBOLS, number),
@@ -88,33 +100,39 @@ def _rules(pattern: Pattern) -> list[Rule]:
         Rule(_SOLID, _BLANKS),
         Rule(_WHITE, _BLANKS, after_right=_SOLID),
         Rule({c.NEWLINE}, _SOLID - slash),
-        Rule(_LETTERS, _ANY - _LETTERS - marks - apostrophe),
+        Rule(_LETTERS, _ANY - _LETTERS - marks - apostrophe | (set() if cased else set(_APART.values()))),
         Rule(number, _ANY - number),
         Rule(_SOLID - number, number),
         Rule(_SYMBOLS - marks, _LETTERS, before_left=(_SYMBOLS - marks - slash) | {c.SPACE}),
-        *([Rule({c.LOWER}, {c.UPPER}, before_left=_ANY - apostrophe)] if cased else []),
+        *([Rule({c.LOWER}, {c.UPPER, _APART[c.LOWER]}, before_left=_ANY - apostrophe)] if cased else []),
     ]
 
 
-def _read_model(model: Config) -> BPE:
-    ids = model["vocab"]
-    require(model["type"] == "BPE" and not model.get("end_of_word_suffix"))
-    byte_ids = [ids.get(_SPELLING[byte], UNMERGEABLE) for byte in range(256)]  # the library decides on a missing one
-    plain = BPE(build_alphabet({}, byte_ids=byte_ids), read_merges(model))
-    if not model.get("ignore_merges"):
-        return plain
-    return plain._replace(alphabet=build_alphabet({}, byte_ids=byte_ids, whole_words=_out_of_reach(plain, ids)))
-
-
-def _out_of_reach(model: BPE, ids: dict[str, int]) -> dict[str, int]:
-    """The tokens that merging does not arrive at. Only for these does `ignore_merges` change anything."""
-    unspell = {ord(spelled): byte for byte, spelled in _SPELLING.items()} | dict.fromkeys(
-        set(range(256)) - set(_PRINTABLE), 0x100
-    )
-    words = {}
+def _as_bytes(ids: dict[str, int]) -> dict[bytes, int]:
+    """Leaves out tokens that are not spelled in the byte alphabet, which no text can reach."""
+    unspell = dict.fromkeys(range(256), 0x100) | {ord(spelled): byte for byte, spelled in _SPELLING.items()}
+    tokens = {}
     for token, id_ in ids.items():
+        try:
+            tokens[token.translate(unspell).encode("latin-1")] = id_
+        except UnicodeError:
+            continue
+    return tokens
+
+
+def _read_model(model: Config, tokens: dict[bytes, int]) -> tuple[BPE, dict[str, int]]:
+    byte_ids = [tokens.get(bytes([byte]), UNMERGEABLE) for byte in range(256)]  # the library decides on a missing one
+    plain = BPE(build_alphabet({}, byte_ids=byte_ids), read_merges(model, byte_ids))
+    whole_words = _out_of_reach(plain, tokens) if model.get("ignore_merges") else {}
+    return plain._replace(alphabet=build_alphabet({}, byte_ids=byte_ids, whole_words=whole_words)), whole_words
+
+
+def _out_of_reach(model: BPE, tokens: dict[bytes, int]) -> dict[str, int]:
+    """The tokens that merging does not arrive at. Only for these does `ignore_merges` change anything."""
+    words = {}
+    for token, id_ in tokens.items():
         with contextlib.suppress(UnicodeError):  # a word is whole characters
-            words[token.translate(unspell).encode("latin-1").decode()] = id_
+            words[token.decode()] = id_
     words.pop("", None)
     texts = Texts.from_strings(list(words))
     found = model.tokenize(texts.data, whole_spans(texts))

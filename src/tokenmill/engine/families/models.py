@@ -1,12 +1,12 @@
 """The `model` section of a tokenizer.json as the engine's tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 import numpy as np
 
-from tokenmill.engine import bpe
 from tokenmill.engine.build import Unsupported, require
+from tokenmill.engine.merges import UNMERGEABLE, Merges, build_merges
 from tokenmill.engine.models.merging import ABSENT, BPE, build_alphabet
 from tokenmill.engine.models.unigram import Unigram, build_unigram
 from tokenmill.engine.models.wordpiece import build_wordpiece
@@ -29,15 +29,15 @@ def read_model(model: Config, respell: Respell = dict) -> Model:
     raise Unsupported
 
 
-def read_merges(model: Config) -> bpe.Merges:
+def read_merges(model: Config, common: Sequence[int]) -> Merges:
     ids, merges = model["vocab"], model["merges"]
     require(not model.get("dropout") and not model.get("continuing_subword_prefix"))
-    require(max(ids.values(), default=0) < bpe.UNMERGEABLE)
+    require(max(ids.values(), default=0) < UNMERGEABLE)
     if merges and isinstance(merges[0], str):
         merges = [merge.split(" ") for merge in merges if not merge.startswith("#version")]
     rules = np.array([(ids[left], ids[right], ids[left + right]) for left, right in merges], np.int64).reshape(-1, 3)
     # Of two rules for one pair, the library keeps the last.
-    return bpe.build_merges(*rules[::-1].T, rank=np.arange(len(rules))[::-1])
+    return build_merges(*rules[::-1].T, rank=np.arange(len(rules))[::-1], common=common)
 
 
 def byte_fallback(ids: dict[str, int]) -> list[int]:
@@ -57,7 +57,7 @@ def _read_bpe(model: Config, ids: dict[str, int]) -> BPE:
         fuse_unknown=bool(model.get("fuse_unk")),
         whole_words=ids if model.get("ignore_merges") else None,
     )
-    return BPE(alphabet, read_merges(model))
+    return BPE(alphabet, read_merges(model, alphabet.characters[:128].tolist()))
 
 
 def _read_unigram(model: Config, respell: Respell) -> Unigram:

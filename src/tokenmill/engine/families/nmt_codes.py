@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.engine import bpe
 from tokenmill.engine.batch import CODE_POINTS, Texts, Words, read_only
 from tokenmill.engine.build import require
 from tokenmill.engine.characters import PUNCTUATION, WHITE, WORD, Classes
 from tokenmill.engine.cut import CLOSES_TEXT, OPENS_TEXT, CutRules, Rule, build_rules
+from tokenmill.engine.merges import UNMERGEABLE, build_merges
 from tokenmill.engine.models.merging import ABSENT, BPE, build_alphabet
 from tokenmill.engine.utf8 import Bytes
 from tokenmill.engine.words import gather, split_classes
@@ -57,8 +57,8 @@ def read_codes(pairs: Sequence[tuple[str, str]], end: str, end_is_glued: bool, s
             ids.setdefault(symbol, len(ids))
     # Merging one pair at a time equals merging in rounds if no merge makes a symbol that an earlier rule wants.
     require(all(last_made.get(symbol, -1) < rank for rank, pair in enumerate(pairs) for symbol in pair))
-    require(pairs and len(ids) < bpe.UNMERGEABLE)
-    merges = bpe.build_merges(*zip(*((ids[left], ids[right], ids[left + right]) for left, right in pairs), strict=True))
+    require(pairs and len(ids) < UNMERGEABLE)
+    merges = build_merges(*zip(*((ids[left], ids[right], ids[left + right]) for left, right in pairs), strict=True))
     alphabet = build_alphabet(
         ids, suffix=end if end_is_glued else "", unknown=len(ids), closer=ABSENT if end_is_glued else ids[end]
     )

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import sentencepiece
 
-from tokenmill.engine import bpe, characters
+from tokenmill.engine import characters
 from tokenmill.engine.batch import CODE_POINTS, Texts
 from tokenmill.engine.build import require
 from tokenmill.engine.core import Recipe
 from tokenmill.engine.families import space_marked
 from tokenmill.engine.families.models import byte_fallback
 from tokenmill.engine.families.space_marked import MARKER
+from tokenmill.engine.merges import Merges, build_merges
 from tokenmill.engine.models.merging import BPE, build_alphabet
 from tokenmill.engine.models.running_score import UNSETTLED, RunningUnigram
 from tokenmill.engine.models.unigram import build_unigram
@@ -41,7 +42,7 @@ def recipe(proto: Any) -> Recipe:
     model: BPE | RunningUnigram
     if trainer.model_type == trainer.BPE:
         alphabet = build_alphabet(normal, byte_ids=byte_ids, unknown=unknown, fuse_unknown=True, frozen=frozen)
-        model = BPE(alphabet, _merges(normal, frozen, scores))
+        model = BPE(alphabet, _merges(normal, frozen, scores, alphabet.characters[:128].tolist()))
     else:
         model = _unigram(normal, frozen, scores, scores[list(by_type[_NORMAL].values())].min(), unknown, byte_ids)
     # Unknown characters in a row are one token, which Unigram's last pass sees to.
@@ -73,7 +74,7 @@ def _replacements(proto: Any, user_defined: dict[str, int]) -> dict[str, str]:
     return space_marked.with_hard_markers(rules)
 
 
-def _merges(normal: dict[str, int], frozen: dict[str, int], scores: Any) -> bpe.Merges:
+def _merges(normal: dict[str, int], frozen: dict[str, int], scores: Any, common: list[int]) -> Merges:
     """Any two neighbours merge if together they are a piece, the highest score first."""
     require(all(character in normal or character in frozen for character in set("".join(normal))))
     rules = [
@@ -83,7 +84,7 @@ def _merges(normal: dict[str, int], frozen: dict[str, int], scores: Any) -> bpe.
         if piece[:cut] in normal and piece[cut:] in normal
     ]
     left, right, result = np.array(rules, np.int64).reshape(-1, 3).T
-    return bpe.build_merges(left, right, result, np.unique(-scores[result], return_inverse=True)[1])
+    return build_merges(left, right, result, np.unique(-scores[result], return_inverse=True)[1], common)
 
 
 def _unigram(

@@ -8,6 +8,7 @@ import numpy as np
 
 from tokenmill.engine import characters
 from tokenmill.engine.characters import CharacterSet, Classes
+from tokenmill.engine.crossings import build_crossings
 from tokenmill.engine.cut import END, CutRules, Rule, build_rules
 from tokenmill.engine.normalize import HARD_SPACE
 
@@ -16,6 +17,7 @@ MARKER = "▁"
 _SPACE, _LETTER, _DIGIT, _CONTROL, _PUNCTUATION, _IDEOGRAPH, _WIDE_LETTER, _WIDE_SYMBOL = range(8)
 _TAIL = 8  # ends in no space, but may change with the characters before it, or is of several classes
 _UNSURE = 9
+_APART = {_IDEOGRAPH: 10, _WIDE_LETTER: 11}
 _SOLID = set(range(_LETTER, _TAIL))
 
 
@@ -32,7 +34,7 @@ def with_hard_markers(replacements: Mapping[str, str]) -> dict[str, str]:
 def cut_rules(
     replacements: Mapping[str, str],
     joining: CharacterSet,
-    pieces: Iterable[str],
+    pieces: Collection[str],
     *,
     inside_words: bool,
     extra: Collection[Rule] = (),
@@ -46,19 +48,24 @@ def cut_rules(
     classes = coarse.copy()
     for source, target in replacements.items():
         if len(source) == 1:
-            classes[ord(source)] = _class_of(target, coarse)
+            found = _class_of(target, coarse)
+            # Crossings are looked up in the text as it is written, so they say nothing of a replaced character.
+            classes[ord(source)] = _TAIL if found in _SOLID and not source.isascii() else found
     classes[joining] = np.where(np.isin(classes[joining], [_SPACE, _UNSURE]), _UNSURE, _TAIL)
     settled, targets = _SOLID | {_SPACE, END}, _SOLID | {_SPACE} if inside_words else {_SPACE}
     lefts = defaultdict(set)
     for left in _SOLID:
-        lefts[frozenset(targets - set(np.flatnonzero(crossed[left])))].add(left)
+        lefts[frozenset(targets - set(np.flatnonzero(crossed[left])) | set(_APART.values()))].add(left)
     rules = [Rule(left, right, after_right=settled) for right, left in lefts.items()]
     sequences = (target for source, target in replacements.items() if len(source) > 1)
     if not crossed[_LETTER:, _SPACE].any() and all(
         target.rstrip(f" {HARD_SPACE}") == target != "" for target in sequences
     ):
         rules.append(Rule({_TAIL}, {_SPACE}, before_left=_SOLID | {_TAIL}, after_right=settled))
-    return build_rules(classes, [*rules, *extra])
+    if not inside_words:
+        return build_rules(classes, [*rules, *extra])
+    crossings = build_crossings(map(str.encode, pieces))
+    return build_rules(classes, [*rules, *extra], crossings=crossings, apart=_APART)
 
 
 BEFORE_LAST_SPACE = Rule({_SPACE}, {_SPACE}, after_right=_SOLID)

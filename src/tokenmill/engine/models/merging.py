@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.engine import bpe
-from tokenmill.engine.batch import Tokens, Words
-from tokenmill.engine.intrinsics import i64, u
+from tokenmill.engine.batch import Tokens, Words, allocate
+from tokenmill.engine.intrinsics import choose, i64, u
 from tokenmill.engine.jit import inline, tight_loop
+from tokenmill.engine.merges import ABSORBED, UNMERGEABLE, Merges
 from tokenmill.engine.subwords import DECLINED
-from tokenmill.engine.trie import ROOT, Trie, build_trie, longest_match
+from tokenmill.engine.trie import ROOT, Trie, build_trie, is_empty, longest_match
 from tokenmill.engine.utf8 import Bytes, decode
 
 Int32s = NDArray[np.int32]
@@ -34,13 +35,16 @@ class Alphabet(NamedTuple):
 
 class BPE(NamedTuple):
     alphabet: Alphabet
-    merges: bpe.Merges
+    merges: Merges
 
     def tokenize(self, data: Bytes, words: Words) -> Tokens:
         tokens = Tokens.with_room(len(words.starts), len(data) + len(words.starts))
-        _spell(self.alphabet, data, words, tokens)
+        is_byte_level = not len(self.alphabet.characters) and len(self.alphabet.byte_ids)
+        (_spell_bytes if is_byte_level else _spell)(self.alphabet, data, words, tokens)
         bpe.merge(self.merges, tokens.ids, tokens.splits)
-        _compact(tokens)
+        if not is_empty(self.alphabet.whole_words):
+            _keep_whole(self.alphabet.whole_words, data, words, tokens)
+        _compact(tokens, allocate(len(tokens.ids) + 1, np.int32))
         return tokens
 
 
@@ -74,16 +78,22 @@ def _add(tokens: Tokens, count: int, id_: int, start: int, end: int) -> int:
 
 
 @tight_loop
+def _spell_bytes(alphabet: Alphabet, data: Bytes, words: Words, tokens: Tokens) -> None:
+    """The words must tile `data`."""
+    for at in range(len(data)):
+        _add(tokens, at, alphabet.byte_ids[data[at]], at, at + 1)
+    for word in range(len(words.starts)):
+        tokens.splits[word + 1] = words.ends[word]
+
+
+@tight_loop
 def _spell(alphabet: Alphabet, data: Bytes, words: Words, tokens: Tokens) -> None:
-    count, byte_level = 0, len(alphabet.characters) == 0 and len(alphabet.byte_ids) > 0
+    count = 0
     for word in range(len(words.starts)):
         at, end, after_unknown = words.starts[word], words.ends[word], False
-        id_, stop = longest_match(alphabet.whole_words, ROOT, data, at, end)
-        if id_ >= 0 and stop == end:
-            count, at = _add(tokens, count, id_, at, end), end
         while at < end:
-            id_, after = (ABSENT, end) if byte_level else longest_match(alphabet.frozen, ROOT, data, at, end)
-            if id_ == ABSENT and not byte_level:
+            id_, after = longest_match(alphabet.frozen, ROOT, data, at, end)
+            if id_ == ABSENT:
                 point, after = decode(data, at, end)
                 table = alphabet.last_characters if after == end else alphabet.characters
                 id_ = i64(table[u(point)]) if point < len(table) else ABSENT
@@ -95,9 +105,7 @@ def _spell(alphabet: Alphabet, data: Bytes, words: Words, tokens: Tokens) -> Non
             elif after_unknown and alphabet.fuse_unknown:
                 tokens.ends[u(count - 1)] = after
             else:
-                count = _add(
-                    tokens, count, bpe.UNMERGEABLE if alphabet.unknown == ABSENT else alphabet.unknown, at, after
-                )
+                count = _add(tokens, count, UNMERGEABLE if alphabet.unknown == ABSENT else alphabet.unknown, at, after)
             at, after_unknown = after, id_ == ABSENT
         if alphabet.closer != ABSENT:
             count = _add(tokens, count, alphabet.closer, end, end)
@@ -105,14 +113,22 @@ def _spell(alphabet: Alphabet, data: Bytes, words: Words, tokens: Tokens) -> Non
 
 
 @tight_loop
-def _compact(tokens: Tokens) -> None:
-    count = symbol = 0
-    for word in range(1, len(tokens.splits)):
-        while symbol < tokens.splits[word]:
-            id_ = i64(tokens.ids[u(symbol)])
-            tokens.ids[u(count)] = DECLINED if id_ == bpe.UNMERGEABLE else id_
-            tokens.starts[u(count)] = tokens.starts[u(symbol)]
-            count += id_ != bpe.ABSORBED
-            tokens.ends[u(count - 1)] = tokens.ends[u(symbol)]
-            symbol += 1
-        tokens.splits[word] = count
+def _keep_whole(whole_words: Trie, data: Bytes, words: Words, tokens: Tokens) -> None:
+    for word in range(len(words.starts)):
+        id_, stop = longest_match(whole_words, ROOT, data, words.starts[word], words.ends[word])
+        if id_ >= 0 and stop == words.ends[word]:
+            tokens.ids[tokens.splits[word] : tokens.splits[word + 1]] = ABSORBED
+            tokens.ids[tokens.splits[word]] = id_
+
+
+@tight_loop
+def _compact(tokens: Tokens, tokens_before: Int32s) -> None:
+    count = 0
+    for symbol in range(tokens.splits[-1]):
+        id_, tokens_before[symbol] = i64(tokens.ids[symbol]), count
+        tokens.ids[u(count)], tokens.starts[u(count)] = choose(id_ == UNMERGEABLE, DECLINED, id_), tokens.starts[symbol]
+        count += id_ != ABSORBED
+        tokens.ends[u(count - 1)] = tokens.ends[symbol]
+    tokens_before[tokens.splits[-1]] = count
+    for word in range(len(tokens.splits)):
+        tokens.splits[word] = tokens_before[u(tokens.splits[word])]

@@ -1,0 +1,44 @@
+"""Which neighbouring characters outside ASCII some token could join.
+
+Chinese has no spaces, so its clauses seldom repeat. Cut wherever no token can cross, they fall into pieces that do.
+The table has a bit for the low six bits of each of the two bytes before a boundary and the two after it.
+"""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+import numpy as np
+
+from tokenmill.engine.intrinsics import i64, u
+from tokenmill.engine.jit import inline
+from tokenmill.engine.utf8 import Bytes
+
+NO_CROSSINGS: Bytes = np.empty(0, np.uint8)
+"""In place of a table: never cut this way."""
+
+
+def build_crossings(
+    tokens: Iterable[bytes], no_cut_after: Iterable[str] = (), no_cut_before: Iterable[str] = ()
+) -> Bytes:
+    """A token may start or end inside a character. No cut is made on the given sides of the given characters."""
+    crossed, anything = np.zeros((64, 64, 64, 64), np.bool_), slice(None)
+    for token in tokens:
+        if not token.isascii():
+            for at, (before, after) in enumerate(pairwise(token), 1):
+                if before >= 0x80 and after >= 0xC0:
+                    first = token[at - 2] & 63 if at >= 2 else anything
+                    last = token[at + 1] & 63 if at + 1 < len(token) else anything
+                    crossed[first, before & 63, after & 63, last] = True
+    for first, second in {character.encode()[-2:] for character in no_cut_after if not character.isascii()}:
+        crossed[first & 63, second & 63] = True
+    for first, second in {character.encode()[:2] for character in no_cut_before if not character.isascii()}:
+        crossed[:, :, first & 63, second & 63] = True
+    return np.packbits(crossed, bitorder="little")
+
+
+@inline
+def is_crossed(crossings: Bytes, data: Bytes, at: int) -> int:
+    """1 or 0, for a boundary between two characters outside ASCII."""
+    before = (i64(data[u(at - 2)]) & 63) << 6 | i64(data[u(at - 1)]) & 63
+    bit = before << 12 | (i64(data[u(at)]) & 63) << 6 | i64(data[u(at + 1)]) & 63
+    return i64(crossings[u(bit >> 3)]) >> (bit & 7) & 1
