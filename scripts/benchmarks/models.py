@@ -1,0 +1,105 @@
+"""The models that the engine is measured on. Each is a SPEC for tokenmill, and the files that peers can load."""
+
+import functools
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.harness import CACHE, Bench
+
+CORPORA = ("en", "code", "multi", "zh")
+FOLDER = CACHE / "models"
+
+
+def hub(repo: str, model_file: str | None = None, *, use_model_file: bool = False) -> dict[str, str]:
+    from huggingface_hub import hf_hub_download
+
+    files = {"json": hf_hub_download(repo, "tokenizer.json")}
+    if model_file:
+        files["model"] = hf_hub_download(repo, model_file)
+    return {**files, "spec": files["model" if use_model_file else "json"]}
+
+
+def _from_package(package: str, path: str) -> Path:
+    """Meta and Mistral ship their tokenizers in their own Python packages."""
+    if not (FOLDER / package / path).exists():
+        command = [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-deps",
+            "--target",
+            FOLDER / package,
+            package,
+        ]
+        subprocess.run(command, check=True)
+    return FOLDER / package / path
+
+
+def llama(generation: int) -> dict[str, str]:
+    from tokenmill.engine import patterns
+
+    split = patterns.Pattern(patterns.CL100K if generation == 3 else patterns.O200K, max_digits=3)
+    pattern = next(expression for expression, found in patterns.PATTERNS.items() if found == split)
+    ranks = _from_package("llama-models", f"llama_models/llama{generation}/tokenizer.model")
+    converted = FOLDER / f"llama{generation}.json"
+    if not converted.exists():
+        from transformers.convert_slow_tokenizer import TikTokenConverter
+
+        TikTokenConverter(vocab_file=str(ranks), pattern=pattern).converted().save(str(converted))
+    return {"spec": str(converted), "json": str(converted), "ranks": str(ranks), "pattern": pattern}
+
+
+def mistral(form: str) -> dict[str, str]:
+    model, converted = (
+        _from_package("mistral-common", "mistral_common/data/tokenizer.model.v1"),
+        FOLDER / "mistral.json",
+    )
+    if not converted.exists():
+        from sentencepiece import SentencePieceProcessor
+        from tokenizers import Tokenizer, models, normalizers
+        from transformers.tokenization_utils_base import generate_merges
+
+        library = SentencePieceProcessor(model_file=str(model))
+        ids = {library.id_to_piece(id_): id_ for id_ in range(len(library))}
+        merges = generate_merges(ids, {piece: library.get_score(id_) for piece, id_ in ids.items()})
+        tokenizer = Tokenizer(models.BPE(ids, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+        tokenizer.save(str(converted))
+    files = {"model": str(model), "json": str(converted)}
+    return {**files, "spec": files[form]}
+
+
+def nmt_codes(bench: Bench) -> dict[str, str]:
+    from subword_nmt.learn_bpe import learn_bpe
+
+    codes = io.StringIO()
+    learn_bpe(io.StringIO(" ".join(" ".join(bench.texts("en", 0.5)).split())), codes, 2000)
+    (bench.scratch / "en.codes").write_bytes(codes.getvalue().encode())
+    return {"spec": str(bench.scratch / "en.codes")}
+
+
+_T5, _XLMR = ("google-t5/t5-small", "spiece.model"), ("FacebookAI/xlm-roberta-base", "sentencepiece.bpe.model")
+MODELS = {
+    "GPT-2": functools.partial(hub, "openai-community/gpt2"),
+    "Llama 3": functools.partial(llama, 3),
+    "BERT uncased": functools.partial(hub, "google-bert/bert-base-uncased"),
+    "T5 .model": functools.partial(hub, *_T5, use_model_file=True),
+    "Mistral .model": functools.partial(mistral, "model"),
+    "XLM-R .json": functools.partial(hub, *_XLMR),
+    "Moses": lambda: {"spec": "moses:en"},
+    "White space": lambda: {"spec": "whitespace"},
+    "jieba": lambda: {"spec": "jieba"},
+    "XLM-R .model": functools.partial(hub, *_XLMR, use_model_file=True),
+    "T5 .json": functools.partial(hub, *_T5),
+    "RoBERTa": functools.partial(hub, "FacebookAI/roberta-base"),
+    "SmolLM2": functools.partial(hub, "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "Llama 4": functools.partial(llama, 4),
+    "BERT cased": functools.partial(hub, "google-bert/bert-base-cased"),
+    "BERT multilingual": functools.partial(hub, "google-bert/bert-base-multilingual-cased"),
+    "Mistral .json": functools.partial(mistral, "json"),
+    "GPT-1": functools.partial(hub, "openai-community/openai-gpt"),
+}
