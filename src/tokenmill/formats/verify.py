@@ -28,7 +28,7 @@ def find_problems(
     listing = folder.listing()
     yield from (f"counts: {imbalance}" for imbalance in manifest.imbalances())
     for name in sorted(listing.keys() - {file.name for file in manifest.files}):
-        if name.startswith(REJECTS) or not (name.startswith(META) or is_hidden(name) or name.startswith("README")):
+        if name.startswith(REJECTS) or not (name.startswith((META, "README")) or is_hidden(name)):
             yield f"extra: {name}"
 
     def altered(file: ShardFile) -> str | None:
