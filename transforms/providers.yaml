@@ -14,3 +14,5 @@
     BuildVocab: tokenmill.transforms.BuildVocab
     ApplyVocab: tokenmill.transforms.ApplyVocab
     TrainTokenizer: tokenmill.transforms.TrainTokenizer
+    WriteVocab: tokenmill.transforms.WriteVocab
+    WriteTokenizer: tokenmill.transforms.WriteTokenizer

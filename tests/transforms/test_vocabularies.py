@@ -119,15 +119,3 @@ def test_bad_input_fails_the_pipeline(elements, step, message):
 def test_bad_options_fail_at_construction():
     with pytest.raises(ConfigError, match="smaller than the alphabet"):
         TrainTokenizer(vocab_size=100)
-
-
-def test_what_dask_would_get_wrong_is_refused():
-    pytest.importorskip("distributed")
-    from apache_beam.runners.dask.dask_runner import DaskRunner
-
-    words = beam.Pipeline(DaskRunner(), PipelineOptions([])) | beam.Create(TEXTS) | Tokenize("whitespace")
-    vocab = words | CountTokens() | BuildVocab()
-    with pytest.raises(ConfigError, match="side input"):
-        words | ApplyVocab(vocab)
-    with pytest.raises(ConfigError, match="mixes windows"):
-        words | beam.WindowInto(window.FixedWindows(10)) | "PerWindow" >> CountTokens()

@@ -21,10 +21,10 @@ _TOKEN_TYPES = {
 
 
 def fields_of(element: Any, text_column: str) -> Mapping[str, Any]:
-    if isinstance(element, Mapping):
-        return element
-    if element is None or isinstance(element, str | bytes):
+    if element is None or isinstance(element, (str, bytes)):
         return {text_column: element}
+    if isinstance(element, (dict, Mapping)):  # the first is the quicker test
+        return element
     if hasattr(element, "_asdict"):
         return element._asdict()  # type: ignore[no-any-return]
     raise InputError(f"expected Arrow batches, strings, dictionaries or Beam rows, not {type(element).__name__}")

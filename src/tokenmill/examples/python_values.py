@@ -15,6 +15,7 @@ from tokenmill.formats.lists import list_items, numbers
 _NUMBER_LISTS = (pa.list_(pa.int32()), pa.list_(pa.int8()))
 _SHARED_NUMBERS = 2**18
 _WORTH_SHARING = 10_000
+_SHORT_ROW = 128
 
 
 class TypedList(list[Any]):
@@ -63,6 +64,10 @@ def to_python(column: pa.Array) -> Iterator[Any]:
         yield from column.to_pylist()
         return
     unshared = np.flatnonzero(values.view(f"u{values.itemsize}") >= min(_SHARED_NUMBERS, np.iinfo(values.dtype).max))
+    if not len(unshared) and len(values) < _SHORT_ROW * len(column):
+        flat = _numbers().take(values, mode="clip").tolist()  # a call to NumPy for each row would cost more
+        yield from [flat[start:stop] for start, stop in pairwise(splits.tolist())]
+        return
     has_unshared = np.diff(np.searchsorted(unshared, splits)).tolist()
     for (start, stop), plain in zip(pairwise(splits.tolist()), has_unshared, strict=True):
         yield (values[start:stop] if plain else _numbers().take(values[start:stop], mode="clip")).tolist()

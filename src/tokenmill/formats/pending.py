@@ -4,7 +4,7 @@ import queue
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -16,13 +16,15 @@ from tokenmill.errors import OutputError
 from tokenmill.formats import metadata
 from tokenmill.formats.batch_notes import BatchNotes
 from tokenmill.formats.lock import locked
-from tokenmill.formats.manifest import MANIFEST, Manifest, ShardEntry, encode_schema
+from tokenmill.formats.manifest import MANIFEST, Manifest, ShardEntry, TokenizerEntry, encode_schema
 from tokenmill.formats.output_folder import PENDING, PLAN, OutputFolder
 from tokenmill.formats.resume import Plan
 from tokenmill.formats.settings import Settings, recorded_options
 from tokenmill.formats.shards import Shard, ShardWriter, shard_stem
 from tokenmill.formats.storage import MissingFileError
 from tokenmill.formats.write_options import WriteOptions
+
+_MOVES_AT_ONCE = 32  # on an object store, each is a copy
 
 
 class Written(NamedTuple):
@@ -53,7 +55,8 @@ class Destination:
 
     def commit(self, written: Sequence[Written], empty_schema: pa.Schema) -> Manifest:
         """Number the shards in input order and write the manifest. It is safe to repeat after a crash."""
-        written = sorted(written, key=lambda one: (one.notes.chunk or 0, one.notes.number, one.folder))
+        once_each = {one.folder: one for one in written}.values()
+        written = sorted(once_each, key=lambda one: (one.notes.chunk or 0, one.notes.number, one.folder))
         schema = written[0].schema if written else empty_schema
         if other := next((one.schema for one in written if not one.schema.equals(schema)), None):
             raise OutputError(
@@ -66,23 +69,14 @@ class Destination:
                 plan = Plan(metadata.FORMAT_VERSION, Settings({}, self.run))
                 metadata.save(self.folder.storage, self.folder.path(PLAN), plan)
             written = [one for one in written if one.shards]
-            shards = [shard for number, one in enumerate(written) for shard in self._move(one, number)]
+            with ThreadPoolExecutor(_MOVES_AT_ONCE) as threads:
+                shards = [shard for moved in threads.map(self._move, written, range(len(written))) for shard in moved]
             if not shards:
                 writer = ShardWriter(self.options, schema, max_id=0, storage=self.folder.storage)
                 shards = writer.write_empty(self.folder.url)
-            manifest = Manifest(
-                format_version=metadata.FORMAT_VERSION,
-                tokenmill_version=tokenmill.__version__,
-                identity=self.run,
-                format=self.options.format,
-                tokenizer=written[0].notes.tokenizer if written else None,
-                options=recorded_options(self.options),
-                totals=None,
-                arrow_schema=encode_schema(schema),
-                inputs=(),
-                shards=tuple(ShardEntry(shard.files, shard.rows, shard.tokens) for shard in shards),
-                rejects=(),
-            )
+            entries = [ShardEntry(shard.files, shard.rows, shard.tokens) for shard in shards]
+            tokenizer = written[0].notes.tokenizer if written else None
+            manifest = rows_manifest(self.run, self.options, tokenizer, schema, entries)
             self.folder.finish(manifest)
         return manifest
 
@@ -94,7 +88,8 @@ class Destination:
         has_manifest = self.folder.storage.info(self.folder.path(MANIFEST)) is not None
         return plan.settings.content if plan else "" if has_manifest else None
 
-    def _move(self, written: Written, number: int) -> Iterator[Shard]:
+    def _move(self, written: Written, number: int) -> list[Shard]:
+        moved = []
         for index, shard in enumerate(written.shards):
             files = [
                 replace(file, name=f"{shard_stem(number, index)}.{file.name.partition('.')[2]}") for file in shard.files
@@ -104,7 +99,31 @@ class Destination:
                     self.folder.storage.move(
                         self.folder.path(f"{written.folder}/{old.name}"), self.folder.path(new.name)
                     )
-            yield replace(shard, files=tuple(files))
+            moved.append(replace(shard, files=tuple(files)))
+        return moved
+
+
+def rows_manifest(
+    identity: str,
+    options: WriteOptions,
+    tokenizer: TokenizerEntry | None,
+    schema: pa.Schema,
+    shards: Sequence[ShardEntry],
+) -> Manifest:
+    """The manifest of rows whose inputs are not known."""
+    return Manifest(
+        format_version=metadata.FORMAT_VERSION,
+        tokenmill_version=tokenmill.__version__,
+        identity=identity,
+        format=options.format,
+        tokenizer=tokenizer,
+        options=recorded_options(options),
+        totals=None,
+        arrow_schema=encode_schema(schema),
+        inputs=(),
+        shards=tuple(shards),
+        rejects=(),
+    )
 
 
 class Draft:

@@ -16,7 +16,7 @@ class RunOptions(Options):
     """Where the job runs"""
 
     workers: int | None = option(None, "chunks to work on at once (default: one per core)", metavar="N")
-    runner: str = option(LOCAL, "local, or a Beam runner: dask, flink, spark, dataflow...", metavar="NAME")
+    runner: str = option(LOCAL, "local, or a Beam runner: dask, flink, spark, prism, dataflow...", metavar="NAME")
     beam_options: tuple[str, ...] = option((), "Beam's own flags, for a runner other than local")
 
     def __post_init__(self) -> None:

@@ -5,6 +5,7 @@ from tokenmill.transforms.counts import CountTokens
 from tokenmill.transforms.read_corpus import ReadCorpus
 from tokenmill.transforms.tokenize import Tokenize, TokenizeFn
 from tokenmill.transforms.vocabularies import ApplyVocab, ApplyVocabFn, BuildVocab, TrainTokenizer
+from tokenmill.transforms.write_models import WriteTokenizer, WriteVocab
 from tokenmill.transforms.write_shards import WriteShards
 
 __all__ = [
@@ -18,4 +19,6 @@ __all__ = [
     "TokenizeFn",
     "TrainTokenizer",
     "WriteShards",
+    "WriteTokenizer",
+    "WriteVocab",
 ]

@@ -12,14 +12,16 @@ from apache_beam.metrics.metric import Metrics
 from apache_beam.pvalue import PCollection
 from apache_beam.utils.windowed_value import WindowedValue
 
-from tokenmill.errors import ConfigError, InputError
+from tokenmill.errors import InputError
 from tokenmill.examples import elements
 from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS
 from tokenmill.formats.rejects import reject_row
 from tokenmill.formats.storage import Storage, absolute
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.loading import load
+from tokenmill.transforms.dask_runner import adapt_to_dask
 from tokenmill.transforms.metrics import NAMESPACE
+from tokenmill.transforms.row_batches import from_bytes, to_bytes
 from tokenmill.vocab.counters import Counter, ReadyTokens, TokenCounter, count_column
 from tokenmill.vocab.counts import Counts
 from tokenmill.vocab.options import CountOptions
@@ -29,16 +31,6 @@ from tokenmill.vocab.workspace import Workspace
 
 _WINDOWS_HELD = 64
 _COUNTED = Metrics.counter(NAMESPACE, "counted_tokens")
-
-
-def refuse_on_dask(collection: PCollection[Any], fault: str) -> None:
-    if type(collection.pipeline.runner).__name__ == "DaskRunner":
-        raise ConfigError(f"Beam's Dask runner {fault}")
-
-
-def check_windows(collection: PCollection[Any]) -> None:
-    if not collection.windowing.is_default():
-        refuse_on_dask(collection, "mixes windows together, so the counts would be wrong; use another runner")
 
 
 @contextmanager
@@ -123,7 +115,7 @@ class CountPartsFn(beam.DoFn):
             spill = self._files and self._files.write(tables)
             for number, table in enumerate(tables):
                 if table.rows:
-                    yield WindowedValue((number, spill or _serialized(table)), held.timestamp, (window,))
+                    yield WindowedValue((number, spill or to_bytes(table.to_arrow())), held.timestamp, (window,))
 
 
 class CountTokens(beam.PTransform[PCollection[Any], PCollection[pa.RecordBatch]]):
@@ -165,7 +157,7 @@ class CountWith(beam.PTransform[PCollection[Any], PCollection[pa.RecordBatch]]):
         self._fn = CountPartsFn(counter, column, options, self._files)
 
     def expand(self, records: PCollection[Any]) -> PCollection[pa.RecordBatch]:
-        check_windows(records)
+        adapt_to_dask(records.pipeline)
         counts: PCollection[pa.RecordBatch] = (
             records
             | "CountBundles" >> beam.ParDo(self._fn).with_output_types(tuple[int, Any])
@@ -175,19 +167,12 @@ class CountWith(beam.PTransform[PCollection[Any], PCollection[pa.RecordBatch]]):
         return counts
 
 
-def _serialized(table: Counts) -> bytes:
-    batch, sink = table.to_arrow(), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    return bytes(sink.getvalue())
-
-
 def _add_parts(
     grouped: tuple[int, Iterable[Any]], options: CountOptions, files: Workspace | None
 ) -> Iterator[pa.RecordBatch]:
     number, parts = grouped
     if files is None:
-        tables: Iterable[Counts] = (Counts.from_arrow(pa.ipc.open_stream(part).read_next_batch()) for part in parts)
+        tables: Iterable[Counts] = (Counts.from_arrow(from_bytes(part)) for part in parts)
     else:
         tables = files.read_partitions(parts, range(number, number + 1))
     with local_workspace(options) as space:

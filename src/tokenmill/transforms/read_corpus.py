@@ -1,5 +1,7 @@
 """Read a corpus as Arrow batches."""
 
+import pickle
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -17,6 +19,7 @@ from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import plan_chunks
 from tokenmill.formats.reading.read import read_chunk
 from tokenmill.transforms import metrics
+from tokenmill.transforms.dask_runner import adapt_to_dask, is_dask
 from tokenmill.transforms.rejects import SplitRejects
 
 
@@ -68,6 +71,16 @@ class _ReadWithRejects(beam.PTransform[PBegin, tuple[PCollection[pa.RecordBatch]
 
 def _read(begin: PBegin, inputs: Inputs, options: ReadOptions) -> PCollection[Any]:
     reading, chunks = plan_chunks(inputs, options)
-    planned = begin | "Chunks" >> beam.Create(chunks).with_output_types(Any)
+    adapt_to_dask(begin.pipeline, one_element_a_task=True)
+    if is_dask(begin.pipeline.runner):  # which cannot redistribute
+        planned = begin | "Chunks" >> beam.Create(chunks).with_output_types(Any)
+    else:
+        # The plan is part of the job graph, whose size runners limit.
+        plan = begin | "Plan" >> beam.Create([zlib.compress(pickle.dumps(chunks))])
+        planned = plan | "Chunks" >> beam.FlatMap(_unpack).with_output_types(Any) | "Spread" >> beam.Reshuffle()
     read: PCollection[Any] = planned | "Read" >> beam.ParDo(ReadChunkFn(reading))
     return read
+
+
+def _unpack(plan: bytes) -> Any:
+    return pickle.loads(zlib.decompress(plan))

@@ -29,7 +29,7 @@ class Stream(ABC):
         self._run = builder.start()
 
     @abstractmethod
-    def add(self, element: WindowedValue) -> Iterator[WindowedValue]: ...
+    def add(self, element: WindowedValue) -> Iterator[WindowedValue] | None: ...
 
     @abstractmethod
     def finish(self) -> Iterator[WindowedValue]: ...
@@ -98,13 +98,13 @@ class ElementStream(Stream):
         types = {"text": pa.large_string(), "bytes": pa.large_binary(), "integers": pa.list_(pa.int32())}
         return {name: types[recipe.tokenizer.takes] for recipe in builder.recipes.values() for name in recipe.inputs}
 
-    def add(self, element: WindowedValue) -> Iterator[WindowedValue]:
+    def add(self, element: WindowedValue) -> Iterator[WindowedValue] | None:
         record = elements.fields_of(element.value, self._builder.text_column)
         self._waiting.append((element, record))
         text = record.get(self._builder.text_column)
-        self._characters += len(text) if isinstance(text, str | bytes) else 0
+        self._characters += len(text) if isinstance(text, (str, bytes)) else 0
         is_full = self._characters >= _BATCH_CHARACTERS or len(self._waiting) >= _BATCH_ELEMENTS
-        return self._tokenize_waiting() if is_full else iter(())
+        return self._tokenize_waiting() if is_full else None
 
     def finish(self) -> Iterator[WindowedValue]:
         yield from self._tokenize_waiting()
@@ -133,13 +133,14 @@ class ElementStream(Stream):
             self._sources.clear()
 
     def _hand_back(self, rows: pa.RecordBatch) -> Iterator[WindowedValue]:
-        for made in elements.to_records(rows):
-            number = made.pop(elements.NUMBER)
-            if isinstance(number, list):
+        sources = rows[elements.NUMBER].to_pylist()
+        packed, keep = self._builder.options.pack, self._keep
+        for number, made in zip(sources, elements.to_records(rows.drop_columns(elements.NUMBER)), strict=True):
+            if packed:
                 element, kept = self._packed_sources(number)
             else:
                 element, record = self._sources[number]
-                kept = record if self._keep is None else {name: record[name] for name in self._keep}
+                kept = record if keep is None else {name: record[name] for name in keep}
             result = {**kept, **made}
             yield element.with_value(Row(**result) if hasattr(element.value, "_asdict") else result)
 

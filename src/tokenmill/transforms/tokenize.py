@@ -18,8 +18,11 @@ from tokenmill.examples.builder import ExampleBuilder
 from tokenmill.formats.reading.chunks import Reject
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.options import TokenizerOptions, make_tokenizer
+from tokenmill.transforms.dask_runner import adapt_to_dask
 from tokenmill.transforms.rejects import SplitRejects
 from tokenmill.transforms.streams import BatchStream, ElementStream, Stream
+
+_ARROW = (pa.RecordBatch, pa.Table)
 
 
 class TokenizeFn(beam.DoFn):
@@ -42,13 +45,13 @@ class TokenizeFn(beam.DoFn):
 
     def process(
         self, element: Any, windowed: Any = beam.DoFn.WindowedValueParam, window: Any = beam.DoFn.WindowParam
-    ) -> Iterator[WindowedValue]:
-        kind = BatchStream if isinstance(element, pa.RecordBatch | pa.Table) else ElementStream
+    ) -> Iterator[WindowedValue] | None:
+        kind = BatchStream if isinstance(element, _ARROW) else ElementStream
         # Only packing joins elements, so only it has to keep windows apart.
         key = window if self.builder.options.pack else None, kind
-        if key not in self._streams:
-            self._streams[key] = kind(self.builder, self.emit_rejects)
-        return self._streams[key].add(windowed)
+        if (stream := self._streams.get(key)) is None:
+            stream = self._streams[key] = kind(self.builder, self.emit_rejects)
+        return stream.add(windowed)
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
         streams, self._streams = self._streams, {}
@@ -74,6 +77,7 @@ class Tokenize(beam.PTransform[PCollection[Any], PCollection[Any]]):
         self._fn = TokenizeFn(tokenizer, **options)
 
     def expand(self, records: PCollection[Any]) -> PCollection[Any]:
+        adapt_to_dask(records.pipeline)
         rows: PCollection[Any] = records | beam.ParDo(self._fn).with_output_types(self._row_type(records))
         return rows
 
@@ -102,6 +106,7 @@ class _TokenizeWithRejects(beam.PTransform[PCollection[Any], tuple[PCollection[A
 
     @no_annotations  # type: ignore[untyped-decorator]  # Beam warns of a hint that is a tuple
     def expand(self, records: PCollection[Any]) -> tuple[PCollection[Any], PCollection[Reject]]:
+        adapt_to_dask(records.pipeline)
         fn = copy.copy(self._plain._fn)
         fn.emit_rejects = True
         rows, rejects = records | beam.ParDo(fn) | SplitRejects()

@@ -1,7 +1,7 @@
 """Build a vocabulary from counts, apply one, and train a subword tokenizer."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -9,11 +9,12 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import AsList, PCollection, Row
 
-from tokenmill.errors import InputError
+from tokenmill.errors import ConfigError, InputError
 from tokenmill.examples import elements
 from tokenmill.formats.lists import is_list
 from tokenmill.tokenizers.columns import as_array, int32_array, map_leaves, string_array
-from tokenmill.transforms.counts import CountWith, check_windows, local_workspace, refuse_on_dask
+from tokenmill.transforms.counts import CountWith, local_workspace
+from tokenmill.transforms.dask_runner import adapt_to_dask
 from tokenmill.vocab.build import build_vocab
 from tokenmill.vocab.counts import Counts
 from tokenmill.vocab.lookup import Lookup
@@ -64,7 +65,7 @@ class _Gather(beam.PTransform[PCollection[Any], PCollection[Any]]):
     """All of a window's tables as one element. A bounded corpus gives one even if it is empty, so that it can fail."""
 
     def expand(self, tables: PCollection[Any]) -> PCollection[Any]:
-        check_windows(tables)
+        adapt_to_dask(tables.pipeline)
         if tables.is_bounded and tables.windowing.is_default():
             nothing = tables.pipeline | "Nothing" >> beam.Create([Counts.concat([]).to_arrow()])
             tables = (tables, nothing) | beam.Flatten()
@@ -119,24 +120,30 @@ class ApplyVocabFn(beam.DoFn):
 class ApplyVocab(beam.PTransform[PCollection[Any], PCollection[Any]]):
     """Set `input_ids` from the `tokens` of each batch, dictionary or row that `Tokenize` gave.
 
-    `vocab` is a `Vocab`, its file, or the result of `BuildVocab`, which becomes a side input.
+    `vocab` is a `Vocab`, its file, or the result of `BuildVocab`, which becomes a side input. Without it, apply the
+    transform to two named inputs, `records` and `vocab`, as Beam YAML does.
     """
 
     def __init__(
-        self, vocab: VocabSource | PCollection[Vocab], *, hash_buckets: int = 0, match_special_tokens: bool = False
+        self,
+        vocab: VocabSource | PCollection[Vocab] | None = None,
+        *,
+        hash_buckets: int = 0,
+        match_special_tokens: bool = False,
     ) -> None:
         super().__init__()
         self._sides = [AsList(vocab)] if isinstance(vocab, PCollection) else []
+        self._is_input = vocab is None
         self._fn = ApplyVocabFn(None if isinstance(vocab, PCollection) else vocab, hash_buckets, match_special_tokens)
 
-    def expand(self, records: PCollection[Any]) -> PCollection[Any]:
-        if self._sides:
-            refuse_on_dask(
-                records,
-                "repeats elements while it computes a side input, so the vocabulary would be wrong; "
-                "save the vocabulary in one pipeline, and give its file to ApplyVocab in another",
-            )
-        rows: PCollection[Any] = records | beam.ParDo(self._fn, *self._sides)
+    def expand(self, records: Any) -> PCollection[Any]:
+        sides = self._sides
+        if self._is_input:
+            if not isinstance(records, Mapping) or records.keys() != {"records", "vocab"}:
+                raise ConfigError("ApplyVocab needs a vocabulary, or two inputs named records and vocab")
+            records, sides = records["records"], [AsList(records["vocab"])]
+        adapt_to_dask(records.pipeline)
+        rows: PCollection[Any] = records | beam.ParDo(self._fn, *sides)
         return rows
 
 

@@ -12,15 +12,17 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
 from tokenmill.errors import ConfigError
-from tokenmill.examples import elements
 from tokenmill.formats.batch_notes import BatchNotes
 from tokenmill.formats.output_folder import OutputFolder
 from tokenmill.formats.pending import Destination, Draft, Written
 from tokenmill.formats.storage import Storage, absolute
 from tokenmill.formats.storage_options import StorageOptions
+from tokenmill.formats.window_folder import WindowFolders
 from tokenmill.formats.write_options import WriteOptions
+from tokenmill.transforms.dask_runner import adapt_to_dask
+from tokenmill.transforms.row_batches import RowBatches
+from tokenmill.transforms.write_windows import WriteWindows
 
-_RECORDS_IN_A_BATCH = 4096
 _NO_ROWS = pa.schema({"input_ids": pa.list_(pa.int32())})
 
 
@@ -30,6 +32,9 @@ class WriteShards(beam.PTransform[PCollection[Any], PCollection[str]]):
     The options are those of `tokenmill tokenize` that concern output. Shards appear only when all are written, and
     rows from `ReadCorpus` keep their order unless a step between shuffles them. `schema` gives the types of
     dictionaries and rows, which are otherwise inferred a batch at a time.
+
+    An unbounded collection gives a folder for each window, late rows included. Rows are written when they fill a
+    shard, when their window closes, or after `flush_seconds`.
     """
 
     def __init__(
@@ -38,19 +43,24 @@ class WriteShards(beam.PTransform[PCollection[Any], PCollection[str]]):
         *,
         overwrite: bool = False,
         schema: pa.Schema | None = None,
+        flush_seconds: float = 60,
         storage_option: Sequence[str] | Mapping[str, Any] = (),
         **options: Any,
     ) -> None:
         super().__init__()
         storage = Storage(StorageOptions.from_mapping({"storage_option": storage_option}).storage_option)
         self._folder, self._options = OutputFolder(absolute(output), storage), WriteOptions.from_mapping(options)
-        self._overwrite, self._schema = overwrite, schema
+        self._overwrite, self._schema, self._flush_seconds = overwrite, schema, flush_seconds
+        if not flush_seconds > 0:
+            raise ConfigError(f"flush_seconds must be above zero, not {flush_seconds}")
         if self._options.shuffle is not None:
             raise ConfigError("WriteShards does not shuffle; run a tokenize job with --shuffle")
 
     def expand(self, rows: PCollection[Any]) -> PCollection[str]:
+        adapt_to_dask(rows.pipeline)
         if not rows.is_bounded:
-            raise ConfigError("WriteShards needs a bounded collection")
+            folders = WindowFolders(self._folder, self._options)
+            return WriteWindows(folders, self._schema, self._overwrite, self._flush_seconds).expand(rows)
         destination = Destination(self._folder, self._options, self._overwrite, uuid.uuid4().hex)
         destination.check_free()
         if not rows.windowing.is_default():
@@ -68,24 +78,20 @@ class WriteShardsFn(beam.DoFn):
     def __init__(self, destination: Destination, schema: pa.Schema | None) -> None:
         self._destination, self._schema = destination, schema
         self._draft: Draft | None = None
-        self._records: list[Mapping[str, Any]] = []
+        self._batches = RowBatches(schema)
         self._written: list[Written] = []
 
     def start_bundle(self) -> None:
         self.teardown()
-        self._records, self._written = [], []
+        self._batches, self._written = RowBatches(self._schema), []
 
     def process(self, element: Any) -> None:
-        if isinstance(element, pa.RecordBatch | pa.Table):
-            for batch in element.to_batches() if isinstance(element, pa.Table) else [element]:
-                self._add(batch)
-        else:
-            self._records.append(elements.fields_of(element, "text"))
-            if len(self._records) >= _RECORDS_IN_A_BATCH:
-                self._add_records()
+        for batch in self._batches.add(element):
+            self._add(batch)
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
-        self._add_records()
+        for batch in self._batches.flush():
+            self._add(batch)
         self._finish_draft()
         return map(GlobalWindows.windowed_value, self._written)
 
@@ -96,11 +102,6 @@ class WriteShardsFn(beam.DoFn):
 
     def infer_output_type(self, input_type: Any) -> Any:
         return Any
-
-    def _add_records(self) -> None:
-        if self._records:
-            records, self._records = self._records, []
-            self._add(elements.from_records(records, self._schema))
 
     def _add(self, batch: pa.RecordBatch) -> None:
         notes = BatchNotes.of(batch)

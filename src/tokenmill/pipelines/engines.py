@@ -1,0 +1,87 @@
+"""Start a Beam runner's engine once for all the pipelines of a job, and stop it afterwards."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.runner import create_runner
+
+from tokenmill.errors import ConfigError
+from tokenmill.pipelines.run_options import RunOptions
+from tokenmill.transforms.dask_runner import DASK_RUNNER, is_dask
+
+
+class Engine:
+    """Nothing starts before the first `run`, so a job that has nothing to do needs no engine."""
+
+    def __init__(self, options: RunOptions) -> None:
+        self._options = options
+        self._started = ExitStack()
+        self._job_server: Any = None
+        self._flags = [*_parallelism(options), *options.beam_options]  # of a repeated flag, the last counts
+        try:
+            if _short_name(options) == "dask":
+                import distributed  # noqa: F401 - without it, Beam fails with an AttributeError
+            self._runner: Any = create_runner(DASK_RUNNER if _short_name(options) == "dask" else options.runner)
+        except ImportError as error:
+            advice = "; pip install 'tokenmill[dask]'" if _short_name(options) == "dask" else ""
+            raise ConfigError(f"--runner {options.runner} cannot be loaded: {error}{advice}") from None
+        except (ValueError, AttributeError):
+            raise ConfigError(f"--runner {options.runner} is neither local nor a runner that Beam knows") from None
+        if _short_name(options) in ("flink", "spark"):
+            self._new_job_server, self._runner.default_job_server = (
+                self._runner.default_job_server,
+                self._one_job_server,
+            )
+
+    def run(self, transform: beam.PTransform[Any, Any]) -> None:
+        if is_dask(self._runner):
+            self._find_dask_cluster()
+        pipeline = beam.Pipeline(self._runner, PipelineOptions(self._flags))
+        pipeline | transform
+        result: Any = pipeline.run()
+        with ExitStack() as stack:
+            if is_dask(self._runner):
+                stack.enter_context(result.client)  # Beam leaves it open, and with it the tasks of a failed pipeline
+            result.wait_until_finish()
+
+    def close(self) -> None:
+        self._started.close()
+
+    def _one_job_server(self, options: PipelineOptions) -> Any:
+        """Beam would start a JVM for each pipeline, and keep them all until the process ends."""
+        server = self._new_job_server(options)  # which also completes the options
+        if self._job_server is None:
+            self._job_server = server
+            self._started.callback(server.stop)
+        return self._job_server
+
+    def _find_dask_cluster(self) -> None:
+        """With no scheduler named, Beam would start a cluster for each pipeline, with a dashboard, and leave it up."""
+        import dask
+        from apache_beam.runners.dask.dask_runner import DaskOptions
+        from distributed import LocalCluster
+
+        named = PipelineOptions(self._flags).view_as(DaskOptions)
+        if not (named.address or named.scheduler_file or dask.config.get("scheduler-address", None)):
+            cluster = LocalCluster(
+                n_workers=self._options.local_workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            )
+            self._flags.append(f"--dask_client_address={self._started.enter_context(cluster).scheduler_address}")
+
+
+def _short_name(options: RunOptions) -> str:
+    return options.runner.rpartition(".")[2].lower().removesuffix("runner")
+
+
+def _parallelism(options: RunOptions) -> list[str]:
+    """`--workers` in each runner's own terms."""
+    flags = {
+        "flink": ["--parallelism={}"],
+        "spark": ["--spark_master_url=local[{}]"],
+    }
+    return [flag.format(options.workers) for flag in flags.get(_short_name(options), []) if options.workers]

@@ -1,0 +1,60 @@
+"""Save a vocabulary or a trained tokenizer."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import PCollection
+
+from tokenmill.errors import ConfigError, OutputError
+from tokenmill.formats.storage import Storage, absolute, join
+from tokenmill.formats.storage_options import StorageOptions, redact
+from tokenmill.transforms.dask_runner import adapt_to_dask
+from tokenmill.vocab.results import VOCAB_FILE
+from tokenmill.vocab.training.train import TrainedTokenizer
+from tokenmill.vocab.vocab import Vocab
+
+
+class _WriteModel(beam.PTransform[PCollection[Any], PCollection[Any]]):
+    _MAIN_FILE: str
+
+    def __init__(
+        self,
+        output: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        storage_option: Sequence[str] | Mapping[str, Any] = (),
+    ) -> None:
+        super().__init__()
+        self._storage = Storage(StorageOptions.from_mapping({"storage_option": storage_option}).storage_option)
+        self._folder, self._overwrite = absolute(output), overwrite
+
+    def expand(self, models: PCollection[Any]) -> PCollection[Any]:
+        adapt_to_dask(models.pipeline)
+        if not (models.is_bounded and models.windowing.is_default()):
+            raise ConfigError(f"{type(self).__name__} writes one {self._MAIN_FILE}, so it takes no windows or streams")
+        if not self._overwrite and self._storage.info(url := join(self._folder, self._MAIN_FILE)):
+            raise OutputError(f"{redact(url)} exists; choose another folder, or pass overwrite=True")
+        saved: PCollection[Any] = models | "Save" >> beam.Map(_save, self._folder, self._storage)
+        return saved
+
+
+class WriteVocab(_WriteModel):
+    """Write the result of `BuildVocab` as `vocab.json` in a folder, and pass it on."""
+
+    _MAIN_FILE = VOCAB_FILE
+
+
+class WriteTokenizer(_WriteModel):
+    """Write the result of `TrainTokenizer` as `tokenizer.json` and its companions in a folder, and pass it on."""
+
+    _MAIN_FILE = "tokenizer.json"
+
+
+def _save(model: Vocab | TrainedTokenizer, folder: str, storage: Storage) -> Any:
+    if isinstance(model, Vocab):
+        storage.write(join(folder, VOCAB_FILE), model.to_json().encode())
+    else:
+        model.save(folder, storage)
+    return model

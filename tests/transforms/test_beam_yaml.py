@@ -1,0 +1,58 @@
+from pathlib import Path
+
+import apache_beam as beam
+import pyarrow.parquet as pq
+import pytest
+import yaml
+from apache_beam.yaml import main
+from support.jobs import reference_ids
+
+from tokenmill import Vocab, transforms
+from tokenmill.cli.main import run
+
+
+@pytest.fixture(autouse=True)
+def working_folder(repo_root, tmp_path, monkeypatch):
+    for name in ("samples", "pipelines", "transforms"):
+        (tmp_path / name).symlink_to(repo_root / name)
+    monkeypatch.chdir(tmp_path)
+
+
+def run_yaml(path):
+    main.run(["--yaml_pipeline_file", path, "--runner", "FnApiRunner"])
+
+
+def test_the_listing_has_every_public_transform():
+    [provider] = yaml.safe_load(Path("transforms/providers.yaml").read_text())
+    public = [name for name in transforms.__all__ if issubclass(getattr(transforms, name), beam.PTransform)]
+    assert provider["transforms"] == {name: f"tokenmill.transforms.{name}" for name in public}
+
+
+def test_the_vocabulary_job():
+    run_yaml("pipelines/build_vocab.yaml")
+    words = ["samples/corpus", "--tokenizer", "whitespace"]
+    assert run(["vocab", *words, "--min-count", "2", "--output", "vocab"]) == 0
+    assert run(["tokenize", *words, "--vocab", "vocab/vocab.json", "--output", "ids"]) == 0
+    assert Vocab.load("out/beam-yaml-vocab/vocab.json") == Vocab.load("vocab/vocab.json")
+    assert pq.read_table("out/beam-yaml-ids")["input_ids"].equals(pq.read_table("ids")["input_ids"])
+    with pytest.raises(ValueError, match="overwrite=True"):
+        run_yaml("pipelines/build_vocab.yaml")
+
+
+def test_the_training_job():
+    run_yaml("pipelines/train_tokenizer.yaml")
+    assert run(["train", "samples/corpus", "--algorithm", "byte-bpe", "--vocab-size", "400", "--output", "job"]) == 0
+    assert Path("out/beam-yaml-tokenizer/tokenizer.json").read_bytes() == Path("job/tokenizer.json").read_bytes()
+
+
+def test_rows_pass_between_beams_own_transforms_and_ours():
+    steps = {
+        "Create": {"elements": [{"id": 1, "text": "the mill by the river"}, {"id": 2, "text": "a"}]},
+        "Tokenize": {"tokenizer": "samples/tokenizer.json"},
+        "Filter": {"language": "python", "keep": "len(input_ids) > 1"},
+        "WriteShards": {"output": "out"},
+    }
+    chain = {"type": "chain", "transforms": [{"type": name, "config": config} for name, config in steps.items()]}
+    Path("job.yaml").write_text(yaml.dump({"pipeline": chain, "providers": [{"include": "transforms/providers.yaml"}]}))
+    run_yaml("job.yaml")
+    assert pq.read_table("out")["input_ids"].to_pylist() == reference_ids(["the mill by the river"])
