@@ -1,6 +1,8 @@
 import gzip
 import re
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.jobs import SAMPLE_TOKENIZER, checksums, documents, manifest, tokenize, write_jsonl
 
@@ -42,6 +44,14 @@ def test_a_sample_stands_for_an_input_whose_parts_differ(compressed, tmp_path, m
     assert found.sample.input_bytes < totals["input_bytes"] / 5
     assert found.whole.tokens == pytest.approx(totals["tokens"]["written"], rel=0.15)
     assert found.whole.records == pytest.approx(16 * 600, rel=0.15)
+
+
+def test_the_start_of_one_large_row_group_is_not_taken_for_all_of_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(estimate, "_MOST_BATCHES", 1)
+    pq.write_table(pa.table({"text": ["a b"] * 300_000}), tmp_path / "in.parquet")
+    found = preview(TokenizeJob(inputs=tmp_path / "in.parquet", tokenizer="whitespace", output=tmp_path / "out"))
+    assert found.sample.records < 150_000
+    assert found.whole.records == pytest.approx(300_000, rel=0.05)
 
 
 def test_it_sees_what_is_done_and_changes_nothing_even_with_overwrite(tmp_path, capsys):

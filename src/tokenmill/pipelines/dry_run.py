@@ -27,7 +27,7 @@ _RECORDS_SHOWN = 3
 _CHARACTERS_SHOWN = 200
 _ITEMS_SHOWN = 12
 # What a token takes in each file beside its own text, about.
-_BYTES_IN_COUNTS, _BYTES_IN_VOCAB, _BYTES_IN_MODEL = 1, 4, 45
+_BYTES_IN_COUNTS, _BYTES_IN_VOCAB, _BYTES_IN_MODEL = 1, 4, 70
 
 
 class Example(NamedTuple):

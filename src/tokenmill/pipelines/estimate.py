@@ -2,20 +2,24 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, islice
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from tokenmill.formats.reading.chunks import Chunk, Reading
+from tokenmill.formats.reading.chunks import Chunk, ReadCounts, Reading
 from tokenmill.formats.reading.read import read_chunk
+from tokenmill.formats.reading.registry import format_of
+from tokenmill.formats.reading.source import Source
 from tokenmill.formats.rejects import RejectsFile
 from tokenmill.formats.storage import Storage
 
 _STRATA = 8
+# A decompressor reads ahead, so it takes some megabytes to tell how much text a stored byte holds.
+_STORED_BYTES = 4 << 20
+_MOST_BATCHES = 32
 _FIRST_BYTES = 128 << 10
 _SECONDS_A_STRATUM = 0.4
 
@@ -57,17 +61,18 @@ def estimate(reading: Reading, chunks: Sequence[Chunk], work: Work, warm_up: Wor
     first_records = []
     with tempfile.TemporaryDirectory(prefix="tokenmill-") as scratch:
         for number, stratum in enumerate(_strata(chunks)):
-            chunk = max(stratum, key=lambda chunk: chunk.size)
-            # Compiling is no part of the rate, and some kernels are loaded only for a larger batch than the first.
-            for seconds in () if number else (0, _SECONDS_A_STRATUM):
-                _Sample(reading, chunk, seconds).run(warm_up, scratch)
-            taken = _Sample(reading, chunk, _SECONDS_A_STRATUM)
-            amounts = taken.run(work, scratch)
+            chunk = _counted_in_rows(max(stratum, key=lambda chunk: chunk.size), reading)
+            if not number:
+                # Compiling is no part of the rate, and some kernels are loaded only for more than the first slice.
+                start = _Start(reading, chunk)
+                start.run(warm_up, scratch, seconds=0)
+                start.run(warm_up, scratch, _SECONDS_A_STRATUM)
+            start = _Start(reading, chunk)
+            amounts = start.run(work, scratch, _SECONDS_A_STRATUM)
             sample += amounts
-            whole += amounts * (
-                sum(chunk.size for chunk in stratum) / amounts.input_bytes if amounts.input_bytes else 1
-            )
-            first_records += taken.first_record
+            size = sum(chunk.size for chunk in stratum)
+            whole += amounts * (size / amounts.input_bytes if amounts.input_bytes else 1)
+            first_records += [records.take([0]) for records in start.batches[:1]]
     return Estimate(sample, whole, first_records)
 
 
@@ -78,44 +83,46 @@ def _strata(chunks: Sequence[Chunk]) -> list[list[Chunk]]:
     return [[chunk for _, chunk in group] for _, group in groups]
 
 
-class _Sample:
-    """The records from a chunk's start, in growing slices, until they end or the time is up."""
-
-    def __init__(self, reading: Reading, chunk: Chunk, seconds: float) -> None:
-        self._reading, self._chunk, self._seconds = reading, chunk, seconds
-        self._taken = Amounts()
-        self._reading_seconds = 0.0
-        self.first_record: list[pa.RecordBatch] = []
-
-    def run(self, work: Work, scratch: str) -> Amounts:
-        started = time.perf_counter()
-        with RejectsFile(Storage(), scratch, 0) as rejects, closing(self._slices(rejects)) as slices:
-            made = work(slices, scratch)
-        working = time.perf_counter() - started - self._reading_seconds
-        return self._taken + made + Amounts(rejected=rejects.count, seconds=working)
-
-    def _slices(self, rejects: RejectsFile) -> Generator[tuple[pa.RecordBatch, Refuse], None, None]:
-        limit, column = _FIRST_BYTES, self._reading.options.text_column
-        started = asked = time.perf_counter()
-        for records, _, counts in read_chunk(self._chunk, self._reading):
-            seconds = time.perf_counter() - asked
-            self._reading_seconds += seconds
-            read = Amounts(counts.bytes, rejected=counts.rejected, records=counts.rejected, seconds=seconds)
-            size, start = _weight(records, column), 0
-            if not size:
-                self._taken += read
-            while start < len(records):
-                part = records[start : start + max(len(records) * limit // size, 1)]
-                self.first_record = self.first_record or [part.take([0])]
-                yield part, rejects.refuser(part, self._reading)
-                self._taken += read * (_weight(part, column) / size) + Amounts(records=len(part))
-                start, limit = start + len(part), 4 * limit
-                if time.perf_counter() - started - seconds > self._seconds:
-                    return
-            if not size and time.perf_counter() - started > 10 * _SECONDS_A_STRATUM:
-                return
-            asked = time.perf_counter()
+def _counted_in_rows(chunk: Chunk, reading: Reading) -> Chunk:
+    """A reader's place in a columnar file says little of how far it has come, so give it a range of rows."""
+    first, *others = chunk.pieces
+    input_format = format_of(first.file.name, reading.options)
+    if first.end is None and not input_format.has_lines:
+        ends = input_format.cuts(Source(first, reading), max(first.size, 1))
+        first = first._replace(end=ends[-1] or None) if ends else first
+    return chunk._replace(pieces=(first, *others))
 
 
-def _weight(records: pa.RecordBatch, column: str) -> int:
-    return int(records[column].nbytes) if len(records) else 0
+class _Start:
+    """The first records of a chunk, and what reading them took."""
+
+    def __init__(self, reading: Reading, chunk: Chunk) -> None:
+        self._reading = reading
+        self.batches: list[pa.RecordBatch] = []
+        started, read = time.perf_counter(), ReadCounts()
+        for records, _, counts in islice(read_chunk(chunk, reading), _MOST_BATCHES):
+            self.batches += [records] if len(records) else []
+            if (read := read + counts).bytes >= _STORED_BYTES and chunk.size > 2 * _STORED_BYTES:
+                break
+        self._read = Amounts(read.bytes, read.rejected, read.rejected, seconds=time.perf_counter() - started)
+
+    def run(self, work: Work, scratch: str, seconds: float) -> Amounts:
+        """Work on growing slices of the records, until they end or the time is up."""
+        started, deadline = time.perf_counter(), time.process_time() + seconds
+        parts: list[pa.RecordBatch] = []
+
+        def slices() -> Iterator[tuple[pa.RecordBatch, Refuse]]:
+            limit = _FIRST_BYTES
+            for records in self.batches:
+                while len(records) and not (parts and time.process_time() >= deadline):
+                    parts.append(part := records[: max(len(records) * limit // self._weight([records]), 1)])
+                    yield part, rejects.refuser(part, self._reading)
+                    records, limit = records[len(part) :], 4 * limit
+
+        with RejectsFile(Storage(), scratch, 0) as rejects:
+            made = work(slices(), scratch)
+        done = Amounts(records=sum(map(len, parts)), rejected=rejects.count, seconds=time.perf_counter() - started)
+        return made + done + self._read * (self._weight(parts) / self._weight(self.batches) if parts else 1)
+
+    def _weight(self, batches: Sequence[pa.RecordBatch]) -> int:
+        return sum(records[self._reading.options.text_column].nbytes for records in batches)
