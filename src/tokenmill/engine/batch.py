@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 CODE_POINTS = 0x110000
 _STAGGER = itertools.cycle(range(0, 4096, 320))
+Int32s = NDArray[np.int32]
+Int64s = NDArray[np.int64]
+UInt32s = NDArray[np.uint32]
 OffsetUnit = Literal["char", "byte", "none"]
 Scalar = TypeVar("Scalar", bound=np.generic)
 
@@ -18,7 +21,7 @@ class Texts(NamedTuple):
     """Text `i` is the UTF-8 in `data[bounds[i]:bounds[i + 1]]`."""
 
     data: NDArray[np.uint8]
-    bounds: NDArray[np.int64]
+    bounds: Int64s
 
     @classmethod
     def from_arrow(cls, strings: pa.Array) -> Self:
@@ -47,18 +50,18 @@ class Texts(NamedTuple):
 class Words(NamedTuple):
     """The words of text `i` are the byte ranges `row_splits[i]:row_splits[i + 1]`, as positions in `Texts.data`."""
 
-    row_splits: NDArray[np.int64]
-    starts: NDArray[np.int64]
-    ends: NDArray[np.int64]
+    row_splits: Int64s
+    starts: Int64s
+    ends: Int64s
 
 
 class Tokens(NamedTuple):
     """The engine's working form: the tokens of word, span or text `i` are items `splits[i]:splits[i + 1]`."""
 
-    splits: NDArray[np.int64]
-    ids: NDArray[np.int32]
-    starts: NDArray[np.int32]
-    ends: NDArray[np.int32]
+    splits: Int64s
+    ids: Int32s
+    starts: Int32s
+    ends: Int32s
 
     @classmethod
     def with_room(cls, rows: int, tokens: int) -> Self:
@@ -76,17 +79,17 @@ class Wanted(NamedTuple):
 class Encoded(NamedTuple):
     """The tokens of text `i` are items `row_splits[i]:row_splits[i + 1]` of each column that is present."""
 
-    row_splits: NDArray[np.int64]
-    ids: NDArray[np.int32] | None = None
+    row_splits: Int64s
+    ids: Int32s | None = None
     tokens: pa.Array | None = None
-    starts: NDArray[np.int32] | None = None
-    ends: NDArray[np.int32] | None = None
-    word_ids: NDArray[np.int32] | None = None
+    starts: Int32s | None = None
+    ends: Int32s | None = None
+    word_ids: Int32s | None = None
 
 
 def allocate(count: int, dtype: type[Scalar]) -> NDArray[Scalar]:
     """An uninitialised array from Arrow's pool, which reuses pages where NumPy would fault in new ones."""
-    # Arrays written in step must not start a power of two apart, where they would evict each other from the CPU's cache.
+    # Arrays written in step must not start a power of two apart, or they evict each other from the CPU's cache.
     skip = next(_STAGGER)
     size = skip + int(count) * np.dtype(dtype).itemsize
     step = 1 << max(size.bit_length() - 2, 12)  # few distinct sizes, so that a freed block fits the next request

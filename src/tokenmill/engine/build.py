@@ -29,7 +29,7 @@ def require(condition: object) -> None:
 
 def build_engine(fingerprint: str, make_recipe: Callable[[], Recipe], library: Library) -> Engine | None:
     recipe = build_tables(fingerprint, make_recipe)
-    return recipe and Engine(recipe, library)
+    return None if recipe is None else Engine(recipe, library)
 
 
 def build_tables(fingerprint: object, make: Callable[[], T]) -> T | None:

@@ -6,15 +6,12 @@ holds the ids, then the starts, then the ends.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Tokens, allocate
+from tokenmill.engine.batch import Int32s, Int64s, Tokens, UInt32s, allocate
 from tokenmill.engine.cut import BLOCK_SPANS, Block
 from tokenmill.engine.intrinsics import i64, prefetch, u, unpack4
 from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.table import VALUE, WIDTH, SpanTable, with_room
-
-Int32s, UInt32s = NDArray[np.int32], NDArray[np.uint32]
 
 MAX_SPANS = 2**20 - BLOCK_SPANS  # 64 MiB of entries
 _MAX_ARENA = 2**24  # 64 MiB
@@ -33,7 +30,7 @@ class Output:
         self._with_offsets, self.count = with_offsets, 0
         self.tokens = self._allocate(np.zeros(sections + 1, np.int64), capacity + _SLACK)
 
-    def _allocate(self, splits: NDArray[np.int64], capacity: int) -> Tokens:
+    def _allocate(self, splits: Int64s, capacity: int) -> Tokens:
         spans = capacity if self._with_offsets else 0
         return Tokens(splits, allocate(capacity, np.int32), allocate(spans, np.int32), allocate(spans, np.int32))
 

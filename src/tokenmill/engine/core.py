@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.engine import added
-from tokenmill.engine.batch import Encoded, Texts, Tokens, Wanted
+from tokenmill.engine.batch import Encoded, Int32s, Texts, Tokens, Wanted
 from tokenmill.engine.cache import MAX_SPANS, Output, TokenCache
 from tokenmill.engine.crossings import NO_CROSSINGS
 from tokenmill.engine.cut import ADDED, Block, CutRules, Cutter
@@ -34,7 +34,7 @@ class Recipe:
     added_tokens: Sequence[added.AddedTokens] = ()
     knows_words: bool = False
     """Whether every cut that needs no crossings is between words, and every word has a token."""
-    word_openers: NDArray[np.int32] | None = None
+    word_openers: Int32s | None = None
     """If a token's id tells whether it opens a word: 1 or 0 for each id."""
     finish: Callable[[Tokens], Tokens] | None = None
     """A last pass over whole texts."""

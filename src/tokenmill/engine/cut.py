@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.engine.batch import Int32s, Int64s, UInt32s
 from tokenmill.engine.bits import list_bits
 from tokenmill.engine.characters import Classes
 from tokenmill.engine.crossings import NO_CROSSINGS, is_crossed
@@ -26,8 +27,6 @@ from tokenmill.engine.intrinsics import (
 )
 from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.utf8 import Bytes, decode
-
-Int64s, UInt32s = NDArray[np.int64], NDArray[np.uint32]
 
 # The kinds of section and span. A span has its section's kind if it is the first, and is otherwise INNER.
 INNER, OPENS_TEXT, AFTER_ADDED, ADDED = range(4)
@@ -83,7 +82,7 @@ class Sections(NamedTuple):
 
     bounds: Int64s
     kinds: Bytes
-    offsets: NDArray[np.int32]  # where each starts in its text
+    offsets: Int32s  # where each starts in its text
 
 
 class Block(NamedTuple):

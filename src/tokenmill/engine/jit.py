@@ -15,12 +15,14 @@ import numba
 from numba.core import compiler, config, lowering
 from numba.core.caching import CompileResultCacheImpl, NullCache
 from numba.core.compiler_machinery import register_pass
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 from numba.core.typed_passes import NativeLowering
 
 from tokenmill.engine import store
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_njit: Any = numba.njit  # its stubs lack some options
 
 log = logging.getLogger("tokenmill.compile")
 """Gets one INFO record in each process that has to compile."""
@@ -44,7 +46,7 @@ def tight_loop(function: F) -> F:
 def inline(function: F) -> F:
     """Compile a step of a `loop` or `kernel` into its callers. Python cannot call it."""
     options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    dispatcher: Any = numba.njit(error_model="numpy", pipeline_class=_CompactCompiler, **options)(function)
+    dispatcher: Any = _njit(error_model="numpy", pipeline_class=_CompactCompiler, **options)(function)
     # Left alone, Numba compiles a callee again for each constant that it is passed.
     template = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, kws: template(tuple(map(numba.types.unliteral, args)), kws)
@@ -52,14 +54,14 @@ def inline(function: F) -> F:
 
 
 def _compile(function: F, **options: object) -> F:
-    dispatcher: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    dispatcher: Any = _njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     dispatcher._cache = _KernelCache(function)
     return cast(F, dispatcher)
 
 
 class _CompactLower(lowering.Lower):
     def pre_lower(self) -> None:
-        super().pre_lower()
+        super().pre_lower()  # type: ignore[no-untyped-call]
         self.builder.function.attributes.add("optsize")
 
 
@@ -87,7 +89,14 @@ class _KernelCache(NullCache):
 
     def _key(self, signature: Any, codegen: Any) -> object:
         sources = _sources(self._function.__module__)
-        return str(signature), codegen.magic_tuple(), sources, config.BOUNDSCHECK, numba.__version__, sys.version
+        return (
+            str(signature),
+            codegen.magic_tuple(),
+            sources,
+            vars(config)["BOUNDSCHECK"],
+            numba.__version__,
+            sys.version,
+        )
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         saved = store.load(self._function.__qualname__, self._key(sig, target_context.codegen()))

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tokenmill.engine.batch import Int32s, Int64s
 from tokenmill.engine.intrinsics import choose, fold_multiply, i64, u
 from tokenmill.engine.jit import inline, tight_loop
-
-Int32s, Int64s = NDArray[np.int32], NDArray[np.int64]
 
 UNMERGEABLE = 2**21 - 1
 """A symbol that no rule may name. All others are smaller."""

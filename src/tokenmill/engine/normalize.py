@@ -6,15 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import CODE_POINTS, Texts, allocate, read_only
+from tokenmill.engine.batch import CODE_POINTS, Int32s, Texts, allocate, read_only
 from tokenmill.engine.characters import CharacterSet
 from tokenmill.engine.cut import AFTER_ADDED, OPENS_TEXT
 from tokenmill.engine.intrinsics import choose, i64, u
 from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.trie import ROOT, Trie, build_trie, longest_match
 from tokenmill.engine.utf8 import Bytes, decode, starts_character
-
-Int32s, Int64s = NDArray[np.int32], NDArray[np.int64]
 
 HARD_SPACE = "\udcff"
 """In a replacement, a space that never collapses with others."""

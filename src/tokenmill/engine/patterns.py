@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokenmill.engine import characters as c
-from tokenmill.engine.batch import Texts, Words, allocate
+from tokenmill.engine.batch import Int64s, Texts, Words, allocate
 from tokenmill.engine.characters import Classes
 from tokenmill.engine.intrinsics import i64, u
 from tokenmill.engine.jit import inline, tight_loop
@@ -70,9 +69,9 @@ def _split(
     pattern: Pattern,
     classes: Classes,
     data: Bytes,
-    bounds: NDArray[np.int64],
-    row_splits: NDArray[np.int64],
-    edges: NDArray[np.int64],
+    bounds: Int64s,
+    row_splits: Int64s,
+    edges: Int64s,
 ) -> int:
     count, edges[0] = 0, bounds[0]
     for row in range(len(bounds) - 1):

@@ -5,16 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Encoded, Texts, Wanted, Words, allocate
-from tokenmill.engine.intrinsics import bytes_between, count_bits, u
+from tokenmill.engine.batch import Encoded, Int32s, Int64s, Texts, Wanted, Words, allocate
+from tokenmill.engine.intrinsics import bytes_between, count_bits, i64, u
 from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.utf8 import Bytes, starts_character
 from tokenmill.engine.words import gather
 from tokenmill.errors import InputError
-
-Int32s, Int64s = NDArray[np.int32], NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ def _number_words(opens_word: Int32s, splits: Int64s) -> None:
 @inline
 def _characters_before(index: Int64s, position: int) -> int:
     block = u(position >> 6) * u(2)
-    return position - index[block] - count_bits(index[block + u(1)] & (1 << (position & 63)) - 1)
+    return position - i64(index[block]) - count_bits(index[block + u(1)] & (1 << (position & 63)) - 1)
 
 
 @tight_loop

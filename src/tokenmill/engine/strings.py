@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Texts, allocate, read_only
+from tokenmill.engine.batch import Int32s, Int64s, Texts, allocate, read_only
 from tokenmill.engine.intrinsics import i64, prefetch, u
 from tokenmill.engine.jit import tight_loop
 from tokenmill.engine.table import VALUE, WIDTH, Entries, SpanTable, with_room
 from tokenmill.engine.utf8 import Bytes, copy_bytes
 
-Int64s = NDArray[np.int64]
 Slots = NDArray[np.uint32]
 
 _BLOCK = 1 << 15  # ranges at a time, so that their entries are still in the CPU's cache when read
@@ -33,7 +32,7 @@ class StringTable:
     def nbytes(self) -> int:
         return self._table.entries.nbytes + self._table.long_keys.nbytes + self._data.nbytes + self._bounds.nbytes
 
-    def intern(self, data: Bytes, starts: Int64s, ends: Int64s) -> NDArray[np.int32]:
+    def intern(self, data: Bytes, starts: Int64s, ends: Int64s) -> Int32s:
         """The number of each `data[starts[i]:ends[i]]`, adding those that are new."""
         numbers = allocate(len(starts), np.int32)
         for block, slots in self._insert(data, starts, ends):
@@ -45,7 +44,7 @@ class StringTable:
         for _, slots in self._insert(data, starts, ends):
             _add_counts(self._table.entries, slots)
 
-    def lookup(self, data: Bytes, starts: Int64s, ends: Int64s) -> NDArray[np.int32]:
+    def lookup(self, data: Bytes, starts: Int64s, ends: Int64s) -> Int32s:
         """The number of each range's string, or -1."""
         numbers = allocate(len(starts), np.int32)
         for block, slots in _blocks(len(starts)):
@@ -101,7 +100,7 @@ def _number(
 
 
 @tight_loop
-def _read_numbers(entries: Entries, slots: Slots, numbers: NDArray[np.int32]) -> None:
+def _read_numbers(entries: Entries, slots: Slots, numbers: Int32s) -> None:
     for span in range(len(slots)):
         numbers[span] = i64(entries[u(i64(slots[span]) * WIDTH + VALUE)]) - 1
 

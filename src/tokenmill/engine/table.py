@@ -1,8 +1,8 @@
 """The hash table of byte strings behind both the token cache and word counting.
 
 An entry is four 64-bit words, so two fit a cache line: two of key, then two of value, which start as zero. The key's
-last byte is its tag. A string of up to 15 bytes is held in the key, with its length in the tag. For a longer one the key
-holds its hash and its position in `long_keys`, where its length is followed by its bytes.
+last byte is its tag. A string of up to 15 bytes is held in the key, with its length in the tag. For a longer one the
+key holds its hash and its position in `long_keys`, where its length is followed by its bytes.
 """
 
 from typing import Any

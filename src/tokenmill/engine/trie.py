@@ -4,14 +4,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Texts
+from tokenmill.engine.batch import Int32s, Int64s, Texts
 from tokenmill.engine.intrinsics import i64, u
 from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.utf8 import Bytes
-
-Int32s, Int64s = NDArray[np.int32], NDArray[np.int64]
 
 ROOT = 0
 _FREE = -1

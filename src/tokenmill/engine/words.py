@@ -3,18 +3,15 @@
 import functools
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokenmill.engine import characters
-from tokenmill.engine.batch import Texts, Words, allocate, read_only
+from tokenmill.engine.batch import Int64s, Texts, Words, allocate, read_only
 from tokenmill.engine.bits import list_bits
 from tokenmill.engine.characters import OPENER, WHITE, WORD, CharacterSet, Classes
 from tokenmill.engine.intrinsics import bytes_between, i64, lowest_bit, prefetch, u
 from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.table import Positions
 from tokenmill.engine.utf8 import Bytes, copy_bytes, decode
-
-Int64s = NDArray[np.int64]
 
 
 def split_whitespace(texts: Texts) -> Words:

@@ -37,7 +37,8 @@ def read_merges(model: Config, common: Sequence[int]) -> Merges:
         merges = [merge.split(" ") for merge in merges if not merge.startswith("#version")]
     rules = np.array([(ids[left], ids[right], ids[left + right]) for left, right in merges], np.int64).reshape(-1, 3)
     # Of two rules for one pair, the library keeps the last.
-    return build_merges(*rules[::-1].T, rank=np.arange(len(rules))[::-1], common=common)
+    left, right, result = rules[::-1].T
+    return build_merges(left, right, result, np.arange(len(rules))[::-1], common)
 
 
 def byte_fallback(ids: dict[str, int]) -> list[int]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tokenmill.engine import characters
-from tokenmill.engine.batch import CODE_POINTS, Texts, Words
+from tokenmill.engine.batch import CODE_POINTS, Int64s, Texts, Words
 from tokenmill.engine.characters import Classes
 from tokenmill.engine.cut import CLOSES_TEXT, END, OPENS_TEXT, CutRules, Rule, build_rules
 from tokenmill.engine.spelled import Spell
@@ -54,40 +54,44 @@ def asking(find_spans: FindSpans, edge_sensitive: str = "") -> Spell:
     def spell(spans: Texts, kinds: Bytes) -> tuple[Words, Texts]:
         data = spans.data.tobytes()
         parts: list[str] = []
-        questions, firsts, size = [parts], [], 0
+        questions, places, size = [parts], [], 0
         for (start, end), kind in zip(pairwise(spans.bounds.tolist()), kinds.tolist(), strict=True):
-            span = data[start:end].decode()
+            span = "" if data[start:end].isspace() else data[start:end].decode()
             at_edge = kind and any(character in span for character in edge_sensitive)
             parts.append(_NEUTRAL)
             size += len(_NEUTRAL)
             if at_edge and kind & OPENS_TEXT:
                 questions.append(parts := [])
             parts.append(span)
-            firsts.append(size)
+            places.append((size, size + len(span)))
             size += len(span)
             if at_edge and kind & CLOSES_TEXT:
                 questions.append(parts := [])
         parts.append(_NEUTRAL)
-        return _sort_out(spans, np.array(firsts), ["".join(parts) for parts in questions], find_spans)
+        return _sort_out(spans, np.array(places), ["".join(parts) for parts in questions], find_spans)
 
     return spell
 
 
-def _sort_out(spans: Texts, firsts: Any, questions: Sequence[str], find_spans: FindSpans) -> tuple[Words, Texts]:
-    """Ask, and keep the tokens that lie in a span. `firsts` says where each span starts in the joined questions."""
+def _sort_out(spans: Texts, places: Int64s, questions: Sequence[str], find_spans: FindSpans) -> tuple[Words, Texts]:
+    """Ask, and keep the tokens that lie in a span. `places` says where each span is in the joined questions."""
     tokens: list[str] = []
-    ranges, size = [], 0
+    (firsts, lasts), ranges, size = places.T, [], 0
     for question in questions:
-        found, places = find_spans(question)
+        found, offsets = find_spans(question)
         tokens += found
-        ranges.append(np.fromiter(chain.from_iterable(places), np.int64, 2 * len(places)) + size)
+        ranges.append(np.fromiter(chain.from_iterable(offsets), np.int64, 2 * len(offsets)) + size)
         size += len(question)
     starts, ends = np.concatenate(ranges).reshape(-1, 2).T
-    positions = np.append(np.flatnonzero(spans.data & 0xC0 != 0x80), len(spans.data))
-    span_starts = np.searchsorted(positions, spans.bounds)
+    # For each byte that continues a character, how many characters start before it.
+    continuations = np.flatnonzero(spans.data.view(np.int8) < -64)
+    continued = continuations - np.arange(len(continuations))
+    span_starts = spans.bounds - np.searchsorted(continuations, spans.bounds)
     owners = np.searchsorted(firsts, starts, "right") - 1
-    shifts = span_starts[owners] - firsts[owners]
-    kept = np.flatnonzero((owners >= 0) & (starts + shifts < span_starts[owners + 1]))
+    kept = np.flatnonzero((owners >= 0) & (starts < lasts[owners]))
+    shifts = (span_starts[owners] - firsts[owners])[kept]
+    starts, ends = (
+        edges + np.searchsorted(continued, edges, "right") for edges in (starts[kept] + shifts, ends[kept] + shifts)
+    )
     splits = np.searchsorted(owners[kept], np.arange(spans.rows + 1))
-    words = Words(splits, positions[(starts + shifts)[kept]], positions[(ends + shifts)[kept]])
-    return words, Texts.from_strings([tokens[index] for index in kept.tolist()])
+    return Words(splits, starts, ends), Texts.from_strings([tokens[index] for index in kept.tolist()])

@@ -22,7 +22,7 @@ _SOLID = set(range(_LETTER, _TAIL))
 
 
 def with_plain_spaces(ids: Mapping[str, int]) -> dict[str, int]:
-    """The pieces as the engine holds them. No normalised text has a space of its own, so pieces with one are left out."""
+    """The pieces as the engine holds them. Normalised text has no real space, so pieces with one are left out."""
     return {piece.replace(MARKER, " "): id_ for piece, id_ in ids.items() if " " not in piece}
 
 

@@ -4,18 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokenmill.engine import bpe
-from tokenmill.engine.batch import Tokens, Words, allocate
+from tokenmill.engine.batch import Int32s, Tokens, Words, allocate
 from tokenmill.engine.intrinsics import choose, i64, u
 from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.merges import ABSORBED, UNMERGEABLE, Merges
 from tokenmill.engine.subwords import DECLINED
 from tokenmill.engine.trie import ROOT, Trie, build_trie, is_empty, longest_match
 from tokenmill.engine.utf8 import Bytes, decode
-
-Int32s = NDArray[np.int32]
 
 ABSENT = -1
 

@@ -10,14 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Texts, Tokens, Words, allocate
+from tokenmill.engine.batch import Int32s, Texts, Tokens, Words, allocate
 from tokenmill.engine.intrinsics import i64, u
 from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.models.unigram import Lattice, Unigram, piece_before, reverse, search
 from tokenmill.engine.trie import ROOT
 from tokenmill.engine.utf8 import Bytes
 
-Int32s = NDArray[np.int32]
 Progress = tuple[int, int, int, float]  # the text, the next token to read, the next to write, and the running score
 
 UNSETTLED = 2**21 - 256
@@ -139,7 +138,7 @@ def _settle(self: RunningUnigram, tokens: Tokens, lattice: Lattice, text: Bytes,
     for row in range(first_row, len(tokens.splits) - 1):
         stop = tokens.splits[row + 1]
         while token < stop:
-            id_, near_limit = i64(tokens.ids[u(token)]), abs(score) > _SCORE_LIMIT - self.margin
+            id_, near_limit = i64(tokens.ids[u(token)]), bool(abs(score) > _SCORE_LIMIT - self.margin)
             if id_ < UNSETTLED and not near_limit:
                 score += self.scores[u(id_)]
                 _move(tokens, token, kept)

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Texts, Words, allocate
+from tokenmill.engine.batch import Int64s, Texts, Words, allocate
 from tokenmill.engine.intrinsics import i64, u
 from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.trie import ROOT, Trie, build_trie, child, longest_match
 from tokenmill.engine.utf8 import Bytes, decode, step_back
 
-Floats, Int64s = NDArray[np.float64], NDArray[np.int64]
+Floats = NDArray[np.float64]
 
 _FIRST_HAN, _LAST_HAN = 0x4E00, 0x9FD5
 _STATES = "BEMS"  # a character begins, ends or is in the middle of a word, or is one singly; on a tie the later wins

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Tokens, Words, allocate
+from tokenmill.engine.batch import Int64s, Tokens, Words, allocate
 from tokenmill.engine.intrinsics import choose, i64, u
 from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.trie import ROOT, Trie, build_trie, child
 from tokenmill.engine.utf8 import Bytes, decode
 
 Floats = NDArray[np.floating[Any]]
-Int64s = NDArray[np.int64]
 
 _UNKNOWN_PENALTY = 10.0
 
@@ -39,7 +38,8 @@ class Unigram(NamedTuple):
 
     def lattice(self, size: int) -> Lattice:
         score = self.scores.dtype.type
-        return Lattice(*(allocate(size + 1, kind) for kind in (score, score, np.int64, np.bool_)))
+        best, second = allocate(size + 1, score), allocate(size + 1, score)
+        return Lattice(best, second, allocate(size + 1, np.int64), allocate(size + 1, np.bool_))
 
 
 def build_unigram(ids: Mapping[str, int], scores: Floats, lowest_score: float, unknown: int) -> Unigram:
@@ -59,7 +59,7 @@ def _offer(lattice: Lattice, start: int, end: int, node: int, score: float) -> N
 
 
 @inline
-def search(model: Unigram, word: Bytes, lattice: Lattice, initial: float, limit: float) -> None:
+def search(model: Unigram, word: Bytes, lattice: Lattice, initial: float | np.float32, limit: float) -> None:
     """Fill the lattice, starting from the score `initial`. A score that passes `limit` in size is moved to zero."""
     for at in range(len(word) + 1):
         lattice.best[at] = lattice.second[at] = -np.inf
