@@ -12,6 +12,8 @@ from tokenmill.engine.characters import Classes
 from tokenmill.engine.cut import CLOSES_TEXT, END, OPENS_TEXT, CutRules, Rule, build_rules
 from tokenmill.engine.spelled import Spell
 from tokenmill.engine.utf8 import Bytes
+from tokenmill.engine.words import gather
+from tokenmill.tokenizers.columns import string_array
 
 FindSpans = Callable[[str], tuple[list[str], list[tuple[int, int]]]]
 
@@ -45,30 +47,24 @@ def moses_rules(library: Any) -> CutRules:
     return build_rules(characters.from_library("moses-classes", classify, padding.pattern, lower), rules, True)
 
 
-def asking(find_spans: FindSpans, edge_sensitive: str = "") -> Spell:
+def asking(find_spans: FindSpans, edge_sensitive: frozenset[str] = frozenset()) -> Spell:
     """Put the spans to the library as one text, since each call has a high fixed cost.
 
     A span at the edge of its text is put at the edge of a question if it has one of the `edge_sensitive` characters.
     """
 
     def spell(spans: Texts, kinds: Bytes) -> tuple[Words, Texts]:
-        data = spans.data.tobytes()
-        parts: list[str] = []
-        questions, places, size = [parts], [], 0
-        for (start, end), kind in zip(pairwise(spans.bounds.tolist()), kinds.tolist(), strict=True):
-            span = "" if data[start:end].isspace() else data[start:end].decode()
-            at_edge = kind and any(character in span for character in edge_sensitive)
-            parts.append(_NEUTRAL)
-            size += len(_NEUTRAL)
-            if at_edge and kind & OPENS_TEXT:
-                questions.append(parts := [])
-            parts.append(span)
-            places.append((size, size + len(span)))
-            size += len(span)
-            if at_edge and kind & CLOSES_TEXT:
-                questions.append(parts := [])
-        parts.append(_NEUTRAL)
-        return _sort_out(spans, np.array(places), ["".join(parts) for parts in questions], find_spans)
+        texts = ["" if span.isspace() else span for span in spans.to_arrow().to_pylist()]
+        gaps = [" " if text[-1:].isalnum() and text[-1].isascii() else _NEUTRAL for text in texts]
+        at_edge = [span for span in np.flatnonzero(kinds).tolist() if not edge_sensitive.isdisjoint(texts[span])]
+        opening, closing = ([span for span in at_edge if kinds[span] & kind] for kind in (OPENS_TEXT, CLOSES_TEXT))
+        for span in closing:
+            gaps[span] = _NEUTRAL
+        parts = [_NEUTRAL, *chain.from_iterable(zip(texts, gaps, strict=True))]
+        places = np.cumsum(np.fromiter(map(len, parts), np.int64, len(parts)))[:-1].reshape(-1, 2)
+        joined, cuts = "".join(parts), sorted([*places[opening, 0].tolist(), *places[closing, 1].tolist()])
+        questions = [joined[start:end] for start, end in pairwise([0, *cuts, len(joined)])]
+        return _sort_out(spans, places, questions, find_spans)
 
     return spell
 
@@ -93,5 +89,6 @@ def _sort_out(spans: Texts, places: Int64s, questions: Sequence[str], find_spans
     starts, ends = (
         edges + np.searchsorted(continued, edges, "right") for edges in (starts[kept] + shifts, ends[kept] + shifts)
     )
+    data, bounds = Texts.from_arrow(string_array(tokens))
     splits = np.searchsorted(owners[kept], np.arange(spans.rows + 1))
-    return Words(splits, starts, ends), Texts.from_strings([tokens[index] for index in kept.tolist()])
+    return Words(splits, starts, ends), gather(data, bounds[kept], bounds[kept + 1])
