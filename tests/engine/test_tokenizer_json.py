@@ -167,3 +167,12 @@ def test_runs_of_white_space_as_added_tokens_under_nfc(tmp_path):
 )
 def test_other_configurations_go_through_the_library(make, tmp_path):
     assert load(make(), tmp_path).path_used.startswith("library")
+
+
+def test_a_span_that_the_library_refuses_names_its_own_row(tmp_path):
+    tokenizer = Tokenizer(models.Unigram([("▁", -1.0), ("a", -1.0)], unk_id=None))
+    tokenizer.pre_tokenizer = p.Metaspace()
+    loaded = load(tokenizer, tmp_path)
+    assert loaded.path_used == "engine"
+    with pytest.raises(ValueError, match="row 2: "):
+        loaded.encode_arrow(["a a", "aa", "a b", "a"])

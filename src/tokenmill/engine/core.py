@@ -14,6 +14,7 @@ from tokenmill.engine.crossings import NO_CROSSINGS
 from tokenmill.engine.cut import ADDED, Block, CutRules, Cutter
 from tokenmill.engine.slices import number_words
 from tokenmill.engine.words import gather
+from tokenmill.errors import InputError
 
 Library = Callable[[Texts, Wanted], Encoded]
 Measure = Literal["char", "byte", "word"]
@@ -54,7 +55,10 @@ class Engine:
         if wanted.word_ids and openers is None and not self._recipe.knows_words:
             return self._library(texts, wanted)
         with_offsets = wanted.offsets != "none"
-        tokens = self.run(texts, "byte" if wanted.offsets == "byte" else "char", with_offsets)
+        try:
+            tokens = self.run(texts, "byte" if wanted.offsets == "byte" else "char", with_offsets)
+        except InputError:  # the library refused a span; given the whole texts, it can say which
+            return self._library(texts, wanted)
         encoded = Encoded(tokens.splits, tokens.ids)
         if with_offsets:
             encoded = encoded._replace(starts=tokens.starts, ends=tokens.ends)

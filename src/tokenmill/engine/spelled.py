@@ -12,6 +12,7 @@ from tokenmill.engine.slices import describe
 from tokenmill.engine.strings import StringTable
 from tokenmill.engine.utf8 import Bytes
 from tokenmill.engine.words import gather
+from tokenmill.errors import InputError
 
 Spell = Callable[[Texts, Bytes], tuple[Words, Texts]]
 """From spans and their kinds to the byte ranges of their tokens, and the tokens' strings."""
@@ -33,7 +34,10 @@ class SpelledEngine:
         except IndexError:
             table = StringTable()
             engine = Engine(Recipe(self._rules, _Numbering(self._spell, table)), self._library)
-        splits, numbers, starts, ends = engine.run(texts, "byte", with_offsets=True)
+        try:
+            splits, numbers, starts, ends = engine.run(texts, "byte", with_offsets=True)
+        except InputError:  # the library refused a span; given the whole texts, it can say which
+            return self._library(texts, wanted)
         known = table.strings()
         strings = gather(known.data, known.bounds[numbers], known.bounds[numbers + 1])
         if len(table) < _MAX_STRINGS and table.nbytes < _MAX_STRING_BYTES:

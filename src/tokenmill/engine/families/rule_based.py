@@ -12,8 +12,6 @@ from tokenmill.engine.characters import Classes
 from tokenmill.engine.cut import CLOSES_TEXT, END, OPENS_TEXT, CutRules, Rule, build_rules
 from tokenmill.engine.spelled import Spell
 from tokenmill.engine.utf8 import Bytes
-from tokenmill.engine.words import gather
-from tokenmill.tokenizers.columns import string_array
 
 FindSpans = Callable[[str], tuple[list[str], list[tuple[int, int]]]]
 
@@ -47,7 +45,7 @@ def moses_rules(library: Any) -> CutRules:
     return build_rules(characters.from_library("moses-classes", classify, padding.pattern, lower), rules, True)
 
 
-def asking(find_spans: FindSpans, edge_sensitive: frozenset[str] = frozenset()) -> Spell:
+def asking(find_spans: FindSpans, edge_sensitive: str = "") -> Spell:
     """Put the spans to the library as one text, since each call has a high fixed cost.
 
     A span at the edge of its text is put at the edge of a question if it has one of the `edge_sensitive` characters.
@@ -56,7 +54,7 @@ def asking(find_spans: FindSpans, edge_sensitive: frozenset[str] = frozenset()) 
     def spell(spans: Texts, kinds: Bytes) -> tuple[Words, Texts]:
         texts = ["" if span.isspace() else span for span in spans.to_arrow().to_pylist()]
         gaps = [" " if text[-1:].isalnum() and text[-1].isascii() else _NEUTRAL for text in texts]
-        at_edge = [span for span in np.flatnonzero(kinds).tolist() if not edge_sensitive.isdisjoint(texts[span])]
+        at_edge = [span for span in np.flatnonzero(kinds).tolist() if any(map(texts[span].count, edge_sensitive))]
         opening, closing = ([span for span in at_edge if kinds[span] & kind] for kind in (OPENS_TEXT, CLOSES_TEXT))
         for span in closing:
             gaps[span] = _NEUTRAL
@@ -89,6 +87,5 @@ def _sort_out(spans: Texts, places: Int64s, questions: Sequence[str], find_spans
     starts, ends = (
         edges + np.searchsorted(continued, edges, "right") for edges in (starts[kept] + shifts, ends[kept] + shifts)
     )
-    data, bounds = Texts.from_arrow(string_array(tokens))
     splits = np.searchsorted(owners[kept], np.arange(spans.rows + 1))
-    return Words(splits, starts, ends), gather(data, bounds[kept], bounds[kept + 1])
+    return Words(splits, starts, ends), Texts.from_strings([tokens[index] for index in kept.tolist()])
