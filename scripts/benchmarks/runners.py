@@ -48,12 +48,14 @@ def _is_fetched(name: str) -> bool:
 
 def _strings(bench: Bench, model: str) -> None:
     table = Table("`Tokenize` on plain strings: GPT-2 ids and offsets, one in-memory worker")
-    for corpus in ("en", "code"):
+    sizes = {"ours": 1, "peer": 0.3} if bench.quick else {"ours": 30, "peer": 4}
+    for case, corpus, length in (("en", "en", 0), ("code", "code", 0), ("en, cut to 200 characters", "en", 200)):
         ours, theirs = (
-            float(time_command([*CONTESTANT, "strings", side, model, bench.sample(corpus, megabytes)]).stdout)
-            for side, megabytes in (("ours", 1 if bench.quick else 40), ("peer", 0.3 if bench.quick else 5))
+            float(time_command([*CONTESTANT, "strings", side, model, bench.sample(corpus, megabytes), length]).stdout)
+            for side, megabytes in sizes.items()
         )
-        table.compare(f"{corpus}, 40 MB", ours, "a DoFn that calls tokenizers, on 5 MB", theirs, target=10)
+        peer = f"a DoFn that calls tokenizers, on {sizes['peer']} MB"
+        table.compare(f"{case}, {sizes['ours']} MB", ours, peer, theirs, target=10)
 
 
 def _many_files(bench: Bench, model: str) -> None:

@@ -37,7 +37,7 @@ def runner(name: str, model: str, scratch: str, *inputs: str) -> dict[str, float
         return {"first": first, "start-up": start_up, "whole": min(job(f"whole-{turn}", corpus) for turn in range(2))}
 
 
-def strings(side: str, model: str, corpus: str) -> float:
+def strings(side: str, model: str, corpus: str, length: str) -> float:
     """MB of text a second, from the first element to the last result, so that neither side's loading counts."""
     import apache_beam as beam
     import tokenizers
@@ -56,17 +56,23 @@ def strings(side: str, model: str, corpus: str) -> float:
         def process(self, _):
             with open(corpus, "rb") as lines:
                 texts = [json.loads(line)["text"] for line in lines]
+            if step := int(length):
+                texts = [text[at : at + step] for text in texts for at in range(0, len(text), step)]
             sys.timing = [sum(len(text.encode()) for text in texts), time.perf_counter(), None]
             yield from texts
 
-    def note_time(_):
-        sys.timing[2] = time.perf_counter()
+    class Sink(beam.DoFn):
+        def process(self, _):
+            pass
+
+        def finish_bundle(self):
+            sys.timing[2] = time.perf_counter()
 
     if side == "ours":
         (tokenizer := tokenmill.load(model)).encode_arrow(["load"])
     with beam.Pipeline("FnApiRunner") as p:
-        step = Tokenize(tokenizer) if side == "ours" else beam.ParDo(ByHand())
-        p | beam.Impulse() | beam.ParDo(Source()) | step | beam.FlatMap(note_time)
+        tokenize = Tokenize(tokenizer) if side == "ours" else beam.ParDo(ByHand())
+        p | beam.Impulse() | beam.ParDo(Source()) | tokenize | beam.ParDo(Sink())
     size, began, ended = sys.timing  # Beam copies each DoFn, but not a module
     return size / MB / (ended - began)
 

@@ -82,7 +82,10 @@ def test_chunks_run_side_by_side_and_each_process_loads_the_task_once(engine, tm
 
         def __call__(self, number, report):
             (tmp_path / f"begun-{number}").touch()
-            wait_until(lambda: len(list(tmp_path.glob("begun-*"))) > 1, 60)
+            deadline = time.monotonic() + 60
+            while len(list(tmp_path.glob("begun-*"))) < 2:
+                assert time.monotonic() < deadline
+                time.sleep(0.02)
             time.sleep(0.1)
             return number, os.getpid()
 

@@ -1,6 +1,5 @@
 """Real engines with two workers each, for tests and benchmarks. Start them only under `scripts/isolated`."""
 
-import os
 import socket
 import subprocess
 import sys
@@ -11,11 +10,6 @@ from pathlib import Path
 
 ENGINES = ["dask", "prism", "flink", "spark"]
 FETCHED = Path(__file__).parents[2] / ".cache" / "runners"
-# Beam starts a worker process as plain `python`.
-_ENVIRONMENT = {
-    "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-    "PYTHONPATH": str(Path(__file__).parents[1]),
-}
 
 
 @dataclass
@@ -45,7 +39,7 @@ def started(name, folder):
 
         def start(*command, port=None):
             arguments = [str(argument) for argument in command]
-            process = subprocess.Popen(arguments, cwd=folder, env=os.environ | _ENVIRONMENT, stdout=log, stderr=log)
+            process = subprocess.Popen(arguments, cwd=folder, stdout=log, stderr=log)
             stack.callback(process.wait)
             stack.callback(process.kill)
             if port:

@@ -96,6 +96,16 @@ def test_packing_single_elements_loses_no_token(tmp_path):
     assert {id for ids in rows["id"] for id in ids} == set(range(len(TEXTS)))
 
 
+def test_packing_keeps_overlapping_windows_apart():
+    def stamped(row, within=beam.DoFn.WindowParam):
+        return int(within.start), sorted(row["id"])
+
+    with pipeline() as p:
+        records = p | beam.Create([1, 7]) | beam.Map(lambda at: window.TimestampedValue({"id": at, "text": "a"}, at))
+        rows = records | beam.WindowInto(window.SlidingWindows(10, 5)) | Tokenize(SAMPLE_TOKENIZER, pack=8, keep=["id"])
+        assert_that(rows | beam.Map(stamped), equal_to([(-5, [1]), (0, [1, 7]), (5, [7])]))
+
+
 def test_bad_records_fail_the_pipeline_or_are_an_output(tmp_path):
     elements = ["red", None, b"a\xffb", {"text": 5}, {"other": "x"}, "fox"]
     with pipeline() as p:

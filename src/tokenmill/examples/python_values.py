@@ -66,7 +66,7 @@ def to_python(column: pa.Array) -> Iterator[Any]:
     unshared = np.flatnonzero(values.view(f"u{values.itemsize}") >= min(_SHARED_NUMBERS, np.iinfo(values.dtype).max))
     if not len(unshared) and len(values) < _SHORT_ROW * len(column):
         flat = _numbers().take(values, mode="clip").tolist()  # a call to NumPy for each row would cost more
-        yield from [flat[start:stop] for start, stop in pairwise(splits.tolist())]
+        yield from (flat[start:stop] for start, stop in pairwise(splits.tolist()))
         return
     has_unshared = np.diff(np.searchsorted(unshared, splits)).tolist()
     for (start, stop), plain in zip(pairwise(splits.tolist()), has_unshared, strict=True):
