@@ -13,7 +13,7 @@ from tokenmill.engine.intrinsics import i64, prefetch, u, unpack4
 from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.table import VALUE, WIDTH, SpanTable, with_room
 
-MAX_SPANS = 2**20 - BLOCK_SPANS  # 64 MiB of entries
+MAX_SPANS = 730_000  # what 32 MiB of entries hold; paging in a larger table cost more than it saved
 _MAX_ARENA = 2**24  # 64 MiB
 _MAX_KEY_BYTES = 2**25
 _LANES, _FIRST_LANE = 2 * WIDTH, 2 * VALUE

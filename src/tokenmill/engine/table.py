@@ -51,9 +51,9 @@ class SpanTable:
     def reserve(self, spans: int, text_bytes: int) -> None:
         """Make room for this many new keys, of this many bytes in all."""
         slots = len(self.entries) // WIDTH
-        if 8 * self.count > 5 * slots or 16 * (self.count + spans) > 15 * slots:
+        if 10 * self.count > 7 * slots or 16 * (self.count + spans) > 15 * slots:
             # Small tables grow faster, to rehash less often.
-            bigger = _new_entries(max(min(8 * slots, 1 << 21), 2 * slots, 1 << (2 * spans).bit_length()))
+            bigger = _new_entries(max(min(8 * slots, 1 << 20), 2 * slots, 1 << (2 * spans).bit_length()))
             _rehash(self.entries, bigger)
             self.entries = bigger
         self.long_keys = with_room(self.long_keys, self.long_bytes, text_bytes + 8 * spans + 16)
