@@ -238,3 +238,21 @@ def test_credentials_reach_no_file_and_no_message(bucket, out, capsys):
     assert tokenize(source, out, "--storage-optoin", "secret=hunter2") == 2
     assert "hunter2" not in str(capsys.readouterr()) + str(pq.read_table(out).to_pylist())
     assert not any(b"hunter2" in path.read_bytes() for path in out.rglob("*") if path.is_file())
+
+
+def test_a_finished_job_leaves_shards_that_were_put_beside_its_own(corpus, out):
+    assert tokenize(corpus, out) == 0
+    shutil.copy(out / "part-00000-000.parquet", added := out / "part-90000-000.parquet")
+    assert tokenize(corpus, out) == 0
+    assert added.exists()
+
+
+def test_declaring_the_type_that_a_column_had_keeps_the_shards(corpus, out, capsys):
+    assert tokenize(corpus, out, "--keep", "id") == 0
+    before = shard_stamps(out)
+    assert tokenize(corpus, out, "--keep", "id", "--keep-type", "id=int64") == 0
+    assert shard_stamps(out) == before
+    assert tokenize(corpus, out, "--keep", "id", "--keep-type", "id=string") == 0
+    assert pq.read_table(out)["id"].to_pylist() == [str(number) for number in range(60)] * 2
+    assert tokenize(corpus, out, "--keep", "id", "--keep-type", "id=json") == 5
+    assert "--keep-type was" in capsys.readouterr().err

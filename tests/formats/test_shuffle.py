@@ -8,7 +8,7 @@ from support.shards import in_random_batches, token_table
 from tokenmill.errors import OutputError
 from tokenmill.formats.shuffle import SPILLS, Shuffle
 from tokenmill.formats.storage import Storage
-from tokenmill.pipelines.shuffle import plan_buckets
+from tokenmill.pipelines.shuffle_steps import plan_buckets
 
 
 class InOrder:

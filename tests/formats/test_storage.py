@@ -5,6 +5,7 @@ import sys
 import threading
 import traceback
 import uuid
+from types import SimpleNamespace
 
 import fsspec
 import pytest
@@ -12,9 +13,9 @@ from fsspec.implementations.memory import MemoryFileSystem
 from support.reading import json_lines, read, save
 
 from tokenmill.errors import ConfigError, InputError
-from tokenmill.formats import storage as storage_module
+from tokenmill.formats import remote
 from tokenmill.formats.reading.options import ReadOptions
-from tokenmill.formats.storage import MissingFileError, Storage, StorageError
+from tokenmill.formats.storage import MissingFileError, Storage, StorageError, StoredFile
 from tokenmill.formats.storage_options import redact
 
 
@@ -37,7 +38,7 @@ def failing(monkeypatch):
             return b"content"
 
     fsspec.register_implementation("failing", Failing, clobber=True)
-    monkeypatch.setattr(storage_module.time, "sleep", lambda seconds: None)
+    monkeypatch.setattr(remote.time, "sleep", lambda seconds: None)
     return errors
 
 
@@ -50,7 +51,7 @@ def test_write_list_read_move_and_remove(folder):
     storage.move(first, second)
     with storage.open(second) as file:
         file.seek(-3, os.SEEK_END)
-        assert (file.read(), storage.read(second, 2, 4)) == (b"789", b"23")
+        assert (file.read(), storage.read(second)) == (b"789", b"0123456789")
     storage.remove(second)
     storage.remove(second)
     assert storage.files(folder) == []
@@ -73,6 +74,31 @@ def test_passing_failures_are_retried_and_lasting_ones_are_not(failing):
     failing.append(PermissionError("denied"))
     with pytest.raises(StorageError, match="denied"):
         Storage().read("failing://a")
+
+
+def test_only_a_server_that_has_answered_is_waited_for(failing, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(remote, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses)))
+    url = f"failing://{uuid.uuid4().hex}/a"
+    failing += [ConnectionRefusedError("no one is there")] * 12
+    with pytest.raises(StorageError, match="no one is there"):
+        Storage().read(url)
+    assert sum(pauses) <= 2
+    failing.clear()
+    Storage().read(url)
+    failing += [ConnectionRefusedError()] * 12
+    assert Storage().read(url) == b"content"
+
+
+def test_a_file_on_its_way_to_a_server_is_private():
+    with Storage().create(f"memory://{uuid.uuid4().hex}/a") as file:
+        assert not os.fstat(file.fileno()).st_mode & 0o077
+
+
+def test_a_name_is_the_same_in_an_ascii_locale():
+    in_ascii = "/données".encode().decode("ascii", "surrogateescape")
+    assert StoredFile(in_ascii, 0, "").name == "/données"
+    assert StoredFile(b"/\xff".decode("ascii", "surrogateescape"), 0, "").name == "/\\xff"
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokenmill.errors import InputError
+
+Indices = NDArray[np.int64]
+
 _BOUNDS_TYPES = {
     **dict.fromkeys((pa.string().id, pa.binary().id, pa.list_(pa.null()).id, pa.map_(pa.int8(), pa.null()).id), "<i4"),
     **dict.fromkeys((pa.large_string().id, pa.large_binary().id, pa.large_list(pa.null()).id), "<i8"),
@@ -38,6 +42,18 @@ def null_rows(array: pa.Array) -> NDArray[np.bool_]:
     return np.logical_not(np.unpackbits(bits, count=first_bit + len(array), bitorder="little")[first_bit:])
 
 
+def present(array: pa.Array) -> NDArray[np.bool_] | None:
+    """Which rows are not null, or None if no row is null."""
+    return ~null_rows(array) if array.null_count else None
+
+
+def splits_of(lengths: NDArray[np.integer[Any]]) -> NDArray[np.int64]:
+    """The bounds of rows of these lengths."""
+    bounds = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=bounds[1:])
+    return bounds
+
+
 def list_lengths(array: pa.Array) -> NDArray[np.int64]:
     """Each row's number of items, and -1 for a null row."""
     lengths = np.diff(item_bounds(array))
@@ -49,9 +65,16 @@ def list_lengths(array: pa.Array) -> NDArray[np.int64]:
 def list_items(array: pa.Array) -> tuple[NDArray[np.int64], pa.Array]:
     """Bounds that start at 0, and just the items of a list array's rows. A null row has none."""
     if array.null_count:  # Arrow lets a null row span items, which `flatten` leaves out
-        return np.concatenate(([0], np.cumsum(np.maximum(list_lengths(array), 0)))), array.flatten()
+        return splits_of(np.maximum(list_lengths(array), 0)), array.flatten()
     bounds = item_bounds(array)
     return bounds - bounds[0], array.values.slice(bounds[0], bounds[-1] - bounds[0])
+
+
+def count_items(array: pa.Array) -> int:
+    """The number of values in lists of any depth."""
+    while is_list(array.type):
+        array = list_items(array)[1]
+    return len(array)
 
 
 def numbers(array: pa.Array, dtype: type[np.generic] | None = None) -> NDArray[Any]:
@@ -66,15 +89,26 @@ def numbers(array: pa.Array, dtype: type[np.generic] | None = None) -> NDArray[A
 
 
 def to_arrow(values: NDArray[Any]) -> pa.Array:
-    """Like `pa.array` for contiguous numbers, which would import pandas."""
+    """Like `pa.array` for numbers, which would import pandas."""
+    values = np.ascontiguousarray(values)
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
 
 
-def to_lists(bounds: NDArray[np.int64], items: pa.Array, nulls: NDArray[np.bool_] | None = None) -> pa.Array:
+def to_lists(bounds: NDArray[np.int64], items: pa.Array, valid: NDArray[np.bool_] | None = None) -> pa.Array:
     """The inverse of `list_items`, as a large list."""
-    valid = None if nulls is None else pa.py_buffer(np.packbits(~nulls, bitorder="little"))
-    buffers = [valid, pa.py_buffer(bounds)]
-    return pa.Array.from_buffers(pa.large_list(items.type), len(bounds) - 1, buffers, children=[items])
+    return _lists(pa.large_list(items.type), bounds, items, valid)
+
+
+def nest(bounds: NDArray[np.int64], items: pa.Array, valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    """As `to_lists`, with 32-bit offsets."""
+    if bounds[-1] >= 2**31:
+        raise InputError(f"a row of {bounds[-1]:,} items is more than a list column can hold")
+    return _lists(pa.list_(items.type), bounds.astype(np.int32), items, valid)
+
+
+def _lists(kind: pa.DataType, bounds: NDArray[Any], items: pa.Array, valid: NDArray[np.bool_] | None) -> pa.Array:
+    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(kind, len(bounds) - 1, [bitmap, pa.py_buffer(bounds)], children=[items])
 
 
 def one_array(column: pa.ChunkedArray) -> pa.Array:

@@ -90,7 +90,7 @@ class Manifest(metadata.Versioned, frozen=True):
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self.arrow_schema)))
+        return decode_schema(self.arrow_schema)
 
     @property
     def files(self) -> list[ShardFile]:
@@ -116,6 +116,10 @@ class Manifest(metadata.Versioned, frozen=True):
 
 def encode_schema(schema: pa.Schema) -> str:
     return base64.b64encode(schema.serialize()).decode()
+
+
+def decode_schema(text: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
 
 
 def load_manifest(folder: str, storage: Storage | None = None) -> Manifest:

@@ -8,10 +8,9 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from tokenmill.errors import InputError
 from tokenmill.formats import metadata
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Reading, Reject
-from tokenmill.formats.reading.read import describe_place
+from tokenmill.formats.reading.read import bad_record_error
 from tokenmill.formats.shards import ShardFile, checksum
 from tokenmill.formats.storage import Storage, join
 
@@ -41,8 +40,7 @@ class RejectsFile(ExitStack):
         def refuse(row: int, reason: str) -> None:
             reject = reject_row(records, row, reason, reading.options.text_column)
             if reading.options.on_error == "fail":
-                place = describe_place(reject.file, reject.position, reading)
-                raise InputError(f"{place}: {reason}\nTo set bad records aside and go on, pass --on-error skip.")
+                raise bad_record_error(reject, reading)
             self.add(reject)
 
         return refuse

@@ -4,11 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import pyarrow as pa
+
 from tokenmill.errors import OutputError
 from tokenmill.formats import metadata
-from tokenmill.formats.manifest import MANIFEST, InputFile, Manifest
+from tokenmill.formats.manifest import MANIFEST, InputFile, Manifest, decode_schema, encode_schema
+from tokenmill.formats.metadata import META
 from tokenmill.formats.output_folder import PLAN, OutputFolder, absent, some
 from tokenmill.formats.reading.chunks import Chunk
+from tokenmill.formats.reading.schema import Surveyed
 from tokenmill.formats.receipts import RECEIPTS, Receipt, receipt_name
 from tokenmill.formats.settings import Settings
 from tokenmill.formats.storage import StoredFile, is_local
@@ -24,6 +28,8 @@ class Plan(metadata.Versioned, frozen=True):
     arrivals: tuple[tuple[InputFile, ...], ...] = ()
     numbers: dict[str, int] = {}  # noqa: RUF012 - msgspec copies it
     """Each chunk's number, by its identity."""
+    kept: str = ""
+    """The schema of the kept columns, which can take a pass over the input to find."""
 
 
 class Earlier:
@@ -57,6 +63,14 @@ class Earlier:
         names = {file.name for file in before}
         return [file.name for file in files if file.name in names and input_file(file) not in before]
 
+    def surveyed(self, files: Sequence[StoredFile]) -> Surveyed:
+        """What the last run found out about the kept columns, if all that it read is as it was."""
+        before = {file for arrived in self._plan.arrivals for file in arrived}
+        holds = self._plan.settings.limits == self._settings.limits and before <= set(map(input_file, files))
+        if not (holds and self._plan.kept):
+            return Surveyed()
+        return Surveyed(list(decode_schema(self._plan.kept)), frozenset(file.name for file in before))
+
     def number(self, chunks: Iterable[Chunk]) -> list[Chunk]:
         """Number chunks in order. Each keeps the number it had where it can, so a removed file leaves a gap."""
         numbered: list[Chunk] = []
@@ -86,21 +100,33 @@ class Earlier:
     def keys_under(self, identity: str) -> list[str]:
         return [key for key in self._receipts if key.startswith(identity)]
 
-    def start(self, arrivals: Sequence[Sequence[StoredFile]], chunks: Sequence[Chunk], keep: Iterable[Receipt]) -> None:
-        """Remove the manifest and all stale work, then record the new plan."""
+    def start(
+        self,
+        arrivals: Sequence[Sequence[StoredFile]],
+        chunks: Sequence[Chunk],
+        keep: Iterable[Receipt],
+        columns: Sequence[pa.Field] = (),
+    ) -> None:
+        """Remove the manifest and all stale work, then record the new plan, with its kept `columns`."""
         kept = {name for receipt in keep for name in (receipt_name(receipt.key), *(f.name for f in receipt.files))}
         if PLAN not in self._listing:  # without a plan or a manifest, a crash would leave shards that no job owns
             metadata.save(self._folder.storage, self._folder.path(PLAN), self._plan)
         self._folder.clear(self._listing, kept)
         files = tuple(tuple(map(input_file, arrived)) for arrived in arrivals)
         numbers = {chunk.identity: chunk.number for chunk in reversed(chunks)}
-        plan = Plan(metadata.FORMAT_VERSION, self._settings, files, numbers)
+        plan = Plan(
+            metadata.FORMAT_VERSION,
+            self._settings,
+            files,
+            numbers,
+            encode_schema(pa.schema(columns)) if columns else "",
+        )
         metadata.save(self._folder.storage, self._folder.path(PLAN), plan)
 
     def tidy(self, manifest: Manifest) -> None:
         """Remove what a run that was killed just after writing its manifest would have removed."""
         keep = {MANIFEST, *filter(_is_receipt, self._listing), *(file.name for file in manifest.files)}
-        self._folder.clear(self._listing, keep)
+        self._folder.clear([name for name in self._listing if name.startswith(META)], keep)
 
     def _load(self) -> None:
         folder = self._folder

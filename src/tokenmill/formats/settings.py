@@ -15,7 +15,7 @@ _NOT_RECORDED = {"storage_option", *(field.name for field in fields(Job))}
 # These name files or models, whose content is compared in their place.
 _BY_CONTENT = {"tokenizer", "revision", "tokenizer_kind", "tokenizer_option", "vocab", "extra_columns"}
 # These decide whether a record is rejected, but never what a good one becomes.
-_LIMITS = {"on_error", "max_record_size", "max_json_depth", "max_expansion", "engine"}
+_LIMITS = {"on_error", "max_record_size", "max_json_depth", "max_expansion", "engine", "keep_type"}
 _NO_EFFECT = {"max_rejected"}
 
 
@@ -50,7 +50,10 @@ class Settings(msgspec.Struct, frozen=True):
         return "; ".join(changes) or "the content of the tokenizer or the vocabulary has changed"
 
     def _without(self, names: set[str]) -> dict[str, Any]:
-        return {name: value for name, value in self.options.items() if name not in names}
+        options = {name: value for name, value in self.options.items() if name not in names}
+        # Any other declared type shows in the schema, but this one rewrites the values of a column of strings.
+        as_json = [entry for entry in self.options.get("keep_type", ()) if entry.endswith("=json")]
+        return options | ({"keep_type": as_json} if as_json else {})
 
 
 def recorded_options(config: Options) -> dict[str, Any]:

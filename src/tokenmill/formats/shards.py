@@ -1,7 +1,7 @@
 """Writes a stream of batches as numbered shards, in any output format."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -11,7 +11,7 @@ import pyarrow as pa
 import xxhash
 
 from tokenmill.errors import OutputError
-from tokenmill.examples.lists import count_items
+from tokenmill.formats.lists import count_items
 from tokenmill.formats.row_groups import RowQueue
 from tokenmill.formats.shard_format import ShardFormat
 from tokenmill.formats.storage import Storage, absolute, join
@@ -48,8 +48,7 @@ class Shard:
 class ShardWriter:
     """Writes rows of one schema. It pickles, and raises `ConfigError` at once for what the format cannot hold.
 
-    `max_id` is the highest id that can occur, added tokens included. A shard's `tokens` is the number of list items
-    in `token_columns`, which defaults to `input_ids`, or to `tokens` where there are no ids.
+    `max_id` is the highest id that can occur, added tokens included.
     """
 
     def __init__(
@@ -58,14 +57,11 @@ class ShardWriter:
         schema: pa.Schema,
         *,
         max_id: int | None = None,
-        token_columns: Sequence[str] | None = None,
         storage: Storage | None = None,
     ) -> None:
         self.format = format_class(options.format)(options, schema, max_id)
         self.storage = storage or Storage()
-        if token_columns is None:
-            token_columns = [name for name in ("input_ids", "tokens") if name in schema.names][:1]
-        self._token_columns = tuple(token_columns)
+        self._counted = counted_column(schema)
 
     def write(self, folder: str, chunk: int | str, batches: Iterable[pa.RecordBatch]) -> list[Shard]:
         """Write `part-CHUNK-000`, `part-CHUNK-001` and so on. No rows give no shards.
@@ -94,7 +90,7 @@ class ShardWriter:
             encoder = self.format.start(sinks)
             for group in feed.fill_shard(encoder.write):
                 rows += group.num_rows
-                tokens += sum(count_items(chunk) for name in self._token_columns for chunk in group[name].chunks)
+                tokens += sum(map(count_items, group[self._counted].chunks)) if self._counted else 0
                 del group  # frees it before the next one is gathered
             if self.format.needs_tokens and not sinks[0].tell():
                 raise _Discard
@@ -110,6 +106,11 @@ class ShardWriter:
                     f"shards need one schema, but ({_columns(batch.schema)}) follows ({_columns(schema)})"
                 )
             yield batch
+
+
+def counted_column(schema: pa.Schema) -> str | None:
+    """The column whose items are a shard's tokens."""
+    return next((name for name in ("input_ids", "tokens") if name in schema.names), None)
 
 
 def shard_stem(chunk: int | str, number: int) -> str:

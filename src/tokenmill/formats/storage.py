@@ -5,35 +5,21 @@ Every failure is a `StorageError` that names the file and holds no credentials.
 
 import glob
 import io
-import json
 import os
 import re
 import stat
 import tempfile
-import time
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import datetime
-from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, BinaryIO, NamedTuple
 
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.storage_options import redact, url_secrets
+from tokenmill.formats.remote import RangedReader, Remote, temporary_name, version_of
+from tokenmill.formats.storage_options import protocol, redact, url_secrets
 
-T = TypeVar("T")
-
-RETRY_SECONDS = 120.0
 TEMPORARY_NAME = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")
-
-_SMALL_READ_BYTES = 1 << 20
-_REMOTE_READ_BYTES = 8 << 20
-# An upload to these appears whole or not at all, while their rename is a copy and a delete.
-_OBJECT_STORES = frozenset({"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "hf", "memory"})
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
-_VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "mtime", "LastModified", "last_modified", "created")
-_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, ValueError, TypeError)
 
 
 class StorageError(TokenmillError):
@@ -54,15 +40,11 @@ class StoredFile(NamedTuple):
     @property
     def name(self) -> str:
         """The URL without credentials: the only form to show or record."""
-        return redact(self.url).encode(errors="backslashreplace").decode()  # a name need not be UTF-8
+        # A name need not be UTF-8, and one that is must read the same in an ASCII locale.
+        return redact(self.url).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
     def __repr__(self) -> str:
         return f"StoredFile({self.name!r}, {self.size}, {self.version!r})"
-
-
-def protocol(url: str) -> str:
-    scheme, found, _ = url.partition("://")
-    return scheme.lower() if found else "file"
 
 
 def is_local(url: str) -> bool:
@@ -90,7 +72,7 @@ class Storage:
         with suppress(MissingFileError), self.reporting("read", url):
             if is_local(url):
                 return None if os.path.isdir(url) else _local_file(url)
-            details = self._retried(url, lambda fs, path: fs.info(path))
+            details = self._remote(url).request("info")
             return _remote_file(url, details) if details["type"] == "file" else None
         return None
 
@@ -99,14 +81,14 @@ class Storage:
         with self.reporting("list", folder):
             if is_local(folder):
                 return sorted(_walk(folder, frozenset())) if os.path.isdir(folder) else []
-            found, _ = self._listed(folder, lambda fs, path: fs.find(path, detail=True))
+            found, _ = self._listed(folder, "find")
             return [file for file in found if file.url != folder]
 
     def glob(self, pattern: str) -> tuple[list[StoredFile], list[str]]:
         """The files and the folders that `pattern` matches, in name order; `**` matches any depth."""
         with self.reporting("list", pattern):
             if not is_local(pattern):
-                return self._listed(pattern, lambda fs, path: fs.glob(path, detail=True))
+                return self._listed(pattern, "glob")
             paths = sorted(glob.iglob(pattern, recursive=True))
             folders = dict.fromkeys(filter(os.path.isdir, paths))
             return [_local_file(path) for path in paths if path not in folders], list(folders)
@@ -117,17 +99,15 @@ class Storage:
             if is_local(url):
                 return open(url, "rb")
             if size is None:
-                size = self._retried(url, lambda fs, path: fs.size(path))
-            return io.BufferedReader(_RangedReader(self, url, size), 1 << 16)
+                size = self._remote(url).request("size")
+            return io.BufferedReader(RangedReader(partial(self._read_range, url), size), 1 << 16)
 
-    def read(self, url: str, start: int | None = None, end: int | None = None) -> bytes:
-        """The whole of a file, or its bytes from `start` up to `end`."""
+    def read(self, url: str) -> bytes:
         with self.reporting("read", url):
             if not is_local(url):
-                return bytes(self._retried(url, lambda fs, path: fs.cat_file(path, start=start, end=end)))
+                return bytes(self._remote(url).request("cat_file"))
             with open(url, "rb") as file:
-                file.seek(start or 0)
-                return file.read(-1 if end is None else end - (start or 0))
+                return file.read()
 
     @contextmanager
     def create(self, url: str) -> Iterator[BinaryIO]:
@@ -135,18 +115,19 @@ class Storage:
 
         Missing folders are made. A killed process can leave a file that `TEMPORARY_NAME` matches.
         """
-        # A remote file is gathered on the local disk, so that its upload can be repeated.
-        draft = _temporary(url if is_local(url) else join(tempfile.gettempdir(), "tokenmill"))
+        # A remote file is gathered on the local disk, so that its upload can be repeated. No other user may read it.
+        draft = temporary_name(url if is_local(url) else join(tempfile.gettempdir(), "tokenmill"))
+        opener = partial(os.open, mode=0o666 if is_local(url) else 0o600)
         try:
             with self.reporting("write", url, OSError):
                 os.makedirs(os.path.dirname(draft) or ".", exist_ok=True)
-                with open(draft, "wb") as file:
+                with open(draft, "wb", opener=opener) as file:
                     yield file
             with self.reporting("write", url):
                 if is_local(url):
                     os.replace(draft, url)
                 else:
-                    self._retried(url, lambda fs, path: _upload(fs, draft, path, protocol(url) in _OBJECT_STORES))
+                    self._remote(url).upload(draft)
         finally:
             with suppress(OSError):
                 os.unlink(draft)
@@ -163,16 +144,16 @@ class Storage:
                 os.replace(source, target)
                 return
             # Copied and removed apart, since each step can be repeated and a whole move cannot.
-            self._retried(source, lambda fs, path: fs.cp_file(path, self._filesystem(target)[1]))
+            self._remote(source).copy_to(self._remote(target))
         self.remove(source)
 
     def remove(self, url: str) -> None:
         """Remove a file, if it is there."""
         with suppress(MissingFileError), self.reporting("remove", url):
             if is_local(url):
-                Path(url).unlink()
+                os.unlink(url)
             else:
-                self._retried(url, lambda fs, path: fs.rm_file(path))
+                self._remote(url).request("rm_file")
 
     @contextmanager
     def reporting(self, action: str, url: str, caught: type[Exception] = Exception) -> Iterator[None]:
@@ -200,107 +181,21 @@ class Storage:
             text = text.replace(secret, "***") if len(secret) > 3 else text
         return text
 
-    def _filesystem(self, url: str) -> tuple[Any, str]:
-        import fsspec
+    def _remote(self, url: str) -> Remote:
+        return Remote(url, self.settings)
 
-        scheme = protocol(url)
-        # Other processes change the files, so a remembered listing would be wrong.
-        settings: dict[str, Any] = {"use_listings_cache": False} if scheme in _OBJECT_STORES else {}
-        for setting in self.settings:
-            name, _, value = setting.partition("=")
-            only_for, _, key = name.rpartition(":")
-            if only_for in ("", scheme):
-                settings[key] = json.loads(value) if value in ("true", "false") or value.startswith("{") else value
-        try:
-            filesystem, path = fsspec.url_to_fs(url, **settings)
-        except ImportError:
-            if scheme not in _EXTRAS:
-                raise
-            raise ImportError(f"{scheme} needs an extra: pip install 'tokenmill[{_EXTRAS[scheme]}]'") from None
-        return filesystem, path
+    def _read_range(self, url: str, start: int, end: int) -> bytes:
+        with self.reporting("read", url):
+            content = bytes(self._remote(url).request("cat_file", start=start, end=end))
+        if len(content) != end - start:
+            raise StorageError(f"cannot read {redact(url)}: it changed, or its server ignores byte ranges")
+        return content
 
-    def _retried(self, url: str, request: Callable[[Any, str], T]) -> T:
-        """Repeat a request for long enough to outlast a server's restart."""
-        filesystem, path = self._filesystem(url)
-        deadline, pause = time.monotonic() + RETRY_SECONDS, 0.25
-        while True:
-            try:
-                filesystem.invalidate_cache(path)
-                return request(filesystem, path)
-            except Exception as error:
-                if _is_lasting(error) or time.monotonic() + pause > deadline:
-                    raise
-            time.sleep(pause)
-            pause = min(pause * 2, 8)
-
-    def _listed(self, url: str, request: Callable[[Any, str], dict[str, Any]]) -> tuple[list[StoredFile], list[str]]:
-        _, path = self._filesystem(url)
-        # Listings give bare paths; the URL's head may hold a host and a login that they need.
-        head = url.removesuffix(path) if url.endswith(path) else f"{protocol(url)}://"
-        try:
-            found = self._retried(url, request)
-        except FileNotFoundError:
-            return [], []
+    def _listed(self, url: str, method: str) -> tuple[list[StoredFile], list[str]]:
+        found = self._remote(url).listing(method)
         # A key that ends in a slash only marks a folder.
         files = {name for name, details in found.items() if details["type"] == "file" and not name.endswith("/")}
-        folders = sorted(head + name for name in found.keys() - files)
-        return sorted(_remote_file(head + name, found[name]) for name in files), folders
-
-
-class _RangedReader(io.RawIOBase):
-    """Each read is a request of its own, so no connection has to outlive a restart of the server."""
-
-    def __init__(self, storage: Storage, url: str, size: int) -> None:
-        self._storage, self._url, self._size = storage, url, size
-        self._position = self._run_bytes = 0
-        self._ahead, self._ahead_start = b"", 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        if self._position >= self._size:
-            return 0
-        skip = self._position - self._ahead_start
-        if not 0 <= skip < len(self._ahead):
-            # A run of small reads in sequence, as a decompressor makes, fetches further and further ahead.
-            in_run = skip == len(self._ahead) and len(buffer) <= _SMALL_READ_BYTES
-            self._run_bytes = min(2 * self._run_bytes + len(buffer), _REMOTE_READ_BYTES) if in_run else 0
-            end = min(self._position + max(len(buffer), self._run_bytes), self._size)
-            self._ahead, self._ahead_start, skip = self._storage.read(self._url, self._position, end), self._position, 0
-            if len(self._ahead) != end - self._position:
-                raise StorageError(f"cannot read {redact(self._url)}: it changed, or its server ignores byte ranges")
-        count = min(len(buffer), len(self._ahead) - skip)
-        buffer[:count] = memoryview(self._ahead)[skip : skip + count]
-        self._position += count
-        return count
-
-
-def _is_lasting(error: Exception) -> bool:
-    status = getattr(error, "status", None) or getattr(error, "code", None)
-    refused = isinstance(status, int) and 400 <= status < 500 and status not in (408, 429)
-    return refused or isinstance(error, _LASTING) or "Credentials" in type(error).__name__
-
-
-def _temporary(url: str) -> str:
-    folder, slash, name = url.rpartition("/")
-    return f"{folder}{slash}.{name}.{uuid.uuid4().hex}.tmp"
-
-
-def _upload(filesystem: Any, source: str, path: str, appears_whole: bool) -> None:
-    if appears_whole:
-        filesystem.put_file(source, path)
-        return
-    filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
-    filesystem.put_file(source, draft := _temporary(path))
-    filesystem.mv(draft, path)
+        return sorted(_remote_file(name, found[name]) for name in files), sorted(found.keys() - files)
 
 
 def _local_file(path: str) -> StoredFile:
@@ -313,11 +208,7 @@ def _local_file(path: str) -> StoredFile:
 def _remote_file(url: str, details: dict[str, Any]) -> StoredFile:
     if details.get("size") is None:
         raise StorageError(f"cannot read {redact(url)}: its server does not give its size; download it first")
-    version = next((details[key] for key in _VERSION_KEYS if details.get(key)), "")
-    # A listing and a look at one file may give the same time in different forms.
-    if isinstance(version, datetime | float):
-        version = int(version.timestamp() if isinstance(version, datetime) else version)
-    return StoredFile(url, details["size"], str(version).strip('"'))
+    return StoredFile(url, details["size"], version_of(details))
 
 
 def _walk(folder: str, above: frozenset[str]) -> Iterator[StoredFile]:

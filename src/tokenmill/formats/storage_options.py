@@ -11,6 +11,11 @@ _LOGIN = re.compile(r"(?<=://)(?:[^/\s]*|[^/:@\s]*:(?!\d+/)[^@\s]*)@")
 _QUERY = re.compile(r"(\bhttps?://[^?\s]*)\?([^\s'\"]*)", re.IGNORECASE)
 
 
+def protocol(url: str) -> str:
+    scheme, found, _ = url.partition("://")
+    return scheme.lower() if found else "file"
+
+
 def redact(text: str) -> str:
     """`text` with the login and the query, where signed URLs keep their token, left out of every URL in it."""
     return _QUERY.sub(r"\1", _LOGIN.sub("", text)) if "://" in text else text

@@ -40,7 +40,7 @@ def build_column(rows: Sequence[Sequence[Any] | None], kind: pa.DataType) -> pa.
     if pa.types.is_fixed_size_list(inner := kind.value_type):
         items = pa.FixedSizeListArray.from_arrays(_restore(items, inner.value_type), inner.list_size)
         bounds //= inner.list_size
-    return to_lists(bounds, _restore(items, inner), np.array([row is None for row in rows])).cast(kind)
+    return to_lists(bounds, _restore(items, inner), np.array([row is not None for row in rows])).cast(kind)
 
 
 def _restore(values: pa.Array, kind: pa.DataType) -> pa.Array:

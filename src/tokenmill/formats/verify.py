@@ -6,19 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 
 from tokenmill.errors import TokenmillError
-from tokenmill.examples.lists import count_items
+from tokenmill.formats.lists import count_items
 from tokenmill.formats.manifest import Manifest, ShardEntry
 from tokenmill.formats.metadata import META
 from tokenmill.formats.output_folder import OutputFolder, is_hidden
 from tokenmill.formats.read_output import read_shard
 from tokenmill.formats.rejects import REJECTS
-from tokenmill.formats.shards import ShardFile, checksum
+from tokenmill.formats.shards import ShardFile, checksum, counted_column
 
 _THREADS = 4
-
-
-def counted_column(schema: pa.Schema) -> str | None:
-    return next((name for name in ("input_ids", "tokens") if name in schema.names), None)
 
 
 def find_problems(

@@ -20,7 +20,7 @@ from tokenmill.formats.output_folder import PLAN, OutputFolder, some
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Chunk
 from tokenmill.formats.reading.read import read_chunk
 from tokenmill.formats.resume import Plan, input_file
-from tokenmill.formats.verify import counted_column
+from tokenmill.formats.shards import counted_column
 from tokenmill.pipelines.tokenize_run import TokenizeRun
 
 _CHUNKS_SAMPLED = 8

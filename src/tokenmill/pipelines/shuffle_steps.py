@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 from tokenmill.formats import metadata
 from tokenmill.formats.receipts import Receipt
 from tokenmill.formats.shards import ShardFile, ShardWriter
-from tokenmill.formats.shuffle import Bucket, Shuffle
+from tokenmill.formats.shuffle import Bucket, KeyRange, Shuffle
 from tokenmill.pipelines.progress import Report
 from tokenmill.pipelines.runner import Runner
-from tokenmill.pipelines.shuffle import plan_buckets
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,26 @@ class ShuffleSteps:
         receipt.save(self.shuffle.storage, self.shuffle.folder)
         report(bucket.size, sum(shard.tokens for shard in shards))
         return receipt
+
+
+def plan_buckets(
+    runner: Runner, shuffle: Shuffle, spills: Sequence[ShardFile], *, identity: str, scratch: str
+) -> list[Bucket]:
+    """The buckets to write, given every chunk's spills in order. Only a very large job runs anything here.
+
+    `identity` is a digest of everything that decides the job's output.
+    """
+    ranges = [KeyRange(tuple(spills))]
+    while narrower := shuffle.respills(ranges):
+        buckets = [bucket for group in narrower for bucket in group]
+        sizes = [bucket.size for bucket in buckets]
+        task = partial(_respill, shuffle, identity)
+        made = iter(runner.map(task, buckets, sizes=sizes, label="Spreading", scratch=scratch))
+        ranges = [KeyRange(tuple(islice(made, len(group))), group[0].source.depth + 1) for group in narrower]
+    return shuffle.buckets(ranges)
+
+
+def _respill(shuffle: Shuffle, identity: str, bucket: Bucket, report: Report) -> ShardFile:
+    spill = shuffle.respill(bucket, identity)
+    report(bucket.size, 0)
+    return spill

@@ -78,3 +78,11 @@ def test_options_stand_in_for_a_name_that_says_nothing(tmp_path):
     with pytest.raises(InputError, match="--input-format"):
         read(path)
     assert read(path, input_format="jsonl", input_compression="gzip").texts == ["a"]
+
+
+def test_damage_far_into_an_archive_is_blamed_on_the_archive(tmp_path, monkeypatch):
+    monkeypatch.setattr("tokenmill.formats.reading.read._BYTES_CHECKED_FOR_DAMAGE", 6 << 20)
+    good = json_lines("x" * 10_000) * 500
+    packed = gzip.compress(good * 2 + json_lines("flipped") + good, 0).replace(b'"flipped"', b'"flipped!')
+    with pytest.raises(InputError, match="corrupt, or not a gzip archive"):
+        read(save(tmp_path / "a.jsonl.gz", packed))

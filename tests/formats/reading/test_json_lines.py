@@ -7,6 +7,9 @@ import pytest
 from support.reading import json_lines, read, save
 
 from tokenmill.errors import InputError
+from tokenmill.formats.reading.options import ReadOptions
+from tokenmill.formats.reading.plan import plan_chunks
+from tokenmill.formats.reading.read import read_chunk
 
 TEXTS = ["one", "", " two\r\nlines ", "\ufeff水车 🦊\u2028\x00"]
 both_paths = pytest.mark.parametrize("compiled", [False, True])
@@ -158,3 +161,21 @@ def test_an_integer_is_never_rounded_to_fit_among_floats(tmp_path):
     path = save(tmp_path / "a.jsonl", json_lines({"text": "t", "n": 0.5}, {"text": "t", "n": 2**53 + 1}))
     with pytest.raises(InputError, match=r"line 2 .*cannot hold exactly"):
         read(path, keep=("n",))
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_reject_has_its_line_in_whatever_order_the_pieces_are_read(tmp_path, step):
+    lines = [b"bad\n" if number % 7 == 3 else json_lines("x" * (number % 11)) for number in range(1, 400)]
+    path = save(tmp_path / "a.jsonl", codecs.BOM_UTF8 + b"".join(lines))
+    reading, chunks = plan_chunks(path, ReadOptions(on_error="skip", chunk_size="300"))
+    rejects = [reject for chunk in chunks[::step] for batch in read_chunk(chunk, reading) for reject in batch.rejects]
+    assert sorted(reject.line for reject in rejects) == list(range(3, 400, 7))
+
+
+@pytest.mark.parametrize("chunk_size", ["1MB", "100MB"])
+def test_a_kept_column_of_strings_is_not_searched_to_the_end(tmp_path, chunk_size):
+    start = json_lines({"text": "x" * 10_000, "id": "a", "n": 1}) * 900
+    path = save(tmp_path / "a.jsonl", start + json_lines({"text": "y", "id": 2, "n": 0.5}))
+    with pytest.raises(InputError, match=r"line 901 .*'id' is a number, not a string; .*--keep-type id=string"):
+        read(path, keep=("id",), chunk_size=chunk_size)
+    assert read(path, keep=("n",), chunk_size=chunk_size).values("n") == [1.0] * 900 + [0.5]

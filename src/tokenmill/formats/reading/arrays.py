@@ -7,11 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokenmill.formats.lists import splits_of
+
 NOT_UTF8 = "it is not valid UTF-8; if the file has another encoding, pass --encoding"
-
-
-def integers(values: NDArray[np.int64]) -> pa.Array:
-    return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(np.ascontiguousarray(values))])
 
 
 def strings(data: Any, bounds: NDArray[np.int64], kind: pa.DataType) -> pa.Array:
@@ -21,9 +19,7 @@ def strings(data: Any, bounds: NDArray[np.int64], kind: pa.DataType) -> pa.Array
 
 
 def bounds_of(parts: Sequence[bytes]) -> NDArray[np.int64]:
-    bounds = np.zeros(len(parts) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, parts), np.int64, len(parts)), out=bounds[1:])
-    return bounds
+    return splits_of(np.fromiter(map(len, parts), np.int64, len(parts)))
 
 
 def is_utf8(data: Any) -> bool:

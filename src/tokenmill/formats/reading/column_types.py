@@ -6,6 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from tokenmill.formats.lists import is_list
+
 BIG_INTEGER = pa.decimal128(38, 0)
 
 _MOST_FIELDS = 1000
@@ -16,10 +18,6 @@ _BINARIES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 class TypeConflictError(ValueError):
     """Values that no one column can hold as they are."""
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:

@@ -13,6 +13,7 @@ from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.source import Source
 
 RAW_BYTES_OF_OVERSIZED = 1 << 16
+_BYTES_CHECKED_FOR_A_MIX = 4 << 20
 
 
 class BadRecord(NamedTuple):
@@ -63,6 +64,11 @@ class Format(NamedTuple):
     """Whether positions count bytes of text. If not, they count records from 0."""
     unify: Callable[[pa.DataType, pa.DataType], pa.DataType] = column_types.unify
     """The type that holds a column of two such files."""
+
+
+def are_settled(types: Mapping[str, pa.DataType], names: Sequence[str], bytes_seen: int) -> bool:
+    """Whether a survey of JSON may stop. No later value can widen a string, and reading refuses any other value."""
+    return bytes_seen >= _BYTES_CHECKED_FOR_A_MIX and all(types.get(name) == pa.string() for name in names)
 
 
 def no_rows(fields: Sequence[pa.Field]) -> Rows:

@@ -18,7 +18,7 @@ from tokenmill.formats.reading.arrays import NOT_UTF8, is_utf8
 from tokenmill.formats.reading.blocks import Window
 from tokenmill.formats.reading.chunks import BATCH_ROWS
 from tokenmill.formats.reading.contract import BadRecord, Format, Rows, Survey, no_column, no_rows, oversized, too_large
-from tokenmill.formats.reading.places import LineFinder
+from tokenmill.formats.reading.places import place_in
 from tokenmill.formats.reading.source import Source
 from tokenmill.formats.reading.values import rows_from_values
 
@@ -201,7 +201,7 @@ class _Table:
         return list(map(_scalar, cells)) if is_typed and field not in self._source.reading.texts else cells
 
     def _error(self, start: int, reason: str) -> InputError:
-        return InputError(f"{LineFinder.place(self._source, self._window.position + start)}: {reason}")
+        return InputError(f"{place_in(self._source, self._window.position + start)}: {reason}")
 
 
 def _scalar(cell: str) -> Any:

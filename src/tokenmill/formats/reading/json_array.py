@@ -13,7 +13,7 @@ from tokenmill.formats.reading.contract import Format, Rows, Survey, too_large
 from tokenmill.formats.reading.json_lines import JSON_LINES
 from tokenmill.formats.reading.json_records import RawRecords, TypeSurvey, json_rows, sample_types
 from tokenmill.formats.reading.json_structure import marks
-from tokenmill.formats.reading.places import LineFinder
+from tokenmill.formats.reading.places import place_in
 from tokenmill.formats.reading.source import Source
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
@@ -41,6 +41,8 @@ def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
     survey = TypeSurvey(source, names)
     for raw in _Elements(source):
         survey.add(raw)
+        if survey.is_done(int(raw.positions[-1])):
+            break
     return survey.result
 
 
@@ -104,7 +106,7 @@ class _Elements:
         return records, starts, start
 
     def _error(self, position: int, reason: str) -> InputError:
-        return InputError(f"{LineFinder.place(self._source, position)}: {reason}")
+        return InputError(f"{place_in(self._source, position)}: {reason}")
 
 
 def _after_space(data: memoryview, start: int) -> int:

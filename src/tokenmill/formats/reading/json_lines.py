@@ -44,6 +44,8 @@ def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
             if not survey.covers(block.data):
                 for raw in _lines(block):
                     survey.add(raw)
+            if survey.is_done(block.position + len(block.data)):
+                break
     return survey.result
 
 

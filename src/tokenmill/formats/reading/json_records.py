@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import NOT_UTF8
 from tokenmill.formats.reading.column_types import TypeConflictError, type_of, unify
-from tokenmill.formats.reading.contract import BadRecord, Rows, Survey, conflict_message, oversized
+from tokenmill.formats.reading.contract import BadRecord, Rows, Survey, are_settled, conflict_message, oversized
 from tokenmill.formats.reading.json_structure import is_deeper_than
 from tokenmill.formats.reading.options import ReadOptions
-from tokenmill.formats.reading.places import LineFinder
+from tokenmill.formats.reading.places import place_in
 from tokenmill.formats.reading.source import Source
 from tokenmill.formats.reading.values import rows_from_values
 
@@ -87,6 +87,10 @@ class TypeSurvey:
     def result(self) -> Survey:
         return Survey(self._types, list(self._present))
 
+    def is_done(self, position: int) -> bool:
+        """Whether the records from this position on need not be seen."""
+        return are_settled(self._types, self._names, position)
+
     def add(self, raw: RawRecords) -> None:
         texts = tuple(field.name for field in self._source.reading.texts)
         columns, rows, _ = _parse(raw, texts + self._names, self._source.options)
@@ -140,7 +144,7 @@ def _widen(
             continue  # a key with a lone surrogate: reading rejects the record
         except TypeConflictError as error:
             if positions is not None:
-                place = LineFinder.place(source, int(positions[index]))
+                place = place_in(source, int(positions[index]))
                 raise InputError(conflict_message(place, name, error)) from None
     return known
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 from tokenmill.errors import InputError
-from tokenmill.formats.storage import Storage, StorageError, StoredFile, absolute, is_local, join, protocol
-from tokenmill.formats.storage_options import redact
+from tokenmill.formats.storage import Storage, StorageError, StoredFile, absolute, is_local, join
+from tokenmill.formats.storage_options import protocol, redact
 
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

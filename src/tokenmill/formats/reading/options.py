@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, get_args
 
 from tokenmill.errors import ConfigError
@@ -61,7 +62,7 @@ class ReadOptions(StorageOptions):
         self._check_text()
         self._check_limits()
 
-    @property
+    @cached_property
     def record_limit(self) -> int:
         return parse_size(self.max_record_size, "--max-record-size")
 

@@ -1,44 +1,57 @@
 """Line numbers. A piece of a file does not know them, so they are counted only for a bad record."""
 
 from contextlib import ExitStack, closing
+from functools import lru_cache
 from typing import BinaryIO
 
-from tokenmill.errors import InputError
+import numpy as np
+
 from tokenmill.formats.reading.chunks import BATCH_BYTES, Piece
 from tokenmill.formats.reading.source import Source
-
-_FARTHEST_FOR_AN_ERROR = 4 << 30
+from tokenmill.formats.storage import StoredFile
 
 
 class LineFinder:
-    """Finds the lines of rising positions, by reading the file again from its start."""
+    """Finds the lines of rising positions, by reading the file again."""
 
     def __init__(self, source: Source) -> None:
-        file = source.piece.file
-        self._source = Source(Piece.whole(file), source.reading, source.content)
+        self._source = Source(Piece.whole(source.piece.file), source.reading, source.content)
         self._stack = ExitStack()
         self._stream: BinaryIO | None = None
         self._position = self._feeds = self._returns = 0
 
     def line(self, position: int) -> int:
-        if self._stream is None:
-            self._stream, self._position = self._stack.enter_context(self._source.text())
-        while self._position < position and (text := self._stream.read(min(BATCH_BYTES, position - self._position))):
+        stream = self._stream = self._stream or self._open(position)
+        while self._position < position and (text := stream.read(min(BATCH_BYTES, position - self._position))):
             self._position += len(text)
-            self._feeds += text.count(b"\n")
+            self._feeds += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
             self._returns += 0 if self._feeds else text.count(b"\r")
         return 1 + (self._feeds or self._returns)
 
+    def place(self, position: int) -> str:
+        return f"{self._source.name}, line {self.line(position)} (byte {position})"
+
     def close(self) -> None:
         self._stack.close()
+        if self._feeds and self._source.is_plain:
+            _milestones(self._source.piece.file).append((self._position, self._feeds))
 
-    @classmethod
-    def place(cls, source: Source, position: int) -> str:
-        """The file and line of a position, for a message."""
-        try:
-            if position <= _FARTHEST_FOR_AN_ERROR:
-                with closing(cls(source)) as finder:
-                    return f"{source.name}, line {finder.line(position)} (byte {position})"
-        except InputError:
-            pass
-        return f"{source.name}, byte {position}"
+    def _open(self, position: int) -> BinaryIO:
+        stream, self._position = self._stack.enter_context(self._source.text())
+        if self._source.is_plain:
+            passed = (mark for mark in _milestones(self._source.piece.file) if mark[0] <= position)
+            self._position, self._feeds = max(passed, default=(self._position, 0))
+            stream.seek(self._position)
+        return stream
+
+
+def place_in(source: Source, position: int) -> str:
+    """The file and line of a position, for a message."""
+    with closing(LineFinder(source)) as finder:
+        return finder.place(position)
+
+
+@lru_cache(256)
+def _milestones(file: StoredFile) -> list[tuple[int, int]]:
+    """Positions and the line feeds before them, so that a process counts a file once however many pieces it reads."""
+    return []

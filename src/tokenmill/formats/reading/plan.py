@@ -11,7 +11,7 @@ from tokenmill.formats.reading.chunks import Chunk, Piece, Reading
 from tokenmill.formats.reading.listing import Inputs, list_inputs
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.registry import format_name, format_of
-from tokenmill.formats.reading.schema import kept_fields, text_fields
+from tokenmill.formats.reading.schema import Spread, Surveyed, kept_fields, text_fields
 from tokenmill.formats.reading.source import Source, split_compression
 from tokenmill.formats.storage import Storage, StoredFile
 
@@ -53,6 +53,8 @@ def plan_files(
     columns: Sequence[str] = (),
     binary: bool = False,
     arrivals: Sequence[int] = (),
+    surveyed: Surveyed | None = None,
+    spread: Spread | None = None,
 ) -> Plan:
     """Plan the chunks of `files`, and the schema of their batches.
 
@@ -60,6 +62,7 @@ def plan_files(
     further `columns`, which may be null. Binary text must be UTF-8 and becomes strings, unless `binary` is set.
 
     `arrivals` are the lengths of consecutive groups of files. Each is cut alone, so a later one moves no earlier chunk.
+    `surveyed` and `spread` shorten the search for the kept columns' types, and never change what it finds.
     """
     for file in files:
         format_name(file.name, options)
@@ -70,15 +73,15 @@ def plan_files(
     runs = [run for group in groups for run in _runs(group, reading)]
     chunks = [Chunk(number, run) for number, run in enumerate(runs)]
     kept = [name for name in dict.fromkeys((*options.keep, *columns)) if name not in text_names]
-    return Plan(replace(reading, kept=kept_fields(files, reading, kept)), chunks)
+    return Plan(replace(reading, kept=kept_fields(chunks, reading, kept, surveyed or Surveyed(), spread)), chunks)
 
 
 def _chunk_bytes(total: int) -> int:
-    """Enough chunks to share a small job evenly, and larger ones once there are about a thousand.
+    """Enough chunks to share a small job evenly, and larger ones, for larger shards, once there are 256.
 
     It is a power of two, so that a small change to one file seldom moves the chunks of the others.
     """
-    return 1 << max(1 << 20, min(total // 16, 32 << 20), min(total // 1024, 512 << 20)).bit_length() - 1
+    return 1 << max(1 << 20, min(total // 16, 32 << 20), min(total // 256, 512 << 20)).bit_length() - 1
 
 
 def _weight(file: StoredFile, options: ReadOptions) -> int:

@@ -1,13 +1,14 @@
 """Read a chunk as Arrow batches."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.errors import InputError
-from tokenmill.formats.reading.arrays import integers, strings
+from tokenmill.formats.lists import to_arrow
+from tokenmill.formats.reading.arrays import strings
 from tokenmill.formats.reading.chunks import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -19,7 +20,7 @@ from tokenmill.formats.reading.chunks import (
     Reject,
 )
 from tokenmill.formats.reading.contract import BadRecord, Format, Rows, no_rows
-from tokenmill.formats.reading.places import LineFinder
+from tokenmill.formats.reading.places import LineFinder, place_in
 from tokenmill.formats.reading.prefetch import open_sources
 from tokenmill.formats.reading.registry import format_of
 from tokenmill.formats.reading.source import Source
@@ -27,9 +28,9 @@ from tokenmill.formats.storage import StorageError, is_local
 
 _REJECTS_BEFORE_JUDGING = 1000
 _MOST_BATCHES_JOINED = 1024
-_BLOCKS_CHECKED_FOR_DAMAGE = 16
-# Counting the lines before each piece of a huge file would take quadratic time.
-_FARTHEST_PIECE_WITH_LINES = 256 << 20
+_BYTES_CHECKED_FOR_DAMAGE = 64 << 20
+# To count the lines before its piece, each worker would download most of a huge file.
+_FARTHEST_REMOTE_PIECE_WITH_LINES = 256 << 20
 
 
 def read_chunk(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
@@ -54,13 +55,19 @@ def read_chunk(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
         yield _joined(waiting)
 
 
-def describe_place(file: str, position: int, reading: Reading) -> str:
-    """A row's `source_file` and `source_position` in words, for a message."""
-    if not format_of(file, reading.options).has_lines:
-        return f"{file}, record {position + 1}"
-    if is_local(file) and (stored := reading.storage.info(file)):
-        return LineFinder.place(Source(Piece.whole(stored), reading), position)
-    return f"{file}, byte {position}"
+def bad_record_error(reject: Reject, reading: Reading) -> InputError:
+    """The error that stops a job at a record known by its `source_file` and `source_position`."""
+    if not format_of(reject.file, reading.options).has_lines:
+        return _stop(f"{reject.file}, record {reject.position + 1}", reject.reason)
+    place = f"{reject.file}, byte {reject.position}"
+    with suppress(StorageError, InputError):  # the name of a signed URL does not open it
+        if stored := reading.storage.info(reject.file):
+            place = place_in(Source(Piece.whole(stored), reading), reject.position)
+    return _stop(place, reject.reason)
+
+
+def _stop(place: str, reason: str) -> InputError:
+    return InputError(f"{place}: {reason}\nTo set bad records aside and go on, pass --on-error skip.")
 
 
 def _joined(waiting: list[ReadBatch]) -> ReadBatch:
@@ -92,7 +99,9 @@ def _read_pieces(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
 
 def _read_piece(source: Source, input_format: Format) -> Iterator[ReadBatch]:
     piece, used, records = source.piece, 0, 0
-    has_lines = input_format.has_lines and piece.start <= _FARTHEST_PIECE_WITH_LINES
+    has_lines = input_format.has_lines and (
+        is_local(piece.file.url) or piece.start <= _FARTHEST_REMOTE_PIECE_WITH_LINES
+    )
     with closing(LineFinder(source)) as lines:
         for rows in input_format.read(source):
             bad = sorted(rows.bad)
@@ -116,19 +125,17 @@ def _read_piece(source: Source, input_format: Format) -> Iterator[ReadBatch]:
 def _batch(source: Source, rows: Rows, rejects: list[Reject], stored_bytes: int) -> ReadBatch:
     count, name = len(rows.positions), source.name.encode()
     names = strings(name * count, np.arange(count + 1) * len(name), pa.string())
-    records = pa.RecordBatch.from_arrays([*rows.columns, names, integers(rows.positions)], schema=source.reading.schema)
+    records = pa.RecordBatch.from_arrays([*rows.columns, names, to_arrow(rows.positions)], schema=source.reading.schema)
     counts = ReadCounts(count + len(rejects), len(rejects), rows.blank_lines, rows.title_lines, stored_bytes)
     return ReadBatch(records, rejects, counts)
 
 
 def _failure(source: Source, input_format: Format, bad: BadRecord) -> InputError:
-    if source.compression != "none" and input_format.has_lines:
-        # Damage to an archive can garble a record before a checksum reveals it, so look some way ahead.
-        with source.unpacked() as stream:
-            for _ in range(_BLOCKS_CHECKED_FOR_DAMAGE):
-                stream.read(BATCH_BYTES)
-    if input_format.has_lines:
-        place = LineFinder.place(source, bad.position)
-    else:
-        place = describe_place(source.name, bad.position, source.reading)
-    return InputError(f"{place}: {bad.reason}\nTo set bad records aside and go on, pass --on-error skip.")
+    if not input_format.has_lines:
+        return bad_record_error(Reject(source.name, *bad), source.reading)
+    with closing(LineFinder(source)) as lines:
+        place = lines.place(bad.position)
+        if source.compression != "none":
+            # Damage to an archive can garble a record before a checksum reveals it, so read some way on.
+            lines.line(bad.position + _BYTES_CHECKED_FOR_DAMAGE)
+    return _stop(place, bad.reason)

@@ -1,20 +1,27 @@
 """The one schema that every batch of a job has."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from tokenmill.errors import ConfigError, InputError
-from tokenmill.formats.reading.chunks import TRACE_FIELDS, Piece, Reading
+from tokenmill.formats.reading.chunks import TRACE_FIELDS, Chunk, Piece, Reading
 from tokenmill.formats.reading.column_types import TypeConflictError, has_empty_struct, unify
-from tokenmill.formats.reading.contract import Survey, conflict_message, no_column
+from tokenmill.formats.reading.contract import Survey, are_settled, conflict_message, no_column
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.prefetch import open_sources
 from tokenmill.formats.reading.registry import format_name, format_of
 from tokenmill.formats.reading.source import Source
 from tokenmill.formats.storage import StoredFile
 
+Spread = Callable[[Any, Sequence[Chunk]], list[Any]]
+"""Runs a task on each chunk, on a job's workers, and gives the results in order."""
+
 _SAMPLED_FILES = 8
+_BYTES_SURVEYED_HERE = 256 << 20  # less is done before workers could start
 _DECLARED = {
     "string": pa.string(),
     "json": pa.string(),
@@ -22,7 +29,8 @@ _DECLARED = {
     "float64": pa.float64(),
     "bool": pa.bool_(),
 }
-_UNTYPED_FORMATS = ("jsonl", "json", "csv", "tsv")
+_JSON = ("jsonl", "json")
+_UNTYPED_FORMATS = (*_JSON, "csv", "tsv")
 
 
 def text_fields(
@@ -46,32 +54,72 @@ def text_fields(
     return tuple(pa.field(name, _text_type(types.get(name, pa.string()), binary)) for name in names)
 
 
-def kept_fields(files: Sequence[StoredFile], reading: Reading, names: Sequence[str]) -> tuple[pa.Field, ...]:
-    """Type the kept columns by all the input. For JSON that takes a pass over it, unless their types are declared."""
+class Surveyed(NamedTuple):
+    """The types that an earlier run found for the kept columns, and the names of the files that it saw."""
+
+    fields: Sequence[pa.Field] = ()
+    files: frozenset[str] = frozenset()
+
+
+def kept_fields(
+    chunks: Sequence[Chunk], reading: Reading, names: Sequence[str], surveyed: Surveyed, spread: Spread | None
+) -> tuple[pa.Field, ...]:
+    """Type the kept columns by all the input. For JSON that takes a pass over it, unless all are declared or text."""
     _check_names(names)
     declared = reading.options.declared_types
-    types = {name: _DECLARED[declared[name]] for name in names if name in declared}
+    types = {field.name: field.type for field in surveyed.fields}
+    types |= {name: _DECLARED[declared[name]] for name in names if name in declared}
     unknown = [name for name in names if name not in declared]
+    unseen = [chunk for chunk in chunks if unknown and chunk.pieces[0].file.name not in surveyed.files]
     origins: dict[str, str] = {}
     first: tuple[str, Survey] | None = None
-    for source in open_sources(map(Piece.whole, files if unknown else ()), reading):
-        file, input_format = source.piece.file, format_of(source.name, reading.options)
-        survey = input_format.survey(source, unknown, True)
-        first = first or ((file.name, survey) if survey.names else None)
+    for file, survey in _surveys(unseen, reading, unknown, types, spread):
+        input_format = format_of(file, reading.options)
+        first = first or ((file, survey) if survey.names else None)
         for name in filter(survey.types.__contains__, unknown):
-            known, origin = types.get(name, pa.null()), origins.get(name, file.name)
+            known, origin = types.get(name, pa.null()), origins.get(name, file)
             is_alike = format_of(origin, reading.options) == input_format
             try:
                 types[name] = (input_format.unify if is_alike else unify)(known, survey.types[name])
             except TypeConflictError as error:
-                raise InputError(_conflict(reading.options, origin, file.name, name, error)) from None
-            origins[name] = origin if types[name] == known != pa.null() else file.name
+                raise InputError(_conflict(reading.options, origin, file, name, error)) from None
+            origins[name] = origin if types[name] == known != pa.null() else file
     for name in unknown:
         if name not in types and first:
             raise InputError(no_column(first[0], name, first[1].names))
         if has_empty_struct(types.setdefault(name, pa.null())):
             raise InputError(conflict_message(origins[name], name, "an object that never has a field"))
     return tuple(pa.field(name, types[name]) for name in names)
+
+
+def _surveys(
+    chunks: Sequence[Chunk], reading: Reading, names: list[str], types: Mapping[str, pa.DataType], spread: Spread | None
+) -> Iterator[tuple[str, Survey]]:
+    """The caller adds each survey to `types` before it takes the next."""
+    task, seen = partial(_survey_chunk, reading, names), 0
+    for index, chunk in enumerate(chunks):
+        in_json = {piece for piece in chunk.pieces if format_name(piece.file.name, reading.options) in _JSON}
+        if are_settled(types, names, seen):
+            chunk = chunk._replace(pieces=tuple(piece for piece in chunk.pieces if piece not in in_json))
+        elif spread and seen >= _BYTES_SURVEYED_HERE:
+            yield from chain.from_iterable(spread(task, chunks[index:]))
+            return
+        yield from task(chunk, lambda *_: None)
+        seen += sum(piece.size for piece in in_json)
+
+
+def _survey_chunk(
+    reading: Reading, names: list[str], chunk: Chunk, report: Callable[[int, int], None]
+) -> list[tuple[str, Survey]]:
+    pieces = (
+        piece for piece in chunk.pieces if not piece.start or format_name(piece.file.name, reading.options) in _JSON
+    )
+    found = [
+        (source.name, format_of(source.name, reading.options).survey(source, names, True))
+        for source in open_sources(pieces, reading)
+    ]
+    report(chunk.size, 0)
+    return found
 
 
 def _conflict(options: ReadOptions, earlier: str, file: str, name: str, error: Exception) -> str:

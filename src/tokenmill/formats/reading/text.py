@@ -8,7 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.errors import InputError
-from tokenmill.formats.reading.arrays import NOT_UTF8, integers, is_utf8, strings
+from tokenmill.formats.lists import to_arrow
+from tokenmill.formats.reading.arrays import NOT_UTF8, is_utf8, strings
 from tokenmill.formats.reading.blocks import LINE_END, Block, Separator, Window, read_blocks
 from tokenmill.formats.reading.chunks import BATCH_ROWS
 from tokenmill.formats.reading.contract import BadRecord, Format, Rows, Survey, byte_cuts, no_column, oversized
@@ -96,7 +97,7 @@ def _rows(source: Source, block: Block, starts: NDArray[np.int64], ends: NDArray
     good = np.delete(np.arange(len(starts)), list(bad))
     # The documents and the gaps between them, in turn, form one array, from which Arrow copies the documents.
     bounds = np.append(np.column_stack((starts, ends)), len(data))
-    texts = strings(data, bounds, reading.texts[0].type).take(integers(2 * good))
+    texts = strings(data, bounds, reading.texts[0].type).take(to_arrow(2 * good))
     kept = [pa.nulls(len(good), field.type) for field in reading.kept]
     return Rows([texts, *kept], block.position + starts[good], list(bad.values()))
 

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.formats.reading.arrays import bounds_of, failing_rows, integers, strings
+from tokenmill.formats.lists import to_arrow
+from tokenmill.formats.reading.arrays import bounds_of, failing_rows, strings
 from tokenmill.formats.reading.chunks import Reading
 from tokenmill.formats.reading.column_types import type_of, unify
 from tokenmill.formats.reading.contract import BadRecord, Rows
@@ -58,6 +59,10 @@ def build_column(reading: Reading, field: pa.Field, values: list[Any]) -> pa.Arr
         return _array(values, field.type, is_text)
     except UnicodeEncodeError as error:
         raise ValueError(f"holds a lone surrogate, U+{ord(error.object[error.start]):04X}, which is not text") from None
+    except ValueError as error:
+        if field.type != pa.string():
+            raise
+        raise ValueError(f"{error}; to keep such values as text, pass --keep-type {field.name}=string") from None
 
 
 def _array(values: list[Any], kind: pa.DataType, is_text: bool) -> pa.Array:
@@ -69,7 +74,7 @@ def _array(values: list[Any], kind: pa.DataType, is_text: bool) -> pa.Array:
         raise ValueError("is null or missing")
     try:
         if kinds == {int} and kind == pa.int64():
-            return integers(np.array(values, np.int64))
+            return to_arrow(np.array(values, np.int64))
         if unify(type_of(values), kind) == kind:
             return refuse_null_items(pa.array(values, kind)) if is_text else pa.array(values, kind)
     except UnicodeEncodeError:
@@ -77,7 +82,7 @@ def _array(values: list[Any], kind: pa.DataType, is_text: bool) -> pa.Array:
     except (ValueError, OverflowError):
         pass
     found = _JSON_NAMES[next(type(value) for value in values if value is not None)]
-    if kind == pa.large_string():
+    if kind in (pa.string(), pa.large_string()):
         raise ValueError(f"is {found}, not a string")
     raise ValueError(f"is {found} that a column of {kind} cannot hold exactly")
 
