@@ -49,6 +49,7 @@ def test_padding_is_not_counted_and_packed_rows_are_taken_apart(corpus, tmp_path
     assert tokenize(corpus, tmp_path / "out", "--max-length", 500, "--pad", "--pad-token", "<|endoftext|>") == 0
     found = report()
     assert (found["frequencies"]["tokens"], found["lengths"]["most"]) == (sum(map(len, IDS)), max(map(len, IDS)))
+    assert found["samples"][0]["length"] == len(IDS[0])
     assert tokenize(corpus, tmp_path / "out", "--pack", 100_000, "--overwrite") == 0
     found = report()
     assert (found["rows"], found["lengths"]["most"], found["unknown_rate"]) == (1, max(map(len, IDS)) + 1, 0)

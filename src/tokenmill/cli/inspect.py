@@ -67,7 +67,7 @@ def _print(report: "Report", colour: str) -> None:
     lines = list(wording.totals(report))
     if report.frequencies:
         commonest = report.frequencies.commonest[:8]
-        lines.append(("Commonest", ", ".join(f"{one.token or one.id!r} {one.count:,}" for one in commonest)))
+        lines.append(("Commonest", ", ".join(f"{one.token or one.id!r} ×{one.count:,}" for one in commonest)))
     lines += [("Rejected", f"{reason.count:,}: {reason.reason}") for reason in report.rejects]
     lines += [("Note", note) for note in report.notes]
     print_summary((label, visible(text)) for label, text in lines)

@@ -82,7 +82,9 @@ class Decoder:
         self._vocab = tokenizer.vocab if vocab is None else vocab
         named = tokenizer if vocab is None else vocab
         self._special = set(named.special_tokens)
-        self._unknown = named.roles.get("unk_token")
+        # GPT-2's files name its EOS as the unknown token too, though no text is unknown to it.
+        unknown = named.roles.get("unk_token")
+        self._unknown = None if unknown == named.roles.get("eos_token") else unknown
 
     def spell(self, id: int) -> str:
         if self._vocab is None:
@@ -95,9 +97,7 @@ class Decoder:
         """Whether the id stands for text that has no id of its own."""
         if self._vocab is None:
             return False
-        # GPT-2's files name its one special token as unknown too, though no text is unknown to it.
-        is_only_unknown = sum(token == self._unknown for token in self._tokenizer.roles.values()) <= 1
-        return not 0 <= id < len(self._vocab) or (is_only_unknown and self.spell(id) == self._unknown)
+        return not 0 <= id < len(self._vocab) or self.spell(id) == self._unknown
 
     def runs(self, ids: Sequence[int]) -> Iterator[tuple[bool, list[int]]]:
         """Consecutive ids, and whether they stand for text. Special and unknown tokens do not."""

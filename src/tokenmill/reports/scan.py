@@ -21,6 +21,7 @@ from tokenmill.reports.marking import Decoder, Marked, Token, mark_words
 
 T = TypeVar("T")
 
+_MASK = "attention_mask"
 _SHARDS_SAMPLED = 32
 _TOKENS_SHOWN = 100
 _TOKENS_DECODED = 100_000
@@ -48,10 +49,7 @@ class Scan:
             return
         tokens, lengths, for_decoding = _ValueCounts(), _ValueCounts(), []
         for batch in self._batches(None if most_tokens is None or report.tokens <= most_tokens else most_tokens):
-            bounds, items = _leaves(batch[self._column])
-            if "attention_mask" in batch.schema.names:
-                is_real = numbers(_leaves(batch["attention_mask"])[1]) != 0
-                bounds, items = np.concatenate([[0], np.cumsum(is_real)])[bounds], items.filter(is_real)
+            bounds, items = self._unpadded(batch)
             tokens.add(items)
             is_packed = DOCUMENT_LENGTHS in batch.schema.names
             lengths.add(_leaves(batch[DOCUMENT_LENGTHS])[1] if is_packed else to_arrow(np.diff(bounds)))
@@ -69,7 +67,7 @@ class Scan:
         size = sum(shard.tokens for shard in shards)
         for shard in shards:
             left = float("inf") if most_tokens is None else most_tokens * shard.tokens / max(size, 1)
-            for batch in self._read(shard, "attention_mask", DOCUMENT_LENGTHS):
+            for batch in self._read(shard, _MASK, DOCUMENT_LENGTHS):
                 ends = _leaves(batch[self._column])[0][1:]
                 yield batch[: int(np.searchsorted(ends, left)) + 1]
                 if len(ends) and (left := left - ends[-1]) <= 0:
@@ -78,6 +76,13 @@ class Scan:
     def _read(self, shard: ShardEntry, *others: str) -> Iterator[pa.RecordBatch]:
         schema = pa.schema([field for field in self._manifest.schema if field.name in (self._column, *others)])
         return read_shard(self._folder.url, self._manifest, shard, self._folder.storage, schema)
+
+    def _unpadded(self, batch: pa.RecordBatch) -> tuple[Any, pa.Array]:
+        bounds, items = _leaves(batch[self._column])
+        if _MASK not in batch.schema.names:
+            return bounds, items
+        is_real = numbers(_leaves(batch[_MASK])[1]) != 0
+        return np.concatenate([[0], np.cumsum(is_real)])[bounds], items.filter(is_real)
 
     def _unit(self) -> str:
         options = self._manifest.options
@@ -110,11 +115,11 @@ class Scan:
         """The first rows of shards from all over the output."""
         shards = spread(self._shards, count)
         for place, shard in enumerate(shards):
-            batches = self._read(shard, SOURCE_FILE, SOURCE_POSITION)
+            batches = self._read(shard, _MASK, SOURCE_FILE, SOURCE_POSITION)
             rows = (batch[row : row + 1] for batch in batches for row in range(len(batch)))
             with closing(rows):
                 for number, row in enumerate(islice(rows, len(range(place, count, len(shards))))):
-                    items = _leaves(row[self._column])[1]
+                    items = self._unpadded(row)[1]
                     marked = self._mark(items[:_TOKENS_SHOWN].to_pylist())
                     yield Row(shard_name(shard), number, len(items), _source(row), marked)
 
