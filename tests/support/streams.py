@@ -3,6 +3,7 @@
 from collections import Counter
 
 import apache_beam as beam
+from apache_beam.coders import StrUtf8Coder
 from apache_beam.testing.test_stream import TestStream as Stream
 from apache_beam.transforms import trigger, window
 
@@ -20,7 +21,8 @@ def at(second, text):
 
 
 def add_late_stream(pipeline, output):
-    stream = Stream().add_elements([at(1, "the mill"), at(12, "the wheel")]).add_elements([at(3, "the river")])
+    stream = Stream(StrUtf8Coder())  # a Java runner decodes the elements itself
+    stream = stream.add_elements([at(1, "the mill"), at(12, "the wheel")]).add_elements([at(3, "the river")])
     stream = stream.advance_watermark_to(11).add_elements([at(13, "水车 wheel")]).advance_watermark_to(15)
     stream = stream.add_elements([at(2, "late flour")]).advance_watermark_to_infinity()
     windows = beam.WindowInto(
@@ -29,7 +31,7 @@ def add_late_stream(pipeline, output):
         accumulation_mode=trigger.AccumulationMode.DISCARDING,
         allowed_lateness=100,
     )
-    texts = pipeline | stream | windows
+    texts = pipeline | stream.with_output_types(str) | windows
     texts | CountTokens("whitespace") | "WriteCounts" >> WriteShards(output / "counts")
     return texts | Tokenize(SAMPLE_TOKENIZER) | WriteShards(output / "shards")
 

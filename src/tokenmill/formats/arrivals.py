@@ -26,7 +26,7 @@ class Arrivals:
 
     def sort(self, listed: Sequence[StoredFile], now: float) -> tuple[list[StoredFile], list[StoredFile]]:
         """The files that are whole, and those that may not be yet. A file with a temporary name is in neither."""
-        files = [file for file in listed if file in self._whole or not _UNFINISHED.search(file.url)]
+        files = [file for file in listed if not _UNFINISHED.search(file.url)]
         self._first_seen = {file: self._first_seen.get(file, now) for file in files}
         self._whole = {file for file in files if file in self._whole or self._has_settled(file, now)}
         return [file for file in files if file in self._whole], [file for file in files if file not in self._whole]

@@ -9,7 +9,7 @@ from tokenmill.errors import OutputError
 from tokenmill.formats import metadata
 from tokenmill.formats.batch_notes import BatchNotes
 from tokenmill.formats.manifest import MANIFEST, Manifest, ShardEntry
-from tokenmill.formats.output_folder import OutputFolder, some
+from tokenmill.formats.output_folder import PLAN, OutputFolder, some
 from tokenmill.formats.pending import rows_manifest
 from tokenmill.formats.shards import SHARD_NAME, ShardWriter, shard_stem
 from tokenmill.formats.write_options import WriteOptions
@@ -37,10 +37,13 @@ class WindowFolders:
         """
         folder = OutputFolder(self.root.path(window).rstrip("/"), self.root.storage)
         earlier = metadata.load(folder.storage, folder.path(MANIFEST), Manifest) if number else None
+        if not number:  # a job that was overwritten must not take the folder for its own
+            folder.storage.remove(folder.path(PLAN))
         kept = [shard for shard in (earlier.shards if earlier else ()) if _is_before(shard, number)]
         rows = _one_table(batches, earlier.schema if earlier and kept else None)
         tokenizer = BatchNotes.of(batches[0]).tokenizer
-        writer = ShardWriter(self.options, rows.schema, max_id=tokenizer and tokenizer.max_id, storage=folder.storage)
+        max_id = tokenizer.max_id if tokenizer else None
+        writer = ShardWriter(self.options, rows.schema, max_id=max_id, storage=folder.storage)
         new = [ShardEntry(s.files, s.rows, s.tokens) for s in writer.write(folder.url, number, rows.to_batches())]
         shards = (*kept, *new)
         folder.finish(rows_manifest(metadata.digest(shards), self.options, tokenizer, rows.schema, shards))

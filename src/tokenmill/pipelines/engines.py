@@ -23,17 +23,15 @@ class Engine:
         try:
             if _short_name(options) == "dask":
                 import distributed  # noqa: F401 - without it, Beam fails with an AttributeError
-            self._runner: Any = create_runner(DASK_RUNNER if _short_name(options) == "dask" else options.runner)
+            runner: Any = create_runner(DASK_RUNNER if _short_name(options) == "dask" else options.runner)
         except ImportError as error:
             advice = "; pip install 'tokenmill[dask]'" if _short_name(options) == "dask" else ""
             raise ConfigError(f"--runner {options.runner} cannot be loaded: {error}{advice}") from None
         except (ValueError, AttributeError):
             raise ConfigError(f"--runner {options.runner} is neither local nor a runner that Beam knows") from None
         if _short_name(options) in ("flink", "spark"):
-            self._new_job_server, self._runner.default_job_server = (
-                self._runner.default_job_server,
-                self._one_job_server,
-            )
+            self._new_job_server, runner.default_job_server = runner.default_job_server, self._one_job_server
+        self._runner = runner
 
     def run(self, transform: beam.PTransform[Any, Any]) -> None:
         if is_dask(self._runner):
@@ -65,7 +63,7 @@ class Engine:
 
         named = PipelineOptions(self._flags).view_as(DaskOptions)
         if not (named.address or named.scheduler_file or dask.config.get("scheduler-address", None)):
-            cluster = LocalCluster(
+            cluster = LocalCluster(  # type: ignore[no-untyped-call]
                 n_workers=self._options.local_workers,
                 threads_per_worker=1,
                 host="127.0.0.1",

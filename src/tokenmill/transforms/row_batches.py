@@ -19,7 +19,7 @@ class RowBatches:
 
     def add(self, element: Any) -> list[pa.RecordBatch]:
         if isinstance(element, pa.RecordBatch | pa.Table):
-            return element.to_batches() if isinstance(element, pa.Table) else [element]  # type: ignore[no-any-return]
+            return element.to_batches() if isinstance(element, pa.Table) else [element]
         self._records.append(elements.fields_of(element, "text"))
         return self.flush() if len(self._records) >= _RECORDS_IN_A_BATCH else []
 

@@ -106,7 +106,7 @@ class _FlushFn(beam.DoFn):
         if held + len(batch) >= self._full:
             yield from self._flush(key, rows, size, number)
 
-    @on_timer(WAITED)  # type: ignore[untyped-decorator]
+    @on_timer(WAITED)
     def on_waited(
         self,
         key: Any = beam.DoFn.KeyParam,
@@ -116,7 +116,7 @@ class _FlushFn(beam.DoFn):
     ) -> Iterator[tuple[str, str]]:
         yield from self._flush(key, rows, size, number)
 
-    @on_timer(CLOSES)  # type: ignore[untyped-decorator]
+    @on_timer(CLOSES)
     def on_close(
         self,
         key: Any = beam.DoFn.KeyParam,
