@@ -60,8 +60,11 @@ def test_tokens_that_share_a_character_open_one_span(model):
         [{"start": [0, 22], "end": [3, 26], "label": ["PER", "LOC"]}],
         [[span(0, 3, 0), None, span(22, 26, 1)]],
         [[span(0.0, 3.0), span(22.0, 26.0, "LOC")]],
+        [[[0, 3, 0], [22, 26, 1]]],
+        [[["0", "3", "PER"], ["22", "26", "LOC"]]],
+        ['[[0, 3, "PER"], [22, 26, "LOC"]]'],
     ],
-    ids=["struct of lists", "numbered labels", "floats"],
+    ids=["struct of lists", "numbered labels", "floats", "triples", "triples of text", "triples as JSON"],
 )
 def test_other_ways_to_store_spans(tok, spans):
     usual = build_rows(tok, {"text": [TEXT], "spans": [[span(0, 3), span(22, 26, "LOC")]]}, **TAGGING)
@@ -77,6 +80,14 @@ def test_wrong_spans_are_bad_records(tok):
         ["text of 3 characters", "'ORG' is not among", "overlap", "is empty", "lacks its start"]
     ):
         assert words in rejects[row]
+
+
+def test_wrong_triples_are_bad_records(tok):
+    spans = ['[[0, 1, "PER"]]', "[[0, 1]]", "PER", None, "[]", '[[0, 99999999999999999999, "PER"]]']
+    rejects = {}
+    rows = build_rows(tok, {"text": ["a"] * 6, "spans": spans, "id": range(6)}, rejects=rejects, **TAGGING)
+    assert rows["id"] == [0, 3, 4]
+    assert "[start, end, label]" in rejects[1]
 
 
 def test_a_span_with_no_token_of_its_own_is_counted(model):

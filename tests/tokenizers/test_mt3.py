@@ -46,3 +46,8 @@ def test_the_codec_numbers_each_event_once():
     assert mt3.vocabulary_from_codec(codec).vocab_size == 3 + 1514 + 100
     with pytest.raises(ValueError, match="type of its own"):
         mt3.Codec(10, 100, [("shift", 0, 1)])
+
+
+def test_an_event_value_is_not_rounded():
+    with pytest.raises(ValueError, match="whole number"):
+        mt3.build_codec().encode_event(("shift", 1.5))

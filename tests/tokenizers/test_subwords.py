@@ -16,7 +16,7 @@ import tokenmill
 from tokenmill.engine import patterns
 from tokenmill.errors import ConfigError
 from tokenmill.tokenizers.merging import merge
-from tokenmill.tokenizers.tiktoken_ranks import PATTERNS
+from tokenmill.tokenizers.split_patterns import PATTERNS
 
 TEXTS = [*awkward_texts(9, 400), *sample_texts()]
 

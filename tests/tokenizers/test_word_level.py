@@ -109,3 +109,14 @@ def test_a_token_with_no_id_is_named(engine):
         tokenizer.encode_arrow(["a", "a b"])
     with pytest.raises(KeyError):
         tokenizer.encode("b", int)
+
+
+def test_moses_keeps_a_long_run_of_its_own_marker():
+    text = "DOT" * 200_000  # sacremoses' own pattern would take minutes over this
+    assert tokenmill.create("moses").encode_with_offsets(f"{text} DOTDOTMULTI")[0] == [text, ".."]
+
+
+@pytest.mark.parametrize("values", [["a", "a\ud83d"], ["a", 1]])
+def test_values_that_make_no_column_are_an_input_error(values):
+    with pytest.raises(InputError, match="do not make a column"):
+        tokenmill.create("whitespace").encode_arrow(values)

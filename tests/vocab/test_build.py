@@ -91,3 +91,11 @@ def test_lookup_in_a_text_file(tmp_path):
     path.write_text("a\n")
     with pytest.raises(InputError, match="no id for 'b'"):
         Lookup(path).ids(pa.array(["b", "a"]))
+
+
+def test_a_file_that_records_no_unknown_token_has_none(tmp_path):
+    path = tmp_path / "vocab.json"
+    Vocab(["a", "<unk>"], unk_token=None).save(path)
+    assert Lookup(path).ids(pa.array(["<unk>"])).tolist() == [1]
+    with pytest.raises(InputError, match="no id for 'b'"):
+        Lookup(f"file://{path}").ids(pa.array(["a", "b"]))

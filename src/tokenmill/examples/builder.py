@@ -14,10 +14,9 @@ from tokenmill.examples.bad_rows import BadRows
 from tokenmill.examples.columns import ANSWER_POSITIONS, WINDOW, Draft, Recipe
 from tokenmill.examples.counts import TokenCounts
 from tokenmill.examples.extra_columns import extra_recipe
-from tokenmill.examples.lists import count_items
 from tokenmill.examples.options import ExampleOptions
 from tokenmill.examples.packing import DOCUMENT_LENGTHS, Packer, pad_row
-from tokenmill.formats.lists import to_arrow
+from tokenmill.formats.lists import count_items, to_arrow
 from tokenmill.tokenizers.base import Tokenizer
 
 OnBad = Callable[[int, str], None]

@@ -13,10 +13,9 @@ from tokenmill.examples.bad_rows import BadRows
 from tokenmill.examples.counts import TokenCounts
 from tokenmill.examples.cuts import cut, long_side
 from tokenmill.examples.layout import IGNORED, MARKER, PADDING, Layout, Slot
-from tokenmill.examples.lists import Indices, nest, present, splits_of
 from tokenmill.examples.options import ExampleOptions
 from tokenmill.examples.template import make_template
-from tokenmill.formats.lists import is_list, list_items, numbers, to_arrow
+from tokenmill.formats.lists import Indices, is_list, list_items, nest, numbers, present, splits_of, to_arrow
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.columns import RowError, as_array
 

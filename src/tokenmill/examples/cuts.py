@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.examples.bad_rows import refuse
-from tokenmill.examples.lists import Indices, splits_of
 from tokenmill.examples.options import ExampleOptions
+from tokenmill.formats.lists import Indices, splits_of
 
 
 class Cuts(NamedTuple):

@@ -8,8 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.engine.batch import allocate
-from tokenmill.examples.lists import Indices, splits_of
-from tokenmill.formats.lists import to_arrow
+from tokenmill.formats.lists import Indices, splits_of, to_arrow
 from tokenmill.tokenizers.columns import string_array
 
 MARKER = -1

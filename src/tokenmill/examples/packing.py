@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.examples.lists import Indices, nest, splits_of
-from tokenmill.formats.lists import list_items, to_arrow
+from tokenmill.formats.lists import Indices, list_items, nest, splits_of, to_arrow
 
 DOCUMENT_LENGTHS = "document_lengths"
 

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.examples.layout import IGNORED
-from tokenmill.examples.lists import Indices, nest, splits_of
 from tokenmill.examples.spans import tag_names
-from tokenmill.formats.lists import list_items, numbers
+from tokenmill.formats.lists import Indices, list_items, nest, numbers, splits_of
 from tokenmill.tokenizers.columns import as_array
 
 

@@ -1,8 +1,9 @@
 """Character spans (entities, answers) as the tokens under them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,10 +11,11 @@ from numpy.typing import NDArray
 
 from tokenmill.engine.batch import Texts
 from tokenmill.errors import ConfigError
-from tokenmill.examples.bad_rows import refuse
+from tokenmill.examples.bad_rows import BadRows, refuse
 from tokenmill.examples.layout import IGNORED
-from tokenmill.examples.lists import Indices, present, splits_of
-from tokenmill.formats.lists import is_list, list_items, numbers, to_arrow
+from tokenmill.formats.lists import Indices, is_list, list_items, nest, numbers, present, splits_of, to_arrow
+
+_JSON_TEXT = (pa.string(), pa.large_string())
 
 
 class Tokens(NamedTuple):
@@ -82,6 +84,8 @@ def _cover(tokens: Tokens, rows: Indices, starts: Indices, ends: Indices) -> tup
 def _fields(column: pa.Array, option: str, *shapes: tuple[str, ...]) -> tuple[Indices, dict[str, pa.Array]]:
     """Each span's row and fields, from one struct, a list of structs or a struct of lists. A null is no span."""
     rows = np.arange(len(column))
+    if column.type in _JSON_TEXT or (is_list(column.type) and is_list(column.type.value_type)):
+        column = _from_tuples(column, option, shapes[0])
     items = column
     if is_list(column.type):
         rows, items = _spread(column)
@@ -100,6 +104,26 @@ def _fields(column: pa.Array, option: str, *shapes: tuple[str, ...]) -> tuple[In
     sizes = np.array([np.diff(list_items(values)[0]) for values in fields.values()])
     refuse((sizes != sizes[0]).any(axis=0), lambda _: f"the lists {', '.join(names)} differ in length", rows)
     return np.repeat(rows, sizes[0]), {name: list_items(values)[1] for name, values in fields.items()}
+
+
+def _from_tuples(column: pa.Array, option: str, names: tuple[str, ...]) -> pa.Array:
+    """Lists such as `[[0, 3, "PER"]]`, or their JSON text, as lists of structs. Positions may be written as text."""
+    shape: Any = tuple[int, int, int | str] if "label" in names else tuple[int, int]
+    records, reasons = [], {}
+    for row, value in enumerate(column.to_pylist()):
+        try:
+            parsed = msgspec.json.decode(value) if isinstance(value, str) else value
+            records.append(msgspec.convert(parsed or [], list[shape], strict=False))
+        except msgspec.DecodeError as error:
+            reasons[row] = f"{option} must hold lists of [{', '.join(names)}]: {error}"
+        else:
+            if any(abs(item) >= 2**31 for span in records[-1] for item in span if type(item) is int):
+                reasons[row] = f"a number in {option} is out of range"
+    if reasons:
+        raise BadRows(reasons)
+    fields = [[span[place] for spans in records for span in spans] for place in range(len(names))]
+    arrays = [pa.array(map(str, values) if str in map(type, values) else values) for values in fields]
+    return nest(splits_of(np.array(list(map(len, records)), np.int64)), pa.StructArray.from_arrays(arrays, names))
 
 
 def _spread(lists: pa.Array) -> tuple[Indices, pa.Array]:

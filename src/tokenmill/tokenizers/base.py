@@ -2,7 +2,7 @@
 
 import hashlib
 import random
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Literal, Protocol, TypedDict, get_args
 
@@ -13,10 +13,8 @@ from tokenmill.engine.batch import Encoded, OffsetUnit, Texts, Wanted
 from tokenmill.errors import ConfigError
 from tokenmill.tokenizers import columns
 from tokenmill.tokenizers.columns import Pieces, RowError
-from tokenmill.tokenizers.markers import Markers
-from tokenmill.tokenizers.special_text import SpecialTextFinder
-from tokenmill.tokenizers.state import Portable, derived
-from tokenmill.vocab.vocab import Vocab, VocabSource
+from tokenmill.tokenizers.numbering import Numbering
+from tokenmill.tokenizers.state import derived
 
 # In the Python forms, the characters in one call from which the engine repays being built, and being called.
 _WORTH_BUILDING = 4_000_000
@@ -39,7 +37,7 @@ class Common(TypedDict, total=False):
     max_text_bytes: int | None
 
 
-class Tokenizer(Portable):
+class Tokenizer(Numbering):
     """Text in, tokens out: a string at a time, a list, or an Arrow column.
 
     A subclass supplies `_split` and `_join`. Its plain attributes must hold its content and options, because they
@@ -47,7 +45,6 @@ class Tokenizer(Portable):
     """
 
     takes: ClassVar[Literal["text", "bytes", "integers"]] = "text"
-    min_id: ClassVar[int] = 0
     _library_limit: ClassVar[int] = 8 * 2**20  # libraries take up to 150 bytes of memory for each byte of a text
     _matches_special_itself: ClassVar[bool] = False
     _NOT_IN_FINGERPRINT = ("name", "_use_engine", "_chosen_limit")
@@ -90,9 +87,6 @@ class Tokenizer(Portable):
     def _join_ids(self, ids: Sequence[int]) -> str:
         return self._join(self._to_tokens(ids))
 
-    def _to_tokens(self, ids: Sequence[int]) -> list[str]:
-        return self._required_vocab().to_tokens(ids)
-
     def _build_engine(self) -> FastPath | None:
         """The compiled path, if there is one for this model with these options."""
         return None
@@ -101,55 +95,7 @@ class Tokenizer(Portable):
         """Ids whose token string is taken from the text, not from the vocabulary."""
         return ()
 
-    # What a job needs to know.
-
-    @property
-    def vocab(self) -> Vocab | None:
-        return None
-
-    def set_vocab(self, vocab: VocabSource | None) -> None:
-        raise NotImplementedError(f"{type(self).__name__} has its own vocabulary, which cannot be replaced")
-
-    @derived
-    def has_ids(self) -> bool:
-        return self.max_id is not None
-
-    @property
-    def max_id(self) -> int | None:
-        """The highest id, added tokens included."""
-        return None if self.vocab is None else len(self.vocab) - 1
-
-    @property
-    def markers(self) -> Markers:
-        return Markers()
-
-    @property
-    def roles(self) -> Mapping[str, str]:
-        """Such as `{"eos_token": "</s>"}`. Unlike in a `Vocab`, a token may have several."""
-        return {} if self.vocab is None else self.vocab.roles
-
-    @property
-    def special_tokens(self) -> Collection[str]:
-        return () if self.vocab is None else self.vocab.special_tokens
-
-    def token_id(self, token: str) -> int | None:
-        """The id of exactly this token, or None: never the unknown id."""
-        return None if self.vocab is None else self.vocab.token_to_idx.get(token)
-
-    @property
-    def bos_id(self) -> int | None:
-        return self._role_id("bos_token")
-
-    @property
-    def eos_id(self) -> int | None:
-        return self._role_id("eos_token")
-
-    @property
-    def pad_id(self) -> int | None:
-        return self._role_id("pad_token")
-
-    def _role_id(self, role: str) -> int | None:
-        return self.token_id(self.roles[role]) if role in self.roles else None
+    # How it runs.
 
     @property
     def path_used(self) -> str:
@@ -161,22 +107,11 @@ class Tokenizer(Portable):
     @property
     def max_text_bytes(self) -> int:
         """The size of the longest text that `encode_arrow` accepts. Asking builds the engine."""
-        return self._chosen_limit or (self._library_limit if self._engine is None else 2**31 - 1)
+        return self.max_library_bytes if self._engine is None else self._chosen_limit or 2**31 - 1
 
-    def count_special_text(self, strings: pa.Array | pa.ChunkedArray | Texts) -> int:
-        """How many of the texts spell a special token."""
-        if not self.special_tokens:
-            return 0
-        if not isinstance(strings, Texts):
-            column = columns.as_array(strings)
-            while columns.is_list(column.type):
-                column = columns.as_array(column.flatten())
-            strings = columns.as_texts(column, binary=True)
-        return self._special_text.count(strings)
-
-    @derived
-    def _special_text(self) -> SpecialTextFinder:
-        return SpecialTextFinder(self.special_tokens)
+    @property
+    def max_library_bytes(self) -> int:
+        return self._chosen_limit or self._library_limit
 
     def __repr__(self) -> str:
         options = {name: value for name, value in self._definition().items() if name[0] != "_" and value}
@@ -233,7 +168,11 @@ class Tokenizer(Portable):
     def _check_sizes(self, texts: Texts, limit: int) -> None:
         sizes = np.diff(texts.bounds)
         for row in np.flatnonzero(sizes > limit):
-            raise RowError(int(row), f"a text of {sizes[row]:,} bytes is too long for this tokenizer, {_over(limit)}")
+            raise RowError(
+                int(row),
+                f"a text of {sizes[row]:,} bytes is too long for this tokenizer, which has a limit of {limit:,} bytes: "
+                "split the text, or raise the tokenizer option max_text_bytes",
+            )
 
     def _engine_pays(self, size: int) -> bool:
         """Whether a call from Python of this size should use the engine, which may have to be compiled first."""
@@ -244,32 +183,14 @@ class Tokenizer(Portable):
         return self._build_engine() if self._use_engine and not self._cuts_at_special else None
 
     def _encode_with_engine(self, engine: FastPath, texts: Texts, wanted: Wanted) -> Encoded:
-        encoded = engine.encode(texts, wanted)
+        needs_spans = wanted.tokens and wanted.offsets == "none" and len(self.ids_spelled_by_text()) > 0
+        asked = wanted._replace(offsets="char") if needs_spans else wanted
+        encoded = engine.encode(texts, asked)
         if wanted.tokens and encoded.tokens is None:
-            return encoded._replace(tokens=self._spell(encoded, texts))
-        return encoded
+            from tokenmill.tokenizers.spelling import spell
 
-    def _spell(self, encoded: Encoded, texts: Texts) -> pa.Array:
-        """The token strings of the engine's ids."""
-        assert encoded.ids is not None
-        from_text = np.isin(encoded.ids, list(self.ids_spelled_by_text()))
-        if not from_text.any():
-            return self._token_table.take(columns.int32_array(encoded.ids))
-        spelled: list[str] = []
-        limit = self._chosen_limit or self._library_limit
-        for row in np.unique(np.searchsorted(encoded.row_splits, np.flatnonzero(from_text), "right") - 1):
-            if texts.bounds[row + 1] - texts.bounds[row] > limit:
-                raise RowError(int(row), f"the strings of its unknown or added tokens need the library, {_over(limit)}")
-            text = texts.data[texts.bounds[row] : texts.bounds[row + 1]].tobytes().decode()
-            tokens = self._split(text, _PLAIN[str]).tokens or ()
-            spelled += (tokens[int(at)] for at in np.flatnonzero(from_text[slice(*encoded.row_splits[row : row + 2])]))
-        places = encoded.ids.copy()
-        places[from_text] = len(self._token_table) + np.arange(len(spelled))
-        return pa.concat_arrays([self._token_table, columns.string_array(spelled)]).take(columns.int32_array(places))
-
-    @derived
-    def _token_table(self) -> pa.Array:
-        return columns.string_array(self._required_vocab().all_tokens)
+            encoded = encoded._replace(tokens=spell(self, texts, encoded, asked.offsets))
+        return encoded._replace(starts=None, ends=None) if needs_spans else encoded
 
     # The Python forms.
 
@@ -311,8 +232,8 @@ class Tokenizer(Portable):
         try:
             if self._engine_pays(size):
                 return _as_pieces(self.encode_flat(Texts.from_strings(texts), wanted), output_type)
-            if 4 * size > (self._chosen_limit or self._library_limit):
-                self._check_sizes(Texts.from_strings(texts), self._chosen_limit or self._library_limit)
+            if 4 * size > self.max_library_bytes:
+                self._check_sizes(Texts.from_strings(texts), self.max_library_bytes)
             if self.match_special_tokens:
                 return [self._pieces(item, wanted) for item in texts]
             if wanted is _PLAIN[str]:
@@ -336,11 +257,6 @@ class Tokenizer(Portable):
 
     # For subclasses.
 
-    def _required_vocab(self) -> Vocab:
-        if self.vocab is None:
-            raise ConfigError(f"{type(self).__name__} has no vocabulary, so no ids: pass vocab= or call set_vocab")
-        return self.vocab
-
     def _test_each(self, tokens: Any, test: Any) -> Any:
         """Apply `test` to the string of a token, an id, or each in a list of them."""
         if isinstance(tokens, str):
@@ -356,31 +272,16 @@ class Tokenizer(Portable):
         return int.from_bytes(hashlib.blake2b(f"{self.seed} {text}".encode(), digest_size=8).digest(), "little")
 
 
-def distinct_roles(roles: Mapping[str, str], special: Collection[str]) -> dict[str, str]:
-    """Roles as a `Vocab` takes them: one for each special token, which is `otherN_token` if it has none."""
-    role_of: dict[str, str] = {}
-    for role in ("unk_token", "eos_token", *roles):
-        if role in roles:
-            role_of.setdefault(roles[role], role)
-    for number, token in enumerate(special):
-        role_of.setdefault(token, f"other{number}_token")
-    return {role: token for token, role in role_of.items()}
-
-
 def check_probability(name: str, value: float | None) -> None:
     if value is not None and not 0 <= value <= 1:
         raise ConfigError(f"{name} must be between 0 and 1, not {value!r}")
 
 
-def _over(limit: int) -> str:
-    return f"which has a limit of {limit:,} bytes: split the text, or raise the tokenizer option max_text_bytes"
-
-
 def _as_list(tokens: Any) -> list[Any]:
-    if isinstance(tokens, str | bytes):
-        raise TypeError("expected a list of tokens or ids, not a single string")
     if isinstance(tokens, pa.ListScalar):
         tokens = tokens.values
+    if isinstance(tokens, str | bytes) or not isinstance(tokens, Iterable):
+        raise TypeError(f"expected a list of token strings or whole-number ids, found {tokens!r:.60}")
     return list(tokens.tolist() if hasattr(tokens, "tolist") else tokens)
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engine.batch import Encoded, Texts, Wanted
 from tokenmill.errors import InputError
+from tokenmill.formats import lists
 
 Span = tuple[int, int]
 _STRINGS = (pa.string(), pa.large_string())
@@ -41,7 +42,10 @@ def as_array(column: Any) -> pa.Array:
     if not isinstance(column, pa.Array | pa.ChunkedArray):
         if isinstance(column, str | bytes):
             raise InputError("expected an Arrow array or a list of texts, not a single text")
-        column = pa.array(column)
+        try:
+            column = pa.array(column)
+        except (pa.ArrowException, UnicodeError, OverflowError) as error:
+            raise InputError(f"these values do not make a column: {error}") from None
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     several = isinstance(column, pa.ChunkedArray) and column.num_chunks != 1
@@ -51,14 +55,17 @@ def as_array(column: Any) -> pa.Array:
     elif column.type == pa.binary_view() or (several and column.type == pa.binary()):
         column = column.cast(pa.large_binary())
     if isinstance(column, pa.ChunkedArray):
-        return column.combine_chunks() if several else column.chunk(0)
+        column = column.combine_chunks() if several else column.chunk(0)
+    if isinstance(column.type, pa.ListViewType | pa.LargeListViewType):
+        splits = lists.splits_of(lists.numbers(column.value_lengths().fill_null(0)))
+        return lists.nest(splits, column.flatten(), lists.present(column))
     return column
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(
-        kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
-    )
+def unnest(column: pa.Array) -> tuple[NDArray[np.int64], pa.Array]:
+    """The row splits of a list column, and its items as one plain array."""
+    splits, items = lists.list_items(column)
+    return splits, as_array(items)
 
 
 def as_texts(column: pa.Array, *, binary: bool = False) -> Texts:
@@ -68,15 +75,9 @@ def as_texts(column: pa.Array, *, binary: bool = False) -> Texts:
     return Texts.from_arrow(column.fill_null("") if column.null_count else column)
 
 
-def unnest(column: pa.Array) -> tuple[NDArray[np.int64], pa.Array]:
-    """The row splits and the items of a list column. A null list has no items."""
-    lengths = column.value_lengths().fill_null(0).to_numpy()
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]), as_array(column.flatten())
-
-
 def map_leaves(column: pa.Array, encode: Callable[[pa.Array], dict[str, pa.Array]]) -> dict[str, pa.Array]:
     """Apply `encode` to the innermost values of a column of any nesting, and nest its results in the same way."""
-    if not is_list(column.type):
+    if not lists.is_list(column.type):
         return encode(column)
     splits, items = unnest(column)
     try:
@@ -92,26 +93,19 @@ def row_of(splits: NDArray[np.int64], item: int) -> int:
 
 def nest(values: dict[str, pa.Array], splits: NDArray[np.int64], source: pa.Array) -> dict[str, pa.Array]:
     """Cut each flat array into lists, which are null where `source` is."""
-    if splits[-1] >= 2**31:
-        raise InputError(f"{splits[-1]:,} tokens do not fit one Arrow list column: pass fewer rows at a time")
-    buffers = [source.is_valid().buffers()[1] if source.null_count else None, pa.py_buffer(splits.astype(np.int32))]
-    return {
-        name: pa.Array.from_buffers(pa.list_(items.type), len(source), buffers, children=[items])
-        for name, items in values.items()
-    }
+    valid = lists.present(source)
+    return {name: lists.nest(splits, items, valid) for name, items in values.items()}
 
 
 def int32_array(values: NDArray[np.int32]) -> pa.Array:
-    """As `pa.array` would, without the pandas import that it costs."""
-    return pa.Array.from_buffers(pa.int32(), len(values), [None, pa.py_buffer(np.ascontiguousarray(values, np.int32))])
+    return lists.to_arrow(np.ascontiguousarray(values, np.int32))
 
 
 def string_array(strings: Sequence[str]) -> pa.Array:
     """As `pa.array` would, without the pandas import that it costs."""
     joined = "".join(strings)
     data = np.frombuffer(joined.encode(), np.uint8)
-    bounds = np.zeros(len(strings) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, strings), np.int64, len(strings)), out=bounds[1:])
+    bounds = lists.splits_of(np.fromiter(map(len, strings), np.int64, len(strings)))
     if len(data) != len(joined):
         bounds = _character_starts(data)[bounds]
     if len(data) >= 2**31:

@@ -12,11 +12,13 @@ import tokenizers
 from tokenmill.engine.batch import Wanted
 from tokenmill.errors import ConfigError, InputError, ModelError
 from tokenmill.tokenizers import hf_config
-from tokenmill.tokenizers.base import Common, FastPath, Tokenizer, distinct_roles
+from tokenmill.tokenizers.base import Common, FastPath, Tokenizer
+from tokenmill.tokenizers.byte_alphabet import TokenBytes
 from tokenmill.tokenizers.columns import Pieces
 from tokenmill.tokenizers.files import FilePath, Folder, read_model
 from tokenmill.tokenizers.hf_config import Config
 from tokenmill.tokenizers.markers import Markers
+from tokenmill.tokenizers.numbering import distinct_roles
 from tokenmill.tokenizers.state import derived
 from tokenmill.vocab.vocab import IdRangeError, Vocab, VocabSource, check_highest_id, load_vocab
 
@@ -158,6 +160,8 @@ class HuggingFaceTokenizer(Tokenizer):
         return self._join_ids(found)  # type: ignore[arg-type]
 
     def _join_ids(self, ids: Sequence[int]) -> str:
+        if self._token_bytes is not None:
+            return b"".join(map(self._token_bytes.__getitem__, ids)).decode(errors="replace")
         if ids and max(ids) > self.max_id:
             raise IdRangeError(max(ids), self.max_id + 1)
         if self._unmarked_special_ids:
@@ -168,19 +172,33 @@ class HuggingFaceTokenizer(Tokenizer):
             raise IdRangeError(min(ids), self.max_id + 1) from None
 
     @derived
+    def _token_bytes(self) -> TokenBytes | None:
+        if (self._saved.get("decoder") or {}).get("type") != "ByteLevel":
+            return None
+        special = [self._ids[token] for token in self.special_tokens if token in self._ids]
+        return TokenBytes(self.library.id_to_token, self.max_id, special)
+
+    @derived
     def _unmarked_special_ids(self) -> set[int]:
         """Those that the library would not leave out of decoded text."""
         marked = {added["content"] for added in self._saved["added_tokens"] if added["special"]}
         return {self._ids[token] for token in self.special_tokens if token not in marked and token in self._ids}
 
     def ids_spelled_by_text(self) -> Collection[int]:
-        unknown = self._saved["model"].get("unk_id")
-        added = (
-            token["content"]
+        return self._ids_spelled_by_text
+
+    @derived
+    def _ids_spelled_by_text(self) -> list[int]:
+        """Unigram's unknown piece, and added tokens whose match can differ from their spelling."""
+        normalize = hf_config.normalize_with(list(hf_config.steps(self._saved.get("normalizer"))))
+        ids = [
+            self._ids[content]
             for token in self._saved["added_tokens"]
-            if self.match_special_tokens or not token["special"]
-        )
-        return [*(self._ids[token] for token in added), *([] if unknown is None else [unknown])]
+            if (content := token["content"]) and (self.match_special_tokens or not token["special"])
+            if token["lstrip"] or token["rstrip"] or (token["normalized"] and normalize(content) != content)
+        ]
+        unknown = self._saved["model"].get("unk_id")
+        return ids if unknown is None else [*ids, unknown]
 
     @derived
     def _ids(self) -> dict[str, int]:

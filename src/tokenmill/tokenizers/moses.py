@@ -13,7 +13,7 @@ from tokenmill.vocab.vocab import VocabSource
 
 # Besides spacing and escaping, Moses deletes these characters and reads its own marker for dots in the text.
 _DELETED = re.compile(r"[\x00-\x08\x0e-\x1b]")
-_DOTS_MARKER = re.compile(r"(?:DOT)+MULTI")
+_DOTS_MARKER = re.compile(r"DOT(?<!DOTDOT)(?:DOT)*MULTI")  # tried only at the start of a run, so in linear time
 
 
 class MosesTokenizer(WordTokenizer):
@@ -39,6 +39,7 @@ class MosesTokenizer(WordTokenizer):
         # Its own forms of these two tests build the sets again for every word that ends in a full stop.
         lower, letters = frozenset(library.IsLower), frozenset(library.IsAlpha)
         library.islower, library.isanyalpha = lower.issuperset, lambda text: not letters.isdisjoint(text)
+        library.MULTIDOT_MARKER = _DOTS_MARKER
         return library
 
     @derived

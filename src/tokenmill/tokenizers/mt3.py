@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engine.batch import Encoded, Texts, Wanted
 from tokenmill.errors import ConfigError, InputError
+from tokenmill.formats.lists import is_list, nest, present, to_arrow
 from tokenmill.tokenizers import columns
 from tokenmill.tokenizers.base import Common, Tokenizer
 from tokenmill.tokenizers.columns import RowError
@@ -121,7 +122,7 @@ class GenericTokenVocabulary(Tokenizer):
         """Only `input_ids`: there is no text for offsets to point into."""
         if wanted.tokens or wanted.word_ids:
             raise ConfigError("integers have neither token strings nor words: leave out tokens and word_ids")
-        if not columns.is_list(column.type):
+        if not is_list(column.type):
             if len(column) > column.null_count:
                 raise InputError(f"expected a column of integer lists, not {column.type}")
             column = pa.nulls(len(column), pa.list_(pa.int32()))
@@ -148,23 +149,23 @@ def _integers(values: Any) -> NDArray[Any]:
 
 def _map_arrow(values: Any, convert: Any) -> pa.Array:
     column = columns.as_array(values)
-    if columns.is_list(column.type):
+    if is_list(column.type):
         mapped = _map_lists(column, convert)
         return mapped.cast(column.type) if _leaf_type(column.type) in (pa.int32(), pa.int64()) else mapped
     return _map_items(column, np.array([0, len(column)]), convert)
 
 
 def _leaf_type(kind: pa.DataType) -> pa.DataType:
-    return _leaf_type(kind.value_type) if columns.is_list(kind) else kind
+    return _leaf_type(kind.value_type) if is_list(kind) else kind
 
 
 def _map_lists(column: pa.Array, convert: Any) -> pa.Array:
     """Apply `convert(values, row_splits)` to the innermost lists."""
     splits, items = columns.unnest(column)
-    if not columns.is_list(items.type):
-        return columns.nest({"": _map_items(items, splits, convert)}, splits, column)[""]
+    if not is_list(items.type):
+        return nest(splits, _map_items(items, splits, convert), present(column))
     try:
-        return columns.nest({"": _map_lists(items, convert)}, splits, column)[""]
+        return nest(splits, _map_lists(items, convert), present(column))
     except RowError as error:
         raise RowError(columns.row_of(splits, error.row), error.reason) from None
 
@@ -174,8 +175,7 @@ def _map_items(items: pa.Array, splits: NDArray[np.int64], convert: Any) -> pa.A
         raise RowError(columns.row_of(splits, items.is_null().index(True).as_py()), "a value is null")
     if len(items) and not pa.types.is_integer(items.type):
         raise InputError(f"expected lists of integers, not of {items.type}")
-    result = convert(_integers(items.to_numpy() if len(items) else []), splits)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(result.dtype), len(result), [None, pa.py_buffer(result)])
+    return to_arrow(convert(_integers(items.to_numpy() if len(items) else []), splits))
 
 
 def velocity_to_bin(velocity: Any, num_velocity_bins: int = _MAX_MIDI) -> Any:
@@ -233,8 +233,8 @@ class Codec:
         event_type, value = event
         block = self._block(event_type)
         _, low, high = self._ranges[block]
-        if not low <= value <= high:
-            raise InputError(f"the {event_type} {value} is out of range: expected {low} to {high}")
+        if not low <= value <= high or value != int(value):
+            raise InputError(f"the {event_type} {value} is out of range: expected a whole number from {low} to {high}")
         return int(self._starts[block] + value - low)
 
     def decode_event_index(self, index: int) -> Event:

@@ -8,10 +8,11 @@ import sentencepiece
 
 from tokenmill.engine.batch import Encoded, Texts, Wanted
 from tokenmill.errors import ConfigError, ModelError
-from tokenmill.tokenizers.base import Common, FastPath, Tokenizer, check_probability, distinct_roles
+from tokenmill.tokenizers.base import Common, FastPath, Tokenizer, check_probability
 from tokenmill.tokenizers.columns import Pieces, Span, in_bytes, number_words
 from tokenmill.tokenizers.files import FilePath, read_model
 from tokenmill.tokenizers.markers import Marker, Markers, Template
+from tokenmill.tokenizers.numbering import distinct_roles
 from tokenmill.tokenizers.state import derived
 from tokenmill.vocab.vocab import IdRangeError, Vocab
 
@@ -188,12 +189,14 @@ class T5Tokenizer(SentencePieceTokenizer):
         return {*self._added_tokens, *range(len(self.library), self.max_id + 1)}
 
     def _join(self, tokens: Sequence[str]) -> str:
-        sentinels = self._sentinels
-        return super()._join([token for token in tokens if token not in sentinels])
+        return super()._join(self._without_sentinels(tokens))
 
     def _join_ids(self, ids: Sequence[int]) -> str:
+        return super()._join_ids(self._without_sentinels(ids))
+
+    def _without_sentinels(self, tokens: Sequence[Any]) -> Sequence[Any]:
         sentinels = self._sentinels
-        return super()._join_ids([index for index in ids if index not in sentinels])
+        return tokens if sentinels.isdisjoint(tokens) else [token for token in tokens if token not in sentinels]
 
 
 class _Lowering(NamedTuple):

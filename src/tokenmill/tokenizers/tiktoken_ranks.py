@@ -3,31 +3,19 @@
 import binascii
 import codecs
 import hashlib
-import re
 from collections.abc import Mapping
 from typing import NamedTuple, Unpack
 
 import msgspec
-import tokenizers
 
 from tokenmill.errors import ConfigError, ModelError
 from tokenmill.tokenizers.base import Common
+from tokenmill.tokenizers.byte_alphabet import ALPHABET
 from tokenmill.tokenizers.files import FilePath, read_model_text
 from tokenmill.tokenizers.hf_config import Config, byte_level, special_entries
 from tokenmill.tokenizers.huggingface import HuggingFaceTokenizer
+from tokenmill.tokenizers.split_patterns import PATTERNS, split_expression
 from tokenmill.vocab.vocab import check_highest_id
-
-_ENDINGS, _LEADER, _SPACES = "'s|'t|'re|'ve|'m|'ll|'d", r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_CL100K = rf"(?i:{_ENDINGS})|{_LEADER}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
-PATTERNS = {
-    "gpt2": _ENDINGS + r"| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
-    "cl100k": _CL100K,
-    "llama3": _CL100K,
-    "qwen": _CL100K.replace("{1,3}", ""),
-    "o200k": rf"{_LEADER}{_UPPER}*{_LOWER}+(?i:{_ENDINGS})?|{_LEADER}{_UPPER}+{_LOWER}*(?i:{_ENDINGS})?"
-    rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}",
-}
 
 
 class _Published(NamedTuple):
@@ -63,7 +51,12 @@ class TiktokenTokenizer(HuggingFaceTokenizer):
         ids = _read_ranks(text, str(model_path))
         published = _PUBLISHED.get(hashlib.sha256(text.encode()).hexdigest()[:16], _Published("", {}))
         self.pattern = pattern or published.pattern
-        split = {"Regex": _expression(self.pattern, str(model_path))}
+        if not self.pattern:
+            raise ConfigError(
+                f"{model_path} does not say how text is split before merging: set the tokenizer option pattern to "
+                f"{', '.join(PATTERNS)} or a regular expression"
+            )
+        split = {"Regex": split_expression(self.pattern, "the option pattern")}
         special = published.special_tokens if special_tokens is None else special_tokens
         model: Config = {"type": "BPE", "ignore_merges": True, "merges": _merges(ids), "vocab": _with(ids, special)}
         steps = [
@@ -80,35 +73,15 @@ class TiktokenTokenizer(HuggingFaceTokenizer):
         self._open(msgspec.json.encode(config), str(model_path), roles, common, checked=True)
 
 
-def _expression(pattern: str, name: str) -> str:
-    if pattern in PATTERNS:
-        return PATTERNS[pattern]
-    if not pattern or pattern.replace("_", "").replace("-", "").isalnum():
-        raise ConfigError(
-            f"{name} does not say how text is split before merging: set the tokenizer option pattern to "
-            f"{', '.join(PATTERNS)} or a regular expression" + (f", not {pattern!r}" if pattern else "")
-        )
-    if re.search(r"\{[0-9,]+\}\+", pattern):
-        raise ConfigError("in the pattern, write a count such as {1,3}+ without the +, which here would repeat it")
-    try:
-        tokenizers.Regex(pattern)
-    except Exception as error:
-        raise ConfigError(f"the pattern {pattern!r} is not a regular expression: {error}") from None
-    return pattern
-
-
 def _read_ranks(text: str, name: str) -> dict[str, int]:
     """Each token, spelled in GPT-2's printable alphabet, with its rank."""
-    printable = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
-    moved = iter(range(0x100, 0x200))
-    alphabet = "".join(chr(byte if byte in printable else next(moved)) for byte in range(256))
     ids: dict[str, int] = {}
     last = -1
     for number, line in enumerate(text.split("\n"), 1):
         try:
             if fields := line.split():
                 encoded, rank = fields
-                token = codecs.charmap_decode(binascii.a2b_base64(encoded, strict_mode=True), "strict", alphabet)[0]
+                token = codecs.charmap_decode(binascii.a2b_base64(encoded, strict_mode=True), "strict", ALPHABET)[0]
                 if token in ids or not last < int(rank) < 2**31:
                     raise ValueError
                 ids[token] = last = int(rank)
@@ -117,7 +90,7 @@ def _read_ranks(text: str, name: str) -> dict[str, int]:
                 f"{name} is not a whole tiktoken rank file: line {number} is {line[:60]!r}, "
                 "where a new base64 token and a higher rank are expected"
             ) from None
-    if missing := [byte for byte in range(256) if alphabet[byte] not in ids]:
+    if missing := [byte for byte in range(256) if ALPHABET[byte] not in ids]:
         raise ModelError(f"{name} is not a whole tiktoken rank file: it has no token for the byte {missing[0]:#04x}")
     return ids
 

@@ -56,7 +56,7 @@ class _OverBytes(Tokenizer):
         if self._engine_pays(len(texts.data)):
             encoded = self.encode_flat(texts, wanted)
         else:
-            self._check_sizes(texts, self._chosen_limit or self._library_limit)
+            self._check_sizes(texts, self.max_library_bytes)
             encoded = self.encode_with_library(texts, wanted)
         flat = [self._values(encoded), *(part.tolist() for part in (encoded.starts, encoded.ends) if part is not None)]
         return [_refill(strings, iter(columns.rows_of(values, encoded.row_splits))) for values in flat]

@@ -8,7 +8,8 @@ from tokenmill.errors import InputError
 from tokenmill.tokenizers.base import Common, FastPath, Tokenizer
 from tokenmill.tokenizers.columns import Pieces, RowError, Span, row_of
 from tokenmill.tokenizers.state import derived
-from tokenmill.vocab.vocab import Vocab, VocabSource, load_vocab
+from tokenmill.vocab.vocab import Vocab, VocabSource
+from tokenmill.vocab.word_vocab import MissingTokenError, load_for_words
 
 if TYPE_CHECKING:
     from tokenmill.vocab.lookup import Lookup
@@ -43,10 +44,7 @@ class WordTokenizer(Tokenizer):
 
     def set_vocab(self, vocab: VocabSource | None) -> None:
         """Attach a `Vocab` or a vocabulary file. In a file that records no roles, `<unk>` is the unknown token."""
-        loaded = None if vocab is None else load_vocab(vocab)
-        if vocab is not None and loaded is not None and not loaded.roles and "<unk>" in loaded:
-            loaded = load_vocab(vocab, unk_token="<unk>")
-        self._vocab = loaded
+        self._vocab = None if vocab is None else load_for_words(vocab)
 
     def _split_to_strings(self, text: str) -> list[str]:
         return self.find_tokens(text)
@@ -57,17 +55,17 @@ class WordTokenizer(Tokenizer):
         return Pieces(tokens, self._ids_of(tokens) if self._vocab is not None else None, spans, word_ids)
 
     @derived
-    def text_ids(self) -> Mapping[str, int]:
+    def _text_ids(self) -> Mapping[str, int]:
         """The ids that text can get: a word that spells a special token is unknown, unless asked."""
         vocab = self._required_vocab()
         hidden = set() if self.match_special_tokens else set(vocab.special_tokens)
         return {token: index for token, index in vocab.token_to_idx.items() if token not in hidden}
 
     def _ids_of(self, tokens: list[str]) -> list[int]:
-        ids, unknown = self.text_ids, self._role_id("unk_token")
+        ids, unknown = self._text_ids, self._role_id("unk_token")
         found = [ids.get(token, unknown) for token in tokens]
         if unknown is None and None in found:
-            raise MissingTokenError(_missing(tokens[found.index(None)]))
+            raise MissingTokenError(tokens[found.index(None)], found.index(None))
         return found  # type: ignore[return-value]
 
     def _encode_with_engine(self, engine: FastPath, texts: Texts, wanted: Wanted) -> Encoded:
@@ -77,10 +75,8 @@ class WordTokenizer(Tokenizer):
         assert encoded.tokens is not None
         try:
             ids = self._lookup.ids(encoded.tokens)
-        except InputError:
-            tokens = encoded.tokens.to_pylist()
-            at = next(at for at, token in enumerate(tokens) if token not in self.text_ids)
-            raise RowError(row_of(encoded.row_splits, at), _missing(tokens[at])) from None
+        except MissingTokenError as error:
+            raise RowError(row_of(encoded.row_splits, error.args[1]), str(error)) from None
         return encoded._replace(ids=ids, tokens=encoded.tokens if wanted.tokens else None)
 
     @derived
@@ -88,15 +84,6 @@ class WordTokenizer(Tokenizer):
         from tokenmill.vocab.lookup import Lookup
 
         return Lookup(self._required_vocab(), match_special_tokens=self.match_special_tokens)
-
-
-class MissingTokenError(InputError, KeyError):
-    def __str__(self) -> str:
-        return str(self.args[0])
-
-
-def _missing(token: str) -> str:
-    return f"the vocabulary has neither the token {token[:60]!r} nor an unknown token"
 
 
 def locate(tokens: Sequence[str], text: str) -> list[Span]:

@@ -1,7 +1,7 @@
 """Longest-first matching, as BERT and ONNX Runtime do it."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Unpack
 
@@ -132,9 +132,6 @@ class OrtWordpieceTokenizer(PieceMatcher):
     ) -> None:
         super().__init__(as_vocab(vocab), suffix_indicator, unk_token, -1, max_input_chars_per_word, common)
         self.existing_rows = None if existing_rows is None else list(existing_rows)
-
-    def ids_spelled_by_text(self) -> Collection[int]:
-        return [-1]
 
     @classmethod
     def split_words(cls, text: str) -> list[str]:

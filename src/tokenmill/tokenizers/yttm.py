@@ -100,11 +100,7 @@ class YTTMTokenizer(Tokenizer):
         return Pieces(tokens, ids, spans, word_ids)
 
     def ids_spelled_by_text(self) -> Collection[int]:
-        return [self._special_ids["unk_token"], *self._respelled_ids]
-
-    @derived
-    def _respelled_ids(self) -> list[int]:
-        return [index for index, token in self._tokens.items() if self.vocab.all_tokens[index] != token]
+        return [self._special_ids["unk_token"]]
 
     def _to_tokens(self, ids: Sequence[int]) -> list[str]:
         return [self._tokens.get(index, token) for index, token in zip(ids, self.vocab.to_tokens(ids), strict=True)]

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from tokenmill.engine.batch import Texts, Wanted, Words
 from tokenmill.errors import ConfigError
-from tokenmill.formats.lists import is_list, list_items, null_rows
+from tokenmill.formats.lists import is_list, null_rows
 from tokenmill.tokenizers.base import Tokenizer
-from tokenmill.tokenizers.columns import RowError, as_array, as_texts, row_of
+from tokenmill.tokenizers.columns import RowError, as_array, as_texts, row_of, unnest
 from tokenmill.tokenizers.state import Portable, derived
 from tokenmill.tokenizers.whitespace import WhitespaceTokenizer
 from tokenmill.tokenizers.word_level import WordTokenizer
@@ -46,13 +46,13 @@ def count_column(counter: Counter, tally: "Tally", column: pa.Array, refuse: Cal
         rows = column[start:stop]
         documents, leaves = np.arange(len(rows) + 1), rows
         while is_list(leaves.type):
-            bounds, leaves = list_items(leaves)
+            bounds, leaves = unnest(leaves)
             documents = bounds[documents]
         if rows.null_count:
             bad, reason = int(null_rows(rows).argmax()), "the text is null"
         else:
             try:
-                tokens += counter.add(tally, as_texts(as_array(leaves), binary=counter.binary), documents)
+                tokens += counter.add(tally, as_texts(leaves, binary=counter.binary), documents)
                 continue
             except RowError as error:
                 bad, reason = row_of(documents, error.row), error.reason
@@ -78,14 +78,14 @@ class TokenCounter(Portable):
         return self.tokenizer.takes == "bytes"
 
     def add(self, tally: "Tally", texts: Texts, documents: Int64s) -> int:
-        if type(self.tokenizer) is WhitespaceTokenizer and self.tokenizer._use_engine:
+        if type(self.tokenizer) is WhitespaceTokenizer and self.tokenizer.path_used == "engine":
             from tokenmill.engine.words import split_whitespace
 
             return add_words(tally, texts, split_whitespace(texts), documents)  # in place, with no token strings
-        if self.tokenizer.vocab is not None and not isinstance(self.tokenizer, WordTokenizer):
+        if self._spellings is not None:
             encoded = self.tokenizer.encode_flat(texts, Wanted())
             assert encoded.ids is not None
-            if not np.isin(encoded.ids, self._inexact_ids).any():
+            if not np.isin(encoded.ids, list(self.tokenizer.ids_spelled_by_text())).any():
                 tally.add_ids(encoded.ids, encoded.row_splits[documents], self._spellings)
                 return len(encoded.ids)
         encoded = self.tokenizer.encode_flat(texts, Wanted(tokens=True))
@@ -94,13 +94,13 @@ class TokenCounter(Portable):
         return _add_strings(tally, Texts.from_arrow(encoded.tokens), encoded.row_splits[documents])
 
     @derived
-    def _spellings(self) -> Texts:
-        return Texts.from_strings(list(self.tokenizer.vocab or ()))
-
-    @derived
-    def _inexact_ids(self) -> list[int]:
-        """Ids that stand for many tokens."""
-        return list(self.tokenizer.ids_spelled_by_text())
+    def _spellings(self) -> Texts | None:
+        """Each id's token, if counting ids gives the same result as counting strings."""
+        tokenizer = self.tokenizer
+        if tokenizer.vocab is None or isinstance(tokenizer, WordTokenizer):
+            return None
+        table = tokenizer.token_table
+        return Texts.from_arrow(table) if table.to_pylist() == tokenizer.vocab.all_tokens else None
 
 
 @dataclass(frozen=True)

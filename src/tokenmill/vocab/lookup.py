@@ -6,12 +6,11 @@ from numpy.typing import NDArray
 
 from tokenmill.engine.batch import Texts
 from tokenmill.engine.strings import StringTable
-from tokenmill.errors import ConfigError, InputError
-from tokenmill.formats.storage import Storage, absolute, is_local
-from tokenmill.formats.storage_options import redact
+from tokenmill.errors import ConfigError
 from tokenmill.tokenizers.state import Portable, derived
 from tokenmill.vocab.hashing import fnv1a
-from tokenmill.vocab.vocab import Vocab, VocabSource, load_vocab
+from tokenmill.vocab.vocab import VocabSource
+from tokenmill.vocab.word_vocab import MissingTokenError, load_for_words
 
 
 def index_of(tokens: list[str]) -> StringTable:
@@ -28,12 +27,7 @@ class Lookup(Portable):
     """
 
     def __init__(self, vocab: VocabSource, hash_buckets: int = 0, match_special_tokens: bool = False) -> None:
-        if isinstance(vocab, str) and not is_local(vocab):
-            self.vocab = Vocab.from_bytes(Storage().read(absolute(vocab)), redact(vocab))
-        else:
-            self.vocab = load_vocab(vocab)
-        if self.vocab is not vocab and not self.vocab.roles and "<unk>" in self.vocab:  # a file that records no roles
-            self.vocab = Vocab(self.vocab.all_tokens)
+        self.vocab = load_for_words(vocab)
         self.hash_buckets = hash_buckets
         self.match_special_tokens = match_special_tokens
         if not 0 <= hash_buckets <= 2**31 - len(self.vocab):
@@ -63,8 +57,5 @@ class Lookup(Portable):
         elif self.vocab.has_unk:
             ids[missing] = self.vocab.unk_id
         elif len(missing):
-            raise InputError(
-                f"the vocabulary has no id for {tokens[missing[0]].as_py()!r:.80} and no unknown token; "
-                "use a vocab.json that names one, or --hash-buckets"
-            )
+            raise MissingTokenError(tokens[missing[0]].as_py(), int(missing[0]))
         return ids

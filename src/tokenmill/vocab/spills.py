@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tokenmill.examples.lists import splits_of
+from tokenmill.formats.lists import splits_of
 from tokenmill.vocab.counts import Counts
 from tokenmill.vocab.hashing import fnv1a
 from tokenmill.vocab.order import vocab_order

@@ -8,7 +8,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from tokenmill.engine.characters import code_points
 from tokenmill.errors import ConfigError
-from tokenmill.examples.lists import splits_of
+from tokenmill.formats.lists import splits_of
+from tokenmill.tokenizers.byte_alphabet import ALPHABET
 from tokenmill.vocab.counts import Counts, Int64s
 from tokenmill.vocab.options import TrainOptions
 from tokenmill.vocab.training.cutting import byte_pre_tokenizer, normalizer
@@ -18,10 +19,8 @@ _CONTINUES, _ENDS = "##", "</w>"
 
 
 def train_byte_bpe(words: Counts, options: TrainOptions) -> Tokenizer:
-    # A printable byte stands for itself, and the others take the characters from U+0100 on, in order.
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    printable = [ord(letter) for letter in alphabet if ord(letter) < 256]
-    symbol_of = np.argsort(printable + sorted(set(range(256)) - set(printable))).astype(np.int32)
+    alphabet = sorted(ALPHABET)
+    symbol_of = np.array([alphabet.index(letter) for letter in ALPHABET], np.int32)
     data, bounds = words.tokens
     vocab, merges = _learn(alphabet, symbol_of[data[bounds[0] : bounds[-1]]], bounds - bounds[0], words, options)
     tokenizer = _assemble(models.BPE(vocab, merges), byte_pre_tokenizer(options), decoders.ByteLevel(), options)

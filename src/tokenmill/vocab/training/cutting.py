@@ -8,8 +8,9 @@ import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
 from tokenmill.engine.batch import Texts, Words
-from tokenmill.errors import ConfigError
-from tokenmill.examples.lists import splits_of
+from tokenmill.formats.lists import splits_of
+from tokenmill.tokenizers.split_patterns import PATTERNS as NAMED_PATTERNS
+from tokenmill.tokenizers.split_patterns import split_expression
 from tokenmill.vocab.count_file import Origin
 from tokenmill.vocab.counters import add_words
 from tokenmill.vocab.counts import Int64s
@@ -18,29 +19,15 @@ from tokenmill.vocab.options import TrainOptions
 if TYPE_CHECKING:
     from tokenmill.vocab.tally import Tally
 
-_NAMES = ("gpt2", "llama3", "qwen", "o200k")
+
+def _expression(options: TrainOptions) -> str:
+    return split_expression("gpt2" if options.split_pattern is None else options.split_pattern, "--split-pattern")
 
 
 def _pattern(options: TrainOptions) -> str:
-    """One of `_NAMES`, or a valid regular expression."""
-    pattern = "gpt2" if options.split_pattern is None else options.split_pattern
-    if (name := pattern.lower().replace("cl100k", "llama3")) in _NAMES:
-        return name
-    if not pattern or pattern.replace("-", "_").isidentifier():
-        raise ConfigError(f"--split-pattern is one of {', '.join(_NAMES)} or a regular expression, not {pattern!r}")
-    try:
-        tokenizers.Regex(pattern)
-    except Exception as error:
-        raise ConfigError(f"--split-pattern {pattern!r} is not a regular expression: {error}") from None
-    return pattern
-
-
-def _expression(options: TrainOptions) -> str:
-    from tokenmill.engine.patterns import CL100K, GPT2, O200K, PATTERNS, Pattern
-
-    named = dict(zip((Pattern(GPT2), Pattern(CL100K, 3), Pattern(CL100K, 1), Pattern(O200K, 3)), _NAMES, strict=True))
-    pattern = _pattern(options)
-    return next((expression for expression, known in PATTERNS.items() if named.get(known) == pattern), pattern)
+    """The expression's name if it has one. Counts files record it."""
+    expression = _expression(options)
+    return {known: name for name, known in NAMED_PATTERNS.items()}.get(expression, expression)
 
 
 def normalizer(options: TrainOptions) -> Any:
