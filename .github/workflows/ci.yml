@@ -22,6 +22,8 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
+      - name: Allow the network namespace in which Dask is tested
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
   install:

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenmill.examples.packing import DOCUMENT_LENGTHS
-from tokenmill.formats.lists import is_list, list_items, numbers, one_array, to_arrow
+from tokenmill.formats.lists import is_list, list_items, numbers, one_array, splits_of, to_arrow
 from tokenmill.formats.manifest import Manifest, ShardEntry
 from tokenmill.formats.output_folder import OutputFolder
 from tokenmill.formats.read_output import read_shard
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION
-from tokenmill.formats.verify import counted_column
+from tokenmill.formats.shards import counted_column
 from tokenmill.reports.figures import Frequencies, Lengths, Report, Row
 from tokenmill.reports.marking import Decoder, Marked, Token, mark_words
 
@@ -82,7 +82,7 @@ class Scan:
         if _MASK not in batch.schema.names:
             return bounds, items
         is_real = numbers(_leaves(batch[_MASK])[1]) != 0
-        return np.concatenate([[0], np.cumsum(is_real)])[bounds], items.filter(is_real)
+        return splits_of(is_real.view(np.uint8))[bounds], items.filter(is_real)
 
     def _unit(self) -> str:
         options = self._manifest.options
