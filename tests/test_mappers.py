@@ -314,3 +314,8 @@ def test_long_columns_become_the_same_python_lists(kind):
     limits = np.iinfo(str(kind))
     rows = [[1, 0] * 9000, [], [5, -100], [limits.max, 2], [limits.min], [min(2**18, limits.max)], [126]]
     assert list(to_python(pa.array([[9], *rows], pa.list_(kind))[1:])) == rows
+
+
+def test_an_empty_batch_may_come_with_its_indices(sample_tokenizer):
+    empty = pa.table({"text": pa.array([], pa.string())})
+    assert tokenmill.Mapper(tokenmill.load(sample_tokenizer))(empty, []).num_rows == 0

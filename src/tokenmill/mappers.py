@@ -80,7 +80,7 @@ class Mapper:
 
     def __call__(self, records: Any, indices: Sequence[int] | int | None = None) -> Any:
         """The same kind of thing as `records`. With `map(..., with_indices=True)`, windows get their `source_row`."""
-        first_row = None if indices is None else int(np.ravel(indices)[0])  # `map` gives consecutive rows
+        first_row = None if indices is None else int(next(iter(np.ravel(indices)), 0))  # `map` gives consecutive rows
         if isinstance(records, pa.Table):
             return _map_table(self._builder, records, first_row)
         if isinstance(records, pa.RecordBatch):

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from support.examples import END, build_rows, run_builder
 
-from tokenmill.errors import InputError
+from tokenmill.errors import ConfigError, InputError
 from tokenmill.examples.predictions import spans_from_positions, spans_from_tags
 from tokenmill.examples.spans import tag_names
 
@@ -80,6 +80,18 @@ def test_wrong_spans_are_bad_records(tok):
         ["text of 3 characters", "'ORG' is not among", "overlap", "is empty", "lacks its start"]
     ):
         assert words in rejects[row]
+
+
+def test_triples_as_datasets_loads_them_from_json(tok):
+    items = pa.array(["0", "3", '"PER"'], pa.json_())
+    spans = pa.ListArray.from_arrays([0, 1], pa.ListArray.from_arrays([0, 3], items))
+    usual = build_rows(tok, {"text": [TEXT], "spans": [[span(0, 3)]]}, **TAGGING)
+    assert build_rows(tok, {"text": [TEXT], "spans": spans}, **TAGGING) == usual
+
+
+def test_an_unknown_scheme_is_not_taken_for_io():
+    with pytest.raises(ConfigError, match="bio or io"):
+        tag_names(LABELS, "BIO")
 
 
 def test_wrong_triples_are_bad_records(tok):

@@ -1,7 +1,7 @@
 """Character spans (entities, answers) as the tokens under them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,7 +15,9 @@ from tokenmill.examples.bad_rows import BadRows, refuse
 from tokenmill.examples.layout import IGNORED
 from tokenmill.formats.lists import Indices, is_list, list_items, nest, numbers, present, splits_of, to_arrow
 
-_JSON_TEXT = (pa.string(), pa.large_string())
+_SPAN_FIELDS = ("start", "end", "label")
+_Number = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
+_Triples = list[tuple[_Number, _Number, _Number | str]]
 
 
 class Tokens(NamedTuple):
@@ -28,6 +30,8 @@ class Tokens(NamedTuple):
 
 def tag_names(labels: Sequence[str], scheme: str = "bio") -> list[str]:
     """The name of each tag id: `["O", "B-PER", "I-PER"]` for `["PER"]`, or `["O", "PER"]` in the io scheme."""
+    if scheme not in ("bio", "io"):
+        raise ConfigError(f"the scheme must be bio or io, not {scheme!r}")
     return ["O", *(prefix + label for label in labels for prefix in (("B-", "I-") if scheme == "bio" else ("",)))]
 
 
@@ -36,7 +40,7 @@ def tag_tokens(
 ) -> tuple[NDArray[np.int32], int]:
     """Each token's tag id, and how many spans have no token of their own. Tokens with empty spans are `IGNORED`."""
     tags = (tokens.ends == tokens.starts) * np.int32(IGNORED)
-    rows, fields = _fields(column, "span_column", ("start", "end", "label"))
+    rows, fields = _fields(_from_triples(column), "span_column", _SPAN_FIELDS)
     if not len(rows):
         return tags, 0
     starts, ends = _checked_bounds(fields["start"], fields["end"], rows, texts)
@@ -84,8 +88,6 @@ def _cover(tokens: Tokens, rows: Indices, starts: Indices, ends: Indices) -> tup
 def _fields(column: pa.Array, option: str, *shapes: tuple[str, ...]) -> tuple[Indices, dict[str, pa.Array]]:
     """Each span's row and fields, from one struct, a list of structs or a struct of lists. A null is no span."""
     rows = np.arange(len(column))
-    if column.type in _JSON_TEXT or (is_list(column.type) and is_list(column.type.value_type)):
-        column = _from_tuples(column, option, shapes[0])
     items = column
     if is_list(column.type):
         rows, items = _spread(column)
@@ -106,24 +108,31 @@ def _fields(column: pa.Array, option: str, *shapes: tuple[str, ...]) -> tuple[In
     return np.repeat(rows, sizes[0]), {name: list_items(values)[1] for name, values in fields.items()}
 
 
-def _from_tuples(column: pa.Array, option: str, names: tuple[str, ...]) -> pa.Array:
-    """Lists such as `[[0, 3, "PER"]]`, or their JSON text, as lists of structs. Positions may be written as text."""
-    shape: Any = tuple[int, int, int | str] if "label" in names else tuple[int, int]
+def _from_triples(column: pa.Array) -> pa.Array:
+    """Lists such as `[[0, 3, "PER"]]` as lists of structs. Any other column stays as it is.
+
+    No Arrow type holds such a mix, so it comes as JSON text, as strings throughout, or with each item in JSON.
+    """
+    nested = is_list(column.type) and is_list(column.type.value_type)
+    if not nested and column.type not in (pa.string(), pa.large_string()):
+        return column
+    items_in_json = nested and isinstance(column.type.value_type.value_type, pa.JsonType)
     records, reasons = [], {}
     for row, value in enumerate(column.to_pylist()):
         try:
-            parsed = msgspec.json.decode(value) if isinstance(value, str) else value
-            records.append(msgspec.convert(parsed or [], list[shape], strict=False))
+            if value and items_in_json:
+                value = [[msgspec.json.decode(item or "null") for item in span or ()] for span in value]
+            elif value and not nested:
+                value = msgspec.json.decode(value)
+            records.append(msgspec.convert(value or [], _Triples, strict=False))
         except msgspec.DecodeError as error:
-            reasons[row] = f"{option} must hold lists of [{', '.join(names)}]: {error}"
-        else:
-            if any(abs(item) >= 2**31 for span in records[-1] for item in span if type(item) is int):
-                reasons[row] = f"a number in {option} is out of range"
+            reasons[row] = f"span_column must hold lists of [start, end, label]: {error}"
     if reasons:
         raise BadRows(reasons)
-    fields = [[span[place] for spans in records for span in spans] for place in range(len(names))]
-    arrays = [pa.array(map(str, values) if str in map(type, values) else values) for values in fields]
-    return nest(splits_of(np.array(list(map(len, records)), np.int64)), pa.StructArray.from_arrays(arrays, names))
+    starts, ends, labels = ([span[place] for spans in records for span in spans] for place in range(3))
+    fields = [starts, ends, list(map(str, labels)) if str in map(type, labels) else labels]
+    spans = pa.StructArray.from_arrays(list(map(pa.array, fields)), _SPAN_FIELDS)
+    return nest(splits_of(np.array(list(map(len, records)), np.int64)), spans)
 
 
 def _spread(lists: pa.Array) -> tuple[Indices, pa.Array]:
