@@ -40,10 +40,9 @@ def _from_package(package: str, path: str) -> Path:
 
 
 def llama(generation: int) -> dict[str, str]:
-    from tokenmill.engine import patterns
+    from tokenmill.tokenizers.split_patterns import PATTERNS
 
-    split = patterns.Pattern(patterns.CL100K if generation == 3 else patterns.O200K, max_digits=3)
-    pattern = next(expression for expression, found in patterns.PATTERNS.items() if found == split)
+    pattern = PATTERNS["llama3" if generation == 3 else "o200k"]
     ranks = _from_package("llama-models", f"llama_models/llama{generation}/tokenizer.model")
     converted = FOLDER / f"llama{generation}.json"
     if not converted.exists():

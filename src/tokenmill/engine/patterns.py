@@ -10,6 +10,7 @@ from tokenmill.engine.characters import Classes
 from tokenmill.engine.intrinsics import i64, u
 from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.utf8 import Bytes, decode, step_back
+from tokenmill.tokenizers import split_patterns
 
 GPT2, GPT2_AFTER_DIGITS, CL100K, O200K = range(4)
 
@@ -35,23 +36,14 @@ _UPPERISH = class_set(c.UPPER, c.CASELESS, c.MARK)
 _LOWERISH = class_set(c.LOWER, c.CASELESS, c.MARK)
 _AFTER_SYMBOLS = class_set(c.NEWLINE, c.SLASH)
 
-_ENDINGS = "'s|'t|'re|'ve|'m|'ll|'d"
-_LEADER, _TAIL = r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_DIGITS = {1: r"\p{N}", 3: r"\p{N}{1,3}"}
+_NAMED, _CONTRACTION = split_patterns.PATTERNS, "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 
 PATTERNS = {
-    _ENDINGS + r"| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+": Pattern(GPT2),
-    **{
-        rf"(?i:{_ENDINGS})|{_LEADER}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_TAIL}": Pattern(CL100K, most)
-        for most, digits in _DIGITS.items()
-    },
-    **{
-        rf"{_LEADER}{_UPPER}*{_LOWER}+{ending}|{_LEADER}{_UPPER}+{_LOWER}*{ending}|{digits}"
-        rf"| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_TAIL}": Pattern(O200K, most, bool(ending))
-        for most, digits in _DIGITS.items()
-        for ending in (f"(?i:{_ENDINGS})?", "")
-    },
+    _NAMED["gpt2"]: Pattern(GPT2),
+    _NAMED["cl100k"]: Pattern(CL100K, max_digits=3),
+    _NAMED["qwen"]: Pattern(CL100K),
+    _NAMED["o200k"]: Pattern(O200K, max_digits=3),
+    _NAMED["o200k"].replace("{1,3}", "").replace(_CONTRACTION, ""): Pattern(O200K, contractions=False),  # Tekken
 }
 """The regular expressions that the kernels reproduce."""
 

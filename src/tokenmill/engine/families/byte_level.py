@@ -20,6 +20,7 @@ from tokenmill.engine.models.merging import BPE, build_alphabet
 from tokenmill.engine.normalize import NEVER, UNLESS_PRESENT, Spacing, build_map
 from tokenmill.engine.patterns import Pattern
 from tokenmill.engine.subwords import TRIM_BUT_PREFIX, Subwords, whole_spans
+from tokenmill.tokenizers.byte_alphabet import ALPHABET
 from tokenmill.tokenizers.hf_config import Config
 
 _CONTEXTUAL = c.NEWLINE + 1  # a class of its own, which no rule names
@@ -28,10 +29,6 @@ _LETTERS, _BLANKS = {c.UPPER, c.LOWER, c.CASELESS}, {c.SPACE, c.BLANK}
 _SYMBOLS, _WHITE = {c.SYMBOL, c.APOSTROPHE, c.SLASH, c.MARK}, _BLANKS | {c.NEWLINE}
 _SOLID = _LETTERS | _SYMBOLS | {c.NUMBER}
 _ANY = _SOLID | _WHITE
-
-_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_SPELLING = {byte: chr(byte) for byte in _PRINTABLE}
-_SPELLING |= {byte: chr(0x100 + rank) for rank, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))}
 
 
 def recipe(normalizers: Sequence[Config], splitters: Sequence[Config], model: Config, trim: int) -> Recipe:
@@ -62,7 +59,7 @@ def recipe(normalizers: Sequence[Config], splitters: Sequence[Config], model: Co
     return Recipe(
         build_rules(classes, rules, crossings=crossings, apart=_APART),
         resolver,
-        knows_words=model["vocab"].keys() >= set(_SPELLING.values()),
+        knows_words=model["vocab"].keys() >= set(ALPHABET),
     )
 
 
@@ -110,7 +107,7 @@ def _rules(pattern: Pattern) -> list[Rule]:
 
 def _as_bytes(ids: dict[str, int]) -> dict[bytes, int]:
     """Leaves out tokens that are not spelled in the byte alphabet, which no text can reach."""
-    unspell = dict.fromkeys(range(256), 0x100) | {ord(spelled): byte for byte, spelled in _SPELLING.items()}
+    unspell = dict.fromkeys(range(256), 0x100) | {ord(spelled): byte for byte, spelled in enumerate(ALPHABET)}
     tokens = {}
     for token, id_ in ids.items():
         try:
