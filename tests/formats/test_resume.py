@@ -21,6 +21,7 @@ import tokenmill
 from tokenmill.cli.main import run
 from tokenmill.errors import OutputError
 from tokenmill.formats import lock
+from tokenmill.formats.reading import schema
 from tokenmill.formats.storage import Storage
 
 A, B, C = (documents(60, seed) for seed in range(3))
@@ -256,3 +257,35 @@ def test_declaring_the_type_that_a_column_had_keeps_the_shards(corpus, out, caps
     assert pq.read_table(out)["id"].to_pylist() == [str(number) for number in range(60)] * 2
     assert tokenize(corpus, out, "--keep", "id", "--keep-type", "id=json") == 5
     assert "--keep-type was" in capsys.readouterr().err
+
+
+def test_an_output_that_cannot_be_written_has_the_status_of_bad_output(corpus, tmp_path):
+    assert tokenize(corpus, write_jsonl(tmp_path / "file.jsonl", A) / "out") == 5
+
+
+def test_only_new_files_are_searched_for_the_types_of_kept_columns(corpus, out, monkeypatch):
+    assert tokenize(corpus, out, "--keep", "id") == 0
+    (corpus / "a.jsonl").write_text('{"id": 0.5, "text": "a"}\n')
+    searched, search = [], schema._survey_chunk
+    monkeypatch.setattr(schema, "_survey_chunk", lambda *given: searched.extend(given[2].pieces) or search(*given))
+    assert tokenize(corpus, out, "--keep", "id", "--workers", "1") == 0
+    assert [piece.file.name for piece in searched] == [str(corpus / "a.jsonl")]
+    assert pq.read_table(out)["id"].to_pylist() == [*range(60), *range(60), 0.5]
+
+
+def test_workers_find_the_types_of_a_large_input(corpus, out, monkeypatch):
+    monkeypatch.setattr(schema, "_BYTES_SURVEYED_HERE", 1)
+    monkeypatch.setattr("tokenmill.pipelines.local.SMALL_JOB_BYTES", 0)
+    with (corpus / "c.jsonl").open("a") as file:
+        file.write('{"id": 0.5, "text": "a"}\n')
+    assert tokenize(corpus, out, "--keep", "id", "--workers", "2", *SMALL) == 0
+    assert pq.read_table(out)["id"].to_pylist() == [*range(60), *range(60), 0.5]
+
+
+def test_shards_are_never_overwritten_as_their_own_input_through_a_link(corpus, out, tmp_path, capsys):
+    assert tokenize(corpus, out, "--keep", "text") == 0
+    before = checksums(out)
+    (link := tmp_path / "link").symlink_to(out)
+    assert tokenize(link / "*.parquet", out, "--overwrite") == tokenize(out / "*.parquet", link, "--overwrite") == 2
+    assert "holds the input" in capsys.readouterr().err
+    assert checksums(out) == before

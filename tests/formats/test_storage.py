@@ -1,6 +1,7 @@
 import functools
 import http.server
 import os
+import socket
 import sys
 import threading
 import traceback
@@ -145,12 +146,23 @@ def test_a_signed_url_on_a_server_without_byte_ranges(tmp_path):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             url = f"http://127.0.0.1:{server.server_port}/a.jsonl"
-            with pytest.raises(StorageError, match=r"a\.jsonl: .*ignores byte ranges"):
+            with pytest.raises(InputError, match=r"a\.jsonl: .*ignores byte ranges"):
                 read(f"{url}?token=secret")
             save(tmp_path / "a.jsonl", json_lines("a"))
             assert read(f"{url}?token=secret").table.select([0, 1]).to_pylist() == [{"text": "a", "source_file": url}]
+            with pytest.raises(InputError, match="no such file"):
+                read(url.replace("a.jsonl", "b.jsonl"))
         finally:
             server.shutdown()
+
+
+def test_a_server_that_is_down_is_not_called_a_missing_file(monkeypatch):
+    pytest.importorskip("aiohttp")
+    monkeypatch.setattr(remote, "_FIRST_CONTACT_SECONDS", 0)
+    with socket.socket() as never_listening, pytest.raises(InputError, match=r"a\.jsonl: Connect") as raised:
+        never_listening.bind(("127.0.0.1", 0))
+        read(f"http://127.0.0.1:{never_listening.getsockname()[1]}/a.jsonl?token=hidden")
+    assert "hidden" not in str(raised.value)
 
 
 def test_a_hub_path(hub_file):

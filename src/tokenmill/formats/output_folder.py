@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from tokenmill.errors import OutputError
 from tokenmill.formats import metadata
@@ -33,6 +34,16 @@ class OutputFolder:
 
     def path(self, name: str) -> str:
         return join(self.url, name)
+
+    def holds(self, url: str) -> bool:
+        """Whether the file is in this folder, by its name or through a link."""
+        if url.startswith(f"{self.url}/"):
+            return True
+        return is_local(url) and os.path.isdir(self.url) and os.path.realpath(url).startswith(self._real_prefix)
+
+    @cached_property
+    def _real_prefix(self) -> str:
+        return f"{os.path.realpath(self.url)}/"
 
     def listing(self) -> dict[str, int]:
         """The size of each file, by its name within the folder. Locks are left out."""

@@ -66,9 +66,10 @@ class Remote:
             try:
                 self._filesystem.invalidate_cache(self._path)
                 answer = request()
-            except Exception as error:
+            except Exception as caught:
+                error = _cause(caught) if self._scheme in ("http", "https") else caught
                 if _is_lasting(error) or time.monotonic() + pause > deadline:
-                    raise
+                    raise error from None
             else:
                 _servers_that_answered.add(self._server)
                 return answer
@@ -143,7 +144,13 @@ def _connect(url: str, settings: tuple[str, ...]) -> tuple[Any, str]:
     return filesystem, path
 
 
-def _is_lasting(error: Exception) -> bool:
+def _cause(error: Exception) -> BaseException:
+    """fsspec reports any failure to look at a web address as a missing file."""
+    cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
+    return error if cause is None or getattr(cause, "status", None) == 404 else cause
+
+
+def _is_lasting(error: BaseException) -> bool:
     status = getattr(error, "status", None) or getattr(error, "code", None)
     refused = isinstance(status, int) and 400 <= status < 500 and status not in (408, 429)
     return refused or isinstance(error, _LASTING) or "Credentials" in type(error).__name__

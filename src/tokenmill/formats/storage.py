@@ -15,19 +15,27 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
-from tokenmill.errors import TokenmillError
+from tokenmill.errors import InputError, OutputError, TokenmillError
 from tokenmill.formats.remote import RangedReader, Remote, temporary_name, version_of
 from tokenmill.formats.storage_options import protocol, redact, url_secrets
 
 TEMPORARY_NAME = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")
 
 
-class StorageError(TokenmillError):
-    """A file that cannot be listed, read or written."""
+class StorageError(OutputError):
+    """A file that cannot be listed, read or written. Work on a job's input is wrapped in `as_input_errors`."""
 
 
 class MissingFileError(StorageError):
     """A file that is not there."""
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        raise InputError(str(error)) from None
 
 
 class StoredFile(NamedTuple):

@@ -1,7 +1,7 @@
 """One run of the tokenize job: plan, do the chunks that have no receipt, and write the manifest."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tokenmill
 from tokenmill.config import TokenizeJob
@@ -15,6 +15,7 @@ from tokenmill.formats.output_folder import OutputFolder, some
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Chunk, ReadCounts
 from tokenmill.formats.reading.listing import list_inputs
 from tokenmill.formats.reading.plan import plan_files
+from tokenmill.formats.reading.schema import Spread, Surveyed
 from tokenmill.formats.receipts import Receipt, receipt_name
 from tokenmill.formats.rejects import REJECTS
 from tokenmill.formats.resume import Earlier, input_file
@@ -55,14 +56,21 @@ class TokenizeRun:
 
     def run(self, runner: Runner, progress: Progress) -> Outcome:
         folder = self._folder
+
+        def spread(task: Any, chunks: Sequence[Chunk]) -> list[Any]:
+            sizes = [chunk.size for chunk in chunks]
+            return runner.map(task, chunks, sizes=sizes, label="Finding column types", scratch=folder.url)
+
         self._refuse_inputs_inside()
         folder.refuse_others_files(listing := folder.listing(), self._job.overwrite)
         # Bad input is best found before the lock makes the folder. A used folder decides the plan, so it must wait.
-        planned = None if listing else self.plan([self.files])
+        planned = None if listing else self.plan([self.files], spread=spread)
         with locked(folder.url, folder.storage) as check_lock:
             earlier = Earlier(folder, self._settings, self._job.overwrite)
             arrivals = earlier.arrange(self.files, shuffled=self._job.shuffle is not None)
-            task, chunks = planned if planned and arrivals == [self.files] else self.plan(arrivals)
+            if not planned or arrivals != [self.files]:
+                planned = self.plan(arrivals, earlier.surveyed(self.files), spread)
+            task, chunks = planned
             if changed := earlier.changed(self.files):
                 progress.note(f"{some(changed)} changed since the last run, and will be read again")
             return self._complete(runner, task, earlier.number(chunks), arrivals, earlier, check_lock)
@@ -71,17 +79,20 @@ class TokenizeRun:
         """The task, all the chunks and those that `run` would do. It takes no lock and writes nothing."""
         self._refuse_inputs_inside()
         earlier = Earlier(self._folder, self._settings, self._job.overwrite)
-        task, chunks = self.plan(earlier.arrange(self.files, shuffled=self._job.shuffle is not None))
+        arrivals = earlier.arrange(self.files, shuffled=self._job.shuffle is not None)
+        task, chunks = self.plan(arrivals, earlier.surveyed(self.files))
         chunks = earlier.number(chunks)
         keys = [task.key(chunk) for chunk in chunks]
         done = set(keys) if earlier.finished(metadata.digest(keys)) else earlier.reusable(keys)
         return task, chunks, [chunk for chunk, key in zip(chunks, keys, strict=True) if key not in done]
 
     def _refuse_inputs_inside(self) -> None:
-        if inside := [file.name for file in self.files if file.url.startswith(f"{self._folder.url}/")]:
+        if inside := [file.name for file in self.files if self._folder.holds(file.url)]:
             raise ConfigError(f"the output folder holds the input {some(inside)}; choose another --output")
 
-    def plan(self, arrivals: Sequence[Sequence[StoredFile]]) -> tuple[TokenizeChunk, list[Chunk]]:
+    def plan(
+        self, arrivals: Sequence[Sequence[StoredFile]], surveyed: Surveyed | None = None, spread: Spread | None = None
+    ) -> tuple[TokenizeChunk, list[Chunk]]:
         job, builder, folder = self._job, self._builder, self._folder
         texts = [name for recipe in builder.recipes.values() for name in recipe.inputs]
         others = [name for name in builder.input_columns if name not in texts]
@@ -93,6 +104,8 @@ class TokenizeRun:
             columns=others,
             binary=takes == "bytes",
             arrivals=[len(arrived) for arrived in arrivals],
+            surveyed=surveyed,
+            spread=spread,
         )
         schema = builder.schema(reading.schema)
         writer = ShardWriter(job, schema, max_id=builder.max_id, storage=folder.storage)
@@ -119,7 +132,7 @@ class TokenizeRun:
         left = [chunk for chunk, key in zip(chunks, keys, strict=True) if key not in done]
         # Shuffled shards draw on every chunk, so they outlive a run only if no chunk has to be done again.
         shuffled = {} if left else earlier.reusable(earlier.keys_under(identity))
-        earlier.start(arrivals, chunks, [*done.values(), *shuffled.values()])
+        earlier.start(arrivals, chunks, [*done.values(), *shuffled.values()], task.reading.kept)
 
         sizes = [chunk.size for chunk in left]
         for receipt in runner.map(task, left, sizes=sizes, label="Tokenizing", scratch=self._folder.url):

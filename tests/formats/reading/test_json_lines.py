@@ -179,3 +179,7 @@ def test_a_kept_column_of_strings_is_not_searched_to_the_end(tmp_path, chunk_siz
     with pytest.raises(InputError, match=r"line 901 .*'id' is a number, not a string; .*--keep-type id=string"):
         read(path, keep=("id",), chunk_size=chunk_size)
     assert read(path, keep=("n",), chunk_size=chunk_size).values("n") == [1.0] * 900 + [0.5]
+
+
+def test_a_number_too_long_for_python_in_a_column_that_is_not_read(tmp_path):
+    assert read(save(tmp_path / "a.jsonl", '{"text": "a", "n": ' + "9" * 5000 + "}")).texts == ["a"]

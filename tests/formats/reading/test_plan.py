@@ -125,3 +125,10 @@ def test_a_plan_of_100_000_files_is_small(tmp_path):
 def test_options_that_cannot_work_are_refused(options):
     with pytest.raises(ConfigError):
         ReadOptions(**options)
+
+
+def test_brackets_in_the_name_of_the_working_folder_are_no_pattern(tmp_path, monkeypatch):
+    save(tmp_path / "run1" / "a.jsonl", json_lines("another folder's"))
+    monkeypatch.chdir(save(tmp_path / "run[1]" / "a.jsonl", json_lines("meant")).parent)
+    assert read("*.jsonl").texts == read("[ab].jsonl").texts == ["meant"]
+    assert read("../run[0-9]/*.jsonl").texts == ["another folder's"]

@@ -150,7 +150,13 @@ def _widen(
 
 
 def _keys(records: Iterable[bytes]) -> list[str]:
-    return list(dict.fromkeys(key for record in records for key in _parse_leniently(record)))
+    keys: dict[str, Any] = {}
+    for record in records:
+        try:
+            keys |= msgspec.json.decode(record, type=dict[str, msgspec.Raw])
+        except msgspec.DecodeError:
+            keys |= _parse_leniently(record)
+    return list(keys)
 
 
 def _parse(

@@ -1,12 +1,13 @@
 """The files that a job's inputs stand for."""
 
+import glob
 import json
 import os
 import re
 from collections.abc import Iterable, Sequence
 
 from tokenmill.errors import InputError
-from tokenmill.formats.storage import Storage, StorageError, StoredFile, absolute, is_local, join
+from tokenmill.formats.storage import Storage, StoredFile, absolute, as_input_errors, is_local, join
 from tokenmill.formats.storage_options import protocol, redact
 
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -30,10 +31,8 @@ def list_inputs(
         raise InputError("no input was given; name a file, a folder, a pattern or a URL")
     files: dict[str, StoredFile] = {}
     for given in (os.fspath(name) for name in named):
-        try:
+        with as_input_errors():
             found, absence = _expand(absolute(given), storage, None if output is None else absolute(output))
-        except StorageError as error:
-            raise InputError(str(error)) from None
         if not given or not (found or may_be_empty):
             raise InputError(f"{redact(given)}: {absence}" if given else "an input's name is empty")
         files |= {file.url: file for file in found}
@@ -43,10 +42,8 @@ def list_inputs(
 def _expand(url: str, storage: Storage, output: str | None) -> tuple[list[StoredFile], str]:
     """The files, and what to say if there are none."""
     is_web = protocol(url) in ("http", "https")
-    if not is_web and not os.path.lexists(url) and (wildcard := _WILDCARD.search(url)):
-        return _matches(
-            url, url[: wildcard.start()].rpartition("/")[0], storage, output
-        ), "no file matches this pattern"
+    if not is_web and not os.path.lexists(url) and (root := _above_wildcards(url)) is not None:
+        return _matches(url, root, storage, output), "no file matches this pattern"
     if file := storage.info(url):
         return [file], ""
     files = [] if is_web else _without_outputs(storage.files(url), url, {output})
@@ -54,9 +51,17 @@ def _expand(url: str, storage: Storage, output: str | None) -> tuple[list[Stored
     return _data_files(files, url, storage), absence
 
 
+def _above_wildcards(url: str) -> str | None:
+    """The folder that a pattern searches. One that exists, as the working folder does, may have any name."""
+    for wildcard in _WILDCARD.finditer(url):
+        if not os.path.isdir(url[: wildcard.start()] + url[wildcard.start() :].partition("/")[0]):
+            return url[: wildcard.start()].rpartition("/")[0]
+    return None
+
+
 def _matches(pattern: str, root: str, storage: Storage, output: str | None) -> list[StoredFile]:
     """A matched folder stands for its files, as it does when a shell expands the pattern."""
-    matched, folders = storage.glob(pattern)
+    matched, folders = storage.glob(glob.escape(root) + pattern[len(root) :])
     if "/." not in pattern[len(root) :]:  # as in a shell; remote patterns would match hidden names
         matched = [file for file in matched if "/." not in file.url[len(root) :]]
     below = [file for folder in folders for file in storage.files(folder.rstrip("/"))]

@@ -13,7 +13,7 @@ from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.registry import format_name, format_of
 from tokenmill.formats.reading.schema import Spread, Surveyed, kept_fields, text_fields
 from tokenmill.formats.reading.source import Source, split_compression
-from tokenmill.formats.storage import Storage, StoredFile
+from tokenmill.formats.storage import Storage, StoredFile, as_input_errors
 
 _USUAL_EXPANSION = 3
 _BYTES_WORTH_AN_OPEN = 1 << 14
@@ -45,6 +45,7 @@ def plan_chunks(
     return plan_files(files, options, texts=texts, columns=columns, binary=binary)
 
 
+@as_input_errors()
 def plan_files(
     files: Sequence[StoredFile],
     options: ReadOptions,

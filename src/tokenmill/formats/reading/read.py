@@ -24,7 +24,7 @@ from tokenmill.formats.reading.places import LineFinder, place_in
 from tokenmill.formats.reading.prefetch import open_sources
 from tokenmill.formats.reading.registry import format_of
 from tokenmill.formats.reading.source import Source
-from tokenmill.formats.storage import StorageError, is_local
+from tokenmill.formats.storage import StorageError, as_input_errors, is_local
 
 _REJECTS_BEFORE_JUDGING = 1000
 _MOST_BATCHES_JOINED = 1024
@@ -80,7 +80,7 @@ def _joined(waiting: list[ReadBatch]) -> ReadBatch:
 
 
 def _read_pieces(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
-    try:
+    with as_input_errors():
         for source in open_sources(chunk.pieces, reading):
             if is_local(source.piece.file.url):
                 source.check_unchanged()
@@ -93,8 +93,6 @@ def _read_pieces(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
                 raise InputError(f"{source.name}: there is not enough memory to read it") from None
             if source.content is None:
                 source.check_unchanged()
-    except StorageError as error:
-        raise InputError(str(error)) from None
 
 
 def _read_piece(source: Source, input_format: Format) -> Iterator[ReadBatch]:
