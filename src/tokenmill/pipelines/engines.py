@@ -29,7 +29,9 @@ class Engine:
             raise ConfigError(f"--runner {options.runner} cannot be loaded: {error}{advice}") from None
         except (ValueError, AttributeError):
             raise ConfigError(f"--runner {options.runner} is neither local nor a runner that Beam knows") from None
-        if _short_name(options) in ("flink", "spark"):
+        if _short_name(options) == "prism":  # or we would stop one that the caller's own pipelines share
+            self._flags.append("--experiments=disable_prism_server_singleton")
+        if _short_name(options) in ("flink", "spark", "prism"):
             self._new_job_server, runner.default_job_server = runner.default_job_server, self._one_job_server
         self._runner = runner
 
@@ -48,7 +50,7 @@ class Engine:
         self._started.close()
 
     def _one_job_server(self, options: PipelineOptions) -> Any:
-        """Beam would start a JVM for each pipeline, and keep them all until the process ends."""
+        """Beam would start a server for each pipeline, and keep them all until the process ends."""
         server = self._new_job_server(options)  # which also completes the options
         if self._job_server is None:
             self._job_server = server

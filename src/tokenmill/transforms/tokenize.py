@@ -43,22 +43,16 @@ class TokenizeFn(beam.DoFn):
     def start_bundle(self) -> None:
         self._streams = {}  # a bundle that failed may have left some
 
-    def process(self, element: Any, windowed: Any = beam.DoFn.WindowedValueParam) -> Iterator[WindowedValue] | None:
-        # Asking Beam for the window would slow every element, and only packing has to keep windows apart.
+    def process(
+        self, element: Any, windowed: Any = beam.DoFn.WindowedValueParam, window: Any = beam.DoFn.WindowParam
+    ) -> Iterator[WindowedValue] | None:
+        # Asking for the window brings one at a time. Otherwise Beam repeats each result for each overlapping window.
         kind = BatchStream if isinstance(element, _ARROW) else ElementStream
-        if self.builder.options.pack:
-            return self._pack(windowed, kind)
-        return self._stream(None, kind).add(windowed)
-
-    def _pack(self, windowed: WindowedValue, kind: type[Stream]) -> Iterator[WindowedValue]:
-        for window in windowed.windows:
-            alone = WindowedValue(windowed.value, windowed.timestamp, (window,), windowed.pane_info)
-            yield from self._stream(window, kind).add(alone) or ()
-
-    def _stream(self, window: object, kind: type[Stream]) -> Stream:
-        if (stream := self._streams.get((window, kind))) is None:
-            stream = self._streams[window, kind] = kind(self.builder, self.emit_rejects)
-        return stream
+        # Only packing joins elements, so only it has to keep windows apart.
+        key = window if self.builder.options.pack else None, kind
+        if (stream := self._streams.get(key)) is None:
+            stream = self._streams[key] = kind(self.builder, self.emit_rejects)
+        return stream.add(windowed)
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
         streams, self._streams = self._streams, {}

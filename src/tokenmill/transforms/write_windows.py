@@ -124,8 +124,10 @@ class _FlushFn(beam.DoFn):
         size: Any = beam.DoFn.StateParam(SIZE),
         number: Any = beam.DoFn.StateParam(NUMBER),
         closed: Any = beam.DoFn.StateParam(CLOSED),
+        waited: Any = beam.DoFn.TimerParam(WAITED),
     ) -> Iterator[tuple[str, str]]:
         closed.write(1)
+        waited.clear()  # Flink does not end a stream while such a timer is set
         yield from self._flush(key, rows, size, number)
 
     def _flush(self, key: str, rows: Any, size: Any, number: Any) -> Iterator[tuple[str, str]]:
