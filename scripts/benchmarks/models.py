@@ -78,7 +78,7 @@ def nmt_codes(bench: Bench) -> dict[str, str]:
     codes = io.StringIO()
     learn_bpe(io.StringIO(" ".join(" ".join(bench.texts("en", 0.5)).split())), codes, 2000)
     (bench.scratch / "en.codes").write_bytes(codes.getvalue().encode())
-    return {"spec": str(bench.scratch / "en.codes")}
+    return {"spec": str(bench.scratch / "en.codes"), "kind": "subword_nmt"}
 
 
 _T5, _XLMR = ("google-t5/t5-small", "spiece.model"), ("FacebookAI/xlm-roberta-base", "sentencepiece.bpe.model")
