@@ -289,3 +289,8 @@ def test_shards_are_never_overwritten_as_their_own_input_through_a_link(corpus, 
     assert tokenize(link / "*.parquet", out, "--overwrite") == tokenize(out / "*.parquet", link, "--overwrite") == 2
     assert "holds the input" in capsys.readouterr().err
     assert checksums(out) == before
+
+
+def test_an_option_that_an_ascii_locale_could_not_decode_is_refused(corpus, out, capsys):
+    assert tokenize(corpus, out, "--keep", "é".encode().decode("ascii", "surrogateescape")) == 2
+    assert "not text in this locale" in capsys.readouterr().err

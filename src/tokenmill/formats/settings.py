@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from tokenmill.errors import ConfigError
 from tokenmill.formats.metadata import digest
 from tokenmill.formats.storage_options import redact
 from tokenmill.job import Job
@@ -59,7 +60,10 @@ class Settings(msgspec.Struct, frozen=True):
 def recorded_options(config: Options) -> dict[str, Any]:
     """The options that bear on the output, as JSON values and without credentials."""
     values = {field.name: getattr(config, field.name) for field in fields(config) if field.name not in _NOT_RECORDED}
-    plain: dict[str, Any] = _redacted(msgspec.json.decode(msgspec.json.encode(values, enc_hook=_describe)))
+    try:
+        plain: dict[str, Any] = _redacted(msgspec.json.decode(msgspec.json.encode(values, enc_hook=_describe)))
+    except UnicodeEncodeError as error:
+        raise ConfigError(f"the option value {error.object!a} is not text in this locale; set PYTHONUTF8=1") from None
     return plain
 
 

@@ -34,10 +34,10 @@ def parse_size(size: str | int, flag: str) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class WriteOptions(Options):
-    format: OutputFormat = option("parquet", "the format of the shards")  # noqa: RUF009
-    compression: Compression = option("auto", "the shards' codec; auto is zstd for Parquet, else none")  # noqa: RUF009
+    format: OutputFormat = option("parquet", "the format of the shards")
+    compression: Compression = option("auto", "the shards' codec; auto is zstd for Parquet, else none")
     shard_size: str = option("256MB", "start a new shard at about this size on disk", metavar="SIZE")
-    id_type: IdType = option("auto", "the number type of Megatron ids; auto goes by the highest id")  # noqa: RUF009
+    id_type: IdType = option("auto", "the number type of Megatron ids; auto goes by the highest id")
     shuffle: int | None = option(None, "shuffle all rows, repeatably, with this random seed", metavar="SEED")
 
     def __post_init__(self) -> None:
