@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from benchmarks.harness import MB, ROOT, TOKENMILL, Bench, Table, time_command
+from benchmarks.harness import MB, ROOT, Bench, Table, time_command
 
 RUNNERS = ["dask", "prism", "flink", "spark"]
 CONTESTANT = [sys.executable, "-m", "benchmarks.runners_contestant"]
@@ -65,8 +65,6 @@ def _many_files(bench: Bench, model: str) -> None:
         path = folder / f"{number // 1000:03d}" / f"document-{number:06d}.jsonl"
         path.parent.mkdir(exist_ok=True)
         path.write_text(f'{{"text": "This is document {number}."}}\n')
-    job = [*TOKENMILL, "tokenize", folder, "--tokenizer", model, "--output", bench.new_folder(), "--quiet"]
-    table.measure("the local runner: the whole job", time_command(job).seconds, unit="s")
     timing = time_command([*CONTESTANT, "files", model, folder, bench.new_folder()])
     for case, (figure, unit) in json.loads(timing.stdout).items():
         table.measure(case, figure, unit=unit)

@@ -98,6 +98,7 @@ def files(model: str, folder: str, output: str) -> dict[str, tuple[float, str]]:
 
     FnApiRunner.run_pipeline, chunks.StagedWork.save_results = timed_run, timed_save
     tokenmill.run_tokenize(tokenmill.TokenizeJob(inputs=folder, tokenizer=model, output=output, runner="FnApiRunner"))
+    figures["a cluster job: the whole job, on one worker"] = time.perf_counter() - moments["began"], "s"
     figures["a cluster job: the final step"] = time.perf_counter() - moments["chunks done"], "s"
     figures["a cluster job: peak memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, "MiB"
     (pipeline := beam.Pipeline("FnApiRunner")) | ReadCorpus(folder)
