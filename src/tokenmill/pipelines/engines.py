@@ -1,5 +1,6 @@
 """Start a Beam runner's engine once for all the pipelines of a job, and stop it afterwards."""
 
+import logging
 from contextlib import ExitStack
 from typing import Any
 
@@ -7,7 +8,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import create_runner
 
-from tokenmill.errors import ConfigError
+from tokenmill.errors import ConfigError, TokenmillError
 from tokenmill.pipelines.run_options import RunOptions
 from tokenmill.transforms.dask_runner import DASK_RUNNER, is_dask
 
@@ -40,8 +41,11 @@ class Engine:
             self._find_dask_cluster()
         pipeline = beam.Pipeline(self._runner, PipelineOptions(self._flags))
         pipeline | transform
-        result: Any = pipeline.run()
         with ExitStack() as stack:
+            for handler in logging.getLogger().handlers:
+                handler.addFilter(_is_news)
+                stack.callback(handler.removeFilter, _is_news)
+            result: Any = pipeline.run()
             if is_dask(self._runner):
                 stack.enter_context(result.client)  # Beam leaves it open, and with it the tasks of a failed pipeline
             result.wait_until_finish()
@@ -72,6 +76,12 @@ class Engine:
                 scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             )
             self._flags.append(f"--dask_client_address={self._started.enter_context(cluster).scheduler_address}")
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A task's own error is raised at the end. Beam would also log pages of stack for each try."""
+    is_ours = record.exc_info and isinstance(record.exc_info[1], TokenmillError)
+    return not is_ours and f"{TokenmillError.__module__}." not in record.getMessage()
 
 
 def _short_name(options: RunOptions) -> str:
