@@ -64,7 +64,7 @@ def test_no_module_imports_from_a_layer_above_it():
 @pytest.mark.parametrize(
     "edge",
     [
-        ("tokenmill.formats.shards", "tokenmill.cli.terminal"),
+        ("tokenmill.formats.writing.shards", "tokenmill.cli.terminal"),
         ("tokenmill.transforms.counts", "tokenmill.pipelines.runner"),
         ("tokenmill.vocab.build", "apache_beam.io"),
     ],

@@ -13,8 +13,8 @@ from huggingface_hub import hf_hub_download
 
 from benchmarks.harness import MB, TOKENMILL, Bench, Table, Timing, peer_python, time_command
 from tokenmill.config import TokenizeJob
-from tokenmill.formats import shards
 from tokenmill.formats.reading.read import read_chunk
+from tokenmill.formats.writing import shards
 from tokenmill.pipelines.tokenize_run import TokenizeRun
 
 PEERS_SCRIPT = Path(__file__).with_name("job_peers.py")

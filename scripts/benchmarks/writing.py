@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 
 import tokenmill
 from benchmarks.harness import MB, TOKENMILL, Bench, Table, Timing, time_command
-from tokenmill.formats.shards import ShardWriter
-from tokenmill.formats.tfrecord_examples import Example
-from tokenmill.formats.write_options import WriteOptions
+from tokenmill.formats.tfrecord.examples import Example
+from tokenmill.formats.writing.options import WriteOptions
+from tokenmill.formats.writing.shards import ShardWriter
 
 GPT2 = "openai-community/gpt2"
 RATE = "M tokens/s"

@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from tokenmill.config import TokenizeJob as TokenizeJob
     from tokenmill.errors import TokenmillError as TokenmillError
-    from tokenmill.formats.read_output import read_output as read_output
+    from tokenmill.formats.folder.read_output import read_output as read_output
     from tokenmill.mappers import Mapper as Mapper
     from tokenmill.mappers import tokenize_dataset as tokenize_dataset
     from tokenmill.pipelines.tokenize import run_tokenize as run_tokenize
@@ -30,7 +30,7 @@ _EXPORTS = {
     "TokenizeJob": "config",
     "wrap": "tokenizers.custom",
     "WordTokenizer": "tokenizers.word_level",
-    "read_output": "formats.read_output",
+    "read_output": "formats.folder.read_output",
     "tokenize_dataset": "mappers",
     "Mapper": "mappers",
     "load_vocab": "vocab.vocab",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tokenmill.errors import ConfigError
 from tokenmill.examples.options import ExampleOptions
 from tokenmill.formats.reading.options import ReadOptions
-from tokenmill.formats.write_options import WriteOptions
+from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.job import Job
 from tokenmill.options import option
 from tokenmill.tokenizers.options import TokenizerOptions

@@ -7,7 +7,7 @@ import pytest
 from support.shards import IDS, ids_table, read, write
 
 from tokenmill.errors import ConfigError, OutputError
-from tokenmill.formats.megatron_shards import MegatronFormat
+from tokenmill.formats.writing.megatron_shards import MegatronFormat
 
 
 def files_for(folder, rows, **options):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support.shards import IDS, in_random_batches, read, token_table, write
 
 from tokenmill.errors import ConfigError
-from tokenmill.formats import parquet_pages, parquet_shards, shards
+from tokenmill.formats.writing import parquet_pages, parquet_shards, shards
 
 
 @pytest.fixture(scope="module", autouse=True)

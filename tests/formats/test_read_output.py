@@ -7,8 +7,8 @@ from support.jobs import checksums, documents, manifest, reference_ids, shard_st
 
 import tokenmill
 from tokenmill.errors import ConfigError, OutputError
-from tokenmill.formats.shards import ShardWriter
 from tokenmill.formats.storage import MissingFileError
+from tokenmill.formats.writing.shards import ShardWriter
 
 TEXTS = documents(400)
 FORMATS = ["parquet", "tfrecord", "megatron"]
@@ -149,6 +149,6 @@ def test_a_shuffle_stopped_in_its_second_pass_resumes_from_its_spills(corpus, tm
         patch.setattr(ShardWriter, "write", fail)
         assert tokenize(corpus, out, *flags) != 0
     assert not shard_stamps(out)
-    monkeypatch.setattr("tokenmill.formats.shuffle.Shuffle.spill", fail)
+    monkeypatch.setattr("tokenmill.formats.writing.shuffle.Shuffle.spill", fail)
     assert tokenize(corpus, out, *flags) == 0
     assert manifest(out)["shards"] == manifest(tmp_path / "unbroken")["shards"]

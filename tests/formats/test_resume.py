@@ -20,7 +20,7 @@ from support.jobs import (
 import tokenmill
 from tokenmill.cli.main import run
 from tokenmill.errors import OutputError
-from tokenmill.formats import lock
+from tokenmill.formats.folder import lock
 from tokenmill.formats.reading import schema
 from tokenmill.formats.storage import Storage
 

@@ -7,10 +7,10 @@ import pytest
 from support.shards import ids_table, in_random_batches, read, token_table, write
 
 from tokenmill.errors import ConfigError, OutputError
-from tokenmill.formats.row_groups import RowQueue
-from tokenmill.formats.shards import SHARD_NAME, ShardWriter, checksum
 from tokenmill.formats.storage import Storage
-from tokenmill.formats.write_options import WriteOptions, parse_size
+from tokenmill.formats.writing.options import WriteOptions, parse_size
+from tokenmill.formats.writing.row_groups import RowQueue
+from tokenmill.formats.writing.shards import SHARD_NAME, ShardWriter, checksum
 
 KINDS = [
     ("parquet", "auto"),

@@ -6,8 +6,8 @@ import pytest
 from support.shards import in_random_batches, token_table
 
 from tokenmill.errors import OutputError
-from tokenmill.formats.shuffle import SPILLS, Shuffle
 from tokenmill.formats.storage import Storage
+from tokenmill.formats.writing.shuffle import SPILLS, Shuffle
 from tokenmill.pipelines.shuffle_steps import plan_buckets
 
 

@@ -10,8 +10,8 @@ from tokenmill.errors import InputError
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import plan_chunks
 from tokenmill.formats.reading.read import read_chunk
-from tokenmill.formats.tfrecord_examples import Example
-from tokenmill.formats.tfrecord_records import frame
+from tokenmill.formats.tfrecord.examples import Example
+from tokenmill.formats.tfrecord.records import frame
 
 KINDS = {bytes: "bytes_list", int: "int64_list", float: "float_list"}
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from support.shards import IDS, in_random_batches, read, write
 
 from tokenmill.errors import ConfigError, OutputError
-from tokenmill.formats.tfrecord_examples import Example
-from tokenmill.formats.tfrecord_records import read_records
+from tokenmill.formats.tfrecord.examples import Example
+from tokenmill.formats.tfrecord.records import read_records
 
 EDGES = [0, 1, 127, 128, 16_383, 16_384, 2**21 - 1, 2**21, 2**28, 2**31 - 1, -1, -100, -(2**31)]
 

@@ -13,10 +13,10 @@ from support.jobs import SAMPLE_TOKENIZER, checksums, documents, reference_ids, 
 import tokenmill
 from tokenmill.cli.main import run
 from tokenmill.errors import OutputError
-from tokenmill.formats.output_folder import OutputFolder
-from tokenmill.formats.pending import Destination
+from tokenmill.formats.folder.output_folder import OutputFolder
+from tokenmill.formats.folder.pending import Destination
 from tokenmill.formats.storage import Storage
-from tokenmill.formats.write_options import WriteOptions
+from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.pipelines import engines
 from tokenmill.transforms import chunks
 from tokenmill.transforms.write_shards import WriteShardsFn

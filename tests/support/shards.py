@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.formats.shards import ShardWriter, format_class
-from tokenmill.formats.write_options import WriteOptions
+from tokenmill.formats.writing.options import WriteOptions
+from tokenmill.formats.writing.shards import ShardWriter, format_class
 
 IDS = pa.list_(pa.int32())
 

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from tokenmill.formats.output_folder import OutputFolder
+    from tokenmill.formats.folder.output_folder import OutputFolder
     from tokenmill.pipelines.survey import survey
     from tokenmill.reports.page import page
 

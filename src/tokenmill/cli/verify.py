@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from tokenmill.formats.manifest import load_manifest
-    from tokenmill.formats.output_folder import OutputFolder
-    from tokenmill.formats.verify import find_problems
+    from tokenmill.formats.folder.manifest import load_manifest
+    from tokenmill.formats.folder.output_folder import OutputFolder
+    from tokenmill.formats.folder.verify import find_problems
     from tokenmill.pipelines.reencode import Sample
 
     if arguments.sample < 0 or (arguments.tokenizer and not arguments.sample):

@@ -3,7 +3,7 @@
 import msgspec
 import pyarrow as pa
 
-from tokenmill.formats.manifest import TokenizerEntry
+from tokenmill.formats.folder.manifest import TokenizerEntry
 
 _KEY = b"tokenmill"
 

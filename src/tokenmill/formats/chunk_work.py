@@ -7,15 +7,15 @@ import pyarrow as pa
 
 from tokenmill.engine.batch import Texts, Wanted
 from tokenmill.examples.builder import ExampleBuilder
-from tokenmill.formats import metadata
-from tokenmill.formats.manifest import RecordCounts, Source, Totals
-from tokenmill.formats.output_folder import OutputFolder
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.manifest import RecordCounts, Source, Totals
+from tokenmill.formats.folder.output_folder import OutputFolder
+from tokenmill.formats.folder.receipts import Receipt
+from tokenmill.formats.folder.rejects import RejectsFile
 from tokenmill.formats.reading.chunks import Chunk, ReadCounts, Reading
 from tokenmill.formats.reading.read import read_chunk
-from tokenmill.formats.receipts import Receipt
-from tokenmill.formats.rejects import RejectsFile
-from tokenmill.formats.shards import Shard, ShardFile, ShardWriter
-from tokenmill.formats.shuffle import Shuffle
+from tokenmill.formats.writing.shards import Shard, ShardFile, ShardWriter
+from tokenmill.formats.writing.shuffle import Shuffle
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import accumulate
 
 from tokenmill.errors import TokenmillError
-from tokenmill.formats.metadata import META
+from tokenmill.formats.folder.metadata import META
 from tokenmill.formats.storage import Storage, StorageError, join
 from tokenmill.pipelines.engines import Engine
 from tokenmill.pipelines.progress import Progress, Report

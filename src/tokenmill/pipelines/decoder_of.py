@@ -5,10 +5,10 @@ from typing import Any
 
 from tokenmill.config import TokenizeJob
 from tokenmill.errors import ModelError
-from tokenmill.formats import metadata
-from tokenmill.formats.manifest import Manifest
-from tokenmill.formats.output_folder import PLAN, OutputFolder
-from tokenmill.formats.resume import Plan
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.manifest import Manifest
+from tokenmill.formats.folder.output_folder import PLAN, OutputFolder
+from tokenmill.formats.folder.resume import Plan
 from tokenmill.pipelines.tokenize_run import make_builder
 from tokenmill.reports.marking import Decoder
 from tokenmill.tokenizers.loading import load

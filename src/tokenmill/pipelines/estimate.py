@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from tokenmill.formats.folder.rejects import RejectsFile
 from tokenmill.formats.reading.chunks import Chunk, ReadCounts, Reading
 from tokenmill.formats.reading.read import read_chunk
 from tokenmill.formats.reading.registry import format_of
 from tokenmill.formats.reading.source import Source
-from tokenmill.formats.rejects import RejectsFile
 from tokenmill.formats.storage import Storage
 
 _STRATA = 8

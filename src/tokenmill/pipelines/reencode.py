@@ -12,15 +12,15 @@ import pyarrow as pa
 
 from tokenmill.config import TokenizeJob
 from tokenmill.errors import ConfigError, InputError, ModelError, OutputError
-from tokenmill.formats import metadata
 from tokenmill.formats.chunk_work import TokenizeChunk
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.manifest import Manifest
+from tokenmill.formats.folder.output_folder import PLAN, OutputFolder, some
+from tokenmill.formats.folder.resume import Plan, input_file
 from tokenmill.formats.lists import list_items, numbers, to_arrow
-from tokenmill.formats.manifest import Manifest
-from tokenmill.formats.output_folder import PLAN, OutputFolder, some
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Chunk
 from tokenmill.formats.reading.read import read_chunk
-from tokenmill.formats.resume import Plan, input_file
-from tokenmill.formats.shards import counted_column
+from tokenmill.formats.writing.shards import counted_column
 from tokenmill.pipelines.tokenize_run import TokenizeRun
 
 _CHUNKS_SAMPLED = 8

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
-from tokenmill.formats import metadata
-from tokenmill.formats.receipts import Receipt
-from tokenmill.formats.shards import ShardFile, ShardWriter
-from tokenmill.formats.shuffle import Bucket, KeyRange, Shuffle
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.receipts import Receipt
+from tokenmill.formats.writing.shards import ShardFile, ShardWriter
+from tokenmill.formats.writing.shuffle import Bucket, KeyRange, Shuffle
 from tokenmill.pipelines.progress import Report
 from tokenmill.pipelines.runner import Runner
 

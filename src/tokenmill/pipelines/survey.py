@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill.errors import OutputError, TokenmillError
-from tokenmill.formats import metadata
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.manifest import Manifest, load_manifest
+from tokenmill.formats.folder.output_folder import OutputFolder, absent, some
 from tokenmill.formats.lists import numbers
-from tokenmill.formats.manifest import Manifest, load_manifest
-from tokenmill.formats.output_folder import OutputFolder, absent, some
-from tokenmill.formats.shards import ShardFile
+from tokenmill.formats.writing.shards import ShardFile
 from tokenmill.pipelines.decoder_of import decoder_of
 from tokenmill.reports.figures import Frequencies, Reason, Report, ShardSize, by_reason
 from tokenmill.reports.scan import Scan, shard_name

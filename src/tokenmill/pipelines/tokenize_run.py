@@ -7,23 +7,23 @@ import tokenmill
 from tokenmill.config import TokenizeJob
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.examples.builder import ExampleBuilder
-from tokenmill.formats import metadata
 from tokenmill.formats.chunk_work import TokenizeChunk
-from tokenmill.formats.lock import locked
-from tokenmill.formats.manifest import Manifest, ShardEntry, TokenizerEntry, Totals, encode_schema
-from tokenmill.formats.output_folder import OutputFolder, some
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.lock import locked
+from tokenmill.formats.folder.manifest import Manifest, ShardEntry, TokenizerEntry, Totals, encode_schema
+from tokenmill.formats.folder.output_folder import OutputFolder, some
+from tokenmill.formats.folder.receipts import Receipt, receipt_name
+from tokenmill.formats.folder.rejects import REJECTS
+from tokenmill.formats.folder.resume import Earlier, input_file
+from tokenmill.formats.folder.settings import Settings, recorded_options
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Chunk, ReadCounts
 from tokenmill.formats.reading.listing import list_inputs
 from tokenmill.formats.reading.plan import plan_files
 from tokenmill.formats.reading.schema import Spread, Surveyed
-from tokenmill.formats.receipts import Receipt, receipt_name
-from tokenmill.formats.rejects import REJECTS
-from tokenmill.formats.resume import Earlier, input_file
-from tokenmill.formats.settings import Settings, recorded_options
-from tokenmill.formats.shards import ShardWriter
-from tokenmill.formats.shuffle import Shuffle
 from tokenmill.formats.storage import Storage, StoredFile, absolute
 from tokenmill.formats.storage_options import redact
+from tokenmill.formats.writing.shards import ShardWriter
+from tokenmill.formats.writing.shuffle import Shuffle
 from tokenmill.pipelines.progress import Progress
 from tokenmill.pipelines.runner import Runner
 from tokenmill.pipelines.shuffle_steps import ShuffleSteps

@@ -7,16 +7,16 @@ from typing import Any
 import tokenmill
 from tokenmill.config import TrainJob, VocabJob
 from tokenmill.errors import ConfigError, InputError
-from tokenmill.formats import metadata
-from tokenmill.formats.lock import locked
-from tokenmill.formats.manifest import RecordCounts
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.lock import locked
+from tokenmill.formats.folder.manifest import RecordCounts
+from tokenmill.formats.folder.rejects import REJECTS
+from tokenmill.formats.folder.resume import input_file
+from tokenmill.formats.folder.settings import Settings, recorded_options
 from tokenmill.formats.reading.chunks import Chunk, ReadCounts
 from tokenmill.formats.reading.listing import list_inputs
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import plan_files
-from tokenmill.formats.rejects import REJECTS
-from tokenmill.formats.resume import input_file
-from tokenmill.formats.settings import Settings, recorded_options
 from tokenmill.formats.storage import Storage, StoredFile, absolute
 from tokenmill.pipelines.runner import Runner
 from tokenmill.tokenizers.options import make_tokenizer

@@ -91,9 +91,9 @@ def _list(job: WatchJob) -> list[StoredFile]:
 
 
 def _taken_before(job: WatchJob) -> set[str]:
-    from tokenmill.formats import metadata
-    from tokenmill.formats.output_folder import PLAN, OutputFolder
-    from tokenmill.formats.resume import Plan
+    from tokenmill.formats.folder import metadata
+    from tokenmill.formats.folder.output_folder import PLAN, OutputFolder
+    from tokenmill.formats.folder.resume import Plan
 
     folder = OutputFolder(absolute(job.output), Storage(job.storage_option))
     folder.refuse_others_files(folder.listing(), overwrite=False)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.examples.counts import TokenCounts
-from tokenmill.formats.manifest import RecordCounts
+from tokenmill.formats.folder.manifest import RecordCounts
 from tokenmill.reports.marking import Marked
 
 _BINS = 32

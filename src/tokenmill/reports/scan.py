@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenmill.examples.packing import DOCUMENT_LENGTHS
+from tokenmill.formats.folder.manifest import Manifest, ShardEntry
+from tokenmill.formats.folder.output_folder import OutputFolder
+from tokenmill.formats.folder.read_output import read_shard
 from tokenmill.formats.lists import is_list, list_items, numbers, one_array, splits_of, to_arrow
-from tokenmill.formats.manifest import Manifest, ShardEntry
-from tokenmill.formats.output_folder import OutputFolder
-from tokenmill.formats.read_output import read_shard
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION
-from tokenmill.formats.shards import counted_column
+from tokenmill.formats.writing.shards import counted_column
 from tokenmill.reports.figures import Frequencies, Lengths, Report, Row
 from tokenmill.reports.marking import Decoder, Marked, Token, mark_words
 

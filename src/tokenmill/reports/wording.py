@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tokenmill.examples.counts import TokenCounts
-    from tokenmill.formats.manifest import RecordCounts
+    from tokenmill.formats.folder.manifest import RecordCounts
     from tokenmill.reports.figures import Report, Row
 
 

@@ -14,8 +14,8 @@ from apache_beam.utils.windowed_value import WindowedValue
 
 from tokenmill.errors import InputError
 from tokenmill.examples import elements
+from tokenmill.formats.folder.rejects import reject_row
 from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS
-from tokenmill.formats.rejects import reject_row
 from tokenmill.formats.storage import Storage, absolute
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.loading import load

@@ -13,9 +13,9 @@ from tokenmill.errors import InputError
 from tokenmill.examples import elements
 from tokenmill.examples.builder import ExampleBuilder
 from tokenmill.formats.batch_notes import BatchNotes
-from tokenmill.formats.manifest import TokenizerEntry
+from tokenmill.formats.folder.manifest import TokenizerEntry
+from tokenmill.formats.folder.rejects import reject_row
 from tokenmill.formats.reading.chunks import Reject
-from tokenmill.formats.rejects import reject_row
 from tokenmill.transforms import metrics
 
 # Enough to make a call's overhead small, and few enough that its Python lists stay in the processor's cache.

@@ -13,12 +13,12 @@ from apache_beam.utils.windowed_value import WindowedValue
 
 from tokenmill.errors import ConfigError
 from tokenmill.formats.batch_notes import BatchNotes
-from tokenmill.formats.output_folder import OutputFolder
-from tokenmill.formats.pending import Destination, Draft, Written
+from tokenmill.formats.folder.output_folder import OutputFolder
+from tokenmill.formats.folder.pending import Destination, Draft, Written
+from tokenmill.formats.folder.window_folder import WindowFolders
 from tokenmill.formats.storage import Storage, absolute
 from tokenmill.formats.storage_options import StorageOptions
-from tokenmill.formats.window_folder import WindowFolders
-from tokenmill.formats.write_options import WriteOptions
+from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.transforms.dask_runner import adapt_to_dask
 from tokenmill.transforms.row_batches import RowBatches
 from tokenmill.transforms.write_windows import WriteWindows

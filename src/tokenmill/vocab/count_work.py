@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tokenmill.engine.batch import Texts
-from tokenmill.formats import metadata
-from tokenmill.formats.manifest import RecordCounts
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.manifest import RecordCounts
+from tokenmill.formats.folder.rejects import RejectsFile
 from tokenmill.formats.reading.chunks import Chunk, ReadCounts, Reading
 from tokenmill.formats.reading.read import read_chunk
-from tokenmill.formats.rejects import RejectsFile
-from tokenmill.formats.shards import ShardFile
 from tokenmill.formats.storage import StoredFile, join
+from tokenmill.formats.writing.shards import ShardFile
 from tokenmill.vocab.count_file import read_counts
 from tokenmill.vocab.counters import Counter, count_column
 from tokenmill.vocab.counts import Counts

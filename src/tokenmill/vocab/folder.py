@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from tokenmill.errors import ConfigError, OutputError
-from tokenmill.formats import metadata
-from tokenmill.formats.manifest import MANIFEST
-from tokenmill.formats.output_folder import PLAN, OutputFolder, is_hidden, some
-from tokenmill.formats.rejects import REJECTS
-from tokenmill.formats.shards import ShardFile, checksum
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.manifest import MANIFEST
+from tokenmill.formats.folder.output_folder import PLAN, OutputFolder, is_hidden, some
+from tokenmill.formats.folder.rejects import REJECTS
 from tokenmill.formats.storage import TEMPORARY_NAME, StoredFile, is_local
+from tokenmill.formats.writing.shards import ShardFile, checksum
 from tokenmill.vocab.summary import SUMMARY, Summary
 
 WORK = f"{metadata.META}/counting"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from tokenmill.errors import ConfigError
-from tokenmill.formats.write_options import parse_size
+from tokenmill.formats.writing.options import parse_size
 from tokenmill.options import Options, option
 
 Algorithm = Literal["byte-bpe", "bpe", "wordpiece", "unigram"]

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from tokenmill.formats.output_folder import OutputFolder
+from tokenmill.formats.folder.output_folder import OutputFolder
 from tokenmill.vocab.count_file import COUNTS_FILE, Origin, write_through
 from tokenmill.vocab.count_work import AllCounts, Report
 from tokenmill.vocab.options import BuildOptions, TrainOptions

@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from tokenmill.formats import metadata
-from tokenmill.formats.manifest import InputFile, RecordCounts
-from tokenmill.formats.shards import ShardFile
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.manifest import InputFile, RecordCounts
+from tokenmill.formats.writing.shards import ShardFile
 
 SUMMARY = f"{metadata.META}/summary.json"
 

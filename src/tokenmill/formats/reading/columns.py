@@ -16,7 +16,7 @@ from tokenmill.formats.reading.column_types import plain_type
 from tokenmill.formats.reading.contract import RAW_BYTES_OF_OVERSIZED, BadRecord, Rows, Survey, no_column, too_large
 from tokenmill.formats.reading.source import Source
 from tokenmill.formats.reading.values import refuse_null_items
-from tokenmill.formats.row_groups import row_weights
+from tokenmill.formats.writing.row_groups import row_weights
 
 
 def survey_schema(schema: pa.Schema, names: Sequence[str]) -> Survey:

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from tokenmill.errors import ConfigError
 from tokenmill.formats.storage_options import StorageOptions
-from tokenmill.formats.write_options import parse_size
+from tokenmill.formats.writing.options import parse_size
 from tokenmill.options import option
 
 InputFormat = Literal["auto", "jsonl", "json", "text", "csv", "tsv", "parquet", "arrow", "tfrecord"]

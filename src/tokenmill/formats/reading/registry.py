@@ -9,14 +9,14 @@ from tokenmill.formats.reading.source import split_compression
 
 # Each format is imported only when a file needs it.
 _FORMATS = {
-    "jsonl": ("reading.json_lines", "JSON_LINES", (".jsonl", ".ndjson", ".jsonlines", ".ldjson")),
-    "json": ("reading.json_array", "JSON", (".json",)),
-    "text": ("reading.text", "TEXT", (".txt", ".text")),
-    "csv": ("reading.delimited", "CSV", (".csv",)),
-    "tsv": ("reading.delimited", "TSV", (".tsv", ".tab")),
-    "parquet": ("reading.parquet", "PARQUET", (".parquet", ".parq", ".pq")),
-    "arrow": ("reading.arrow_ipc", "ARROW", (".arrow", ".arrows", ".feather", ".ipc")),
-    "tfrecord": ("tfrecord_input", "TFRECORD", (".tfrecord", ".tfrecords")),
+    "jsonl": ("json_lines", "JSON_LINES", (".jsonl", ".ndjson", ".jsonlines", ".ldjson")),
+    "json": ("json_array", "JSON", (".json",)),
+    "text": ("text", "TEXT", (".txt", ".text")),
+    "csv": ("delimited", "CSV", (".csv",)),
+    "tsv": ("delimited", "TSV", (".tsv", ".tab")),
+    "parquet": ("parquet", "PARQUET", (".parquet", ".parq", ".pq")),
+    "arrow": ("arrow_ipc", "ARROW", (".arrow", ".arrows", ".feather", ".ipc")),
+    "tfrecord": ("tfrecord", "TFRECORD", (".tfrecord", ".tfrecords")),
 }
 _BY_SUFFIX = {suffix: name for name, (_, _, suffixes) in _FORMATS.items() for suffix in suffixes}
 
@@ -37,5 +37,5 @@ def format_name(file_name: str, options: ReadOptions) -> str:
 
 def format_of(file_name: str, options: ReadOptions) -> Format:
     module, attribute, _ = _FORMATS[format_name(file_name, options)]
-    found: Format = getattr(importlib.import_module(f"tokenmill.formats.{module}"), attribute)
+    found: Format = getattr(importlib.import_module(f"tokenmill.formats.reading.{module}"), attribute)
     return found

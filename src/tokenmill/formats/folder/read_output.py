@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.errors import ConfigError, OutputError, TokenmillError
+from tokenmill.formats.folder.manifest import Manifest, ShardEntry, load_manifest
 from tokenmill.formats.lists import to_lists
-from tokenmill.formats.manifest import Manifest, ShardEntry, load_manifest
-from tokenmill.formats.shards import checksum, format_class
 from tokenmill.formats.storage import Storage, absolute, join
 from tokenmill.formats.storage_options import StorageOptions, redact
+from tokenmill.formats.writing.shards import checksum, format_class
 
 
 def read_output(

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tokenmill.errors import OutputError
-from tokenmill.formats import metadata
-from tokenmill.formats.lock import LOCKS
-from tokenmill.formats.manifest import MANIFEST, Manifest
-from tokenmill.formats.metadata import META
-from tokenmill.formats.receipts import RECEIPTS
-from tokenmill.formats.shards import SHARD_NAME, ShardFile
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.lock import LOCKS
+from tokenmill.formats.folder.manifest import MANIFEST, Manifest
+from tokenmill.formats.folder.metadata import META
+from tokenmill.formats.folder.receipts import RECEIPTS
 from tokenmill.formats.storage import TEMPORARY_NAME, Storage, is_local, join
 from tokenmill.formats.storage_options import redact
+from tokenmill.formats.writing.shards import SHARD_NAME, ShardFile
 
 PLAN = f"{META}/plan.json"
 PENDING = f"{META}/pending"

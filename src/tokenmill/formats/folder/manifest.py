@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from tokenmill.errors import OutputError
 from tokenmill.examples.counts import TokenCounts
-from tokenmill.formats import metadata
-from tokenmill.formats.shards import ShardFile
+from tokenmill.formats.folder import metadata
 from tokenmill.formats.storage import Storage, join
 from tokenmill.formats.storage_options import redact
-from tokenmill.formats.write_options import OutputFormat
+from tokenmill.formats.writing.options import OutputFormat
+from tokenmill.formats.writing.shards import ShardFile
 
 MANIFEST = f"{metadata.META}/manifest.json"
 

@@ -8,7 +8,7 @@ from numpy import uint64
 from numpy.typing import NDArray
 
 from tokenmill.engine.jit import inline, kernel, loop
-from tokenmill.formats.varints import put_varint
+from tokenmill.formats.writing.varints import put_varint
 
 Bytes = NDArray[np.uint8]
 

@@ -13,16 +13,16 @@ import pyarrow as pa
 
 import tokenmill
 from tokenmill.errors import OutputError
-from tokenmill.formats import metadata
 from tokenmill.formats.batch_notes import BatchNotes
-from tokenmill.formats.lock import locked
-from tokenmill.formats.manifest import MANIFEST, Manifest, ShardEntry, TokenizerEntry, encode_schema
-from tokenmill.formats.output_folder import PENDING, PLAN, OutputFolder
-from tokenmill.formats.resume import Plan
-from tokenmill.formats.settings import Settings, recorded_options
-from tokenmill.formats.shards import Shard, ShardWriter, shard_stem
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.lock import locked
+from tokenmill.formats.folder.manifest import MANIFEST, Manifest, ShardEntry, TokenizerEntry, encode_schema
+from tokenmill.formats.folder.output_folder import PENDING, PLAN, OutputFolder
+from tokenmill.formats.folder.resume import Plan
+from tokenmill.formats.folder.settings import Settings, recorded_options
 from tokenmill.formats.storage import MissingFileError
-from tokenmill.formats.write_options import WriteOptions
+from tokenmill.formats.writing.options import WriteOptions
+from tokenmill.formats.writing.shards import Shard, ShardWriter, shard_stem
 
 _MOVES_AT_ONCE = 32  # on an object store, each is a copy
 

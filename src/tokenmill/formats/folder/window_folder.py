@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from tokenmill.errors import OutputError
-from tokenmill.formats import metadata
 from tokenmill.formats.batch_notes import BatchNotes
-from tokenmill.formats.manifest import MANIFEST, Manifest, ShardEntry
-from tokenmill.formats.output_folder import PLAN, OutputFolder, some
-from tokenmill.formats.pending import rows_manifest
-from tokenmill.formats.shards import SHARD_NAME, ShardWriter, shard_stem
-from tokenmill.formats.write_options import WriteOptions
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.manifest import MANIFEST, Manifest, ShardEntry
+from tokenmill.formats.folder.output_folder import PLAN, OutputFolder, some
+from tokenmill.formats.folder.pending import rows_manifest
+from tokenmill.formats.writing.options import WriteOptions
+from tokenmill.formats.writing.shards import SHARD_NAME, ShardWriter, shard_stem
 
 
 @dataclass(frozen=True)

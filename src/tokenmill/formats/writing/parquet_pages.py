@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.formats import parquet_kernels as kernels
 from tokenmill.formats.lists import item_bounds, list_items, list_lengths, numbers, one_array
-from tokenmill.formats.shard_format import Sink
-from tokenmill.formats.thrift import BINARY, I32, I64, STRUCT, Field, Struct, dumps, list_of
-from tokenmill.formats.write_options import Compression
+from tokenmill.formats.writing import parquet_kernels as kernels
+from tokenmill.formats.writing.options import Compression
+from tokenmill.formats.writing.shard_format import Sink
+from tokenmill.formats.writing.thrift import BINARY, I32, I64, STRUCT, Field, Struct, dumps, list_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd

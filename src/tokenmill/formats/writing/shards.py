@@ -12,10 +12,10 @@ import xxhash
 
 from tokenmill.errors import OutputError
 from tokenmill.formats.lists import count_items
-from tokenmill.formats.row_groups import RowQueue
-from tokenmill.formats.shard_format import ShardFormat
 from tokenmill.formats.storage import Storage, absolute, join
-from tokenmill.formats.write_options import WriteOptions
+from tokenmill.formats.writing.options import WriteOptions
+from tokenmill.formats.writing.row_groups import RowQueue
+from tokenmill.formats.writing.shard_format import ShardFormat
 
 SHARD_NAME = re.compile(r"part-[0-9-]+-\d{3,}\.(parquet|tfrecord|tfrecord\.gz|bin|idx)")
 """Matches the name of every file of a shard."""
@@ -120,7 +120,7 @@ def shard_stem(chunk: int | str, number: int) -> str:
 
 def format_class(name: str) -> type[ShardFormat]:
     module, class_name = _FORMATS[name]
-    found: type[ShardFormat] = getattr(import_module(f"tokenmill.formats.{module}"), class_name)
+    found: type[ShardFormat] = getattr(import_module(f"tokenmill.formats.writing.{module}"), class_name)
     return found
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from tokenmill.errors import OutputError
-from tokenmill.formats import metadata
+from tokenmill.formats.folder import metadata
 from tokenmill.formats.storage import Storage, StorageError, is_local, join
 from tokenmill.formats.storage_options import redact
 

@@ -1,9 +1,9 @@
 """A receipt is written after all the files of one piece of work, and is what makes that work count as done."""
 
-from tokenmill.formats import metadata
-from tokenmill.formats.manifest import Source, Totals
-from tokenmill.formats.shards import Shard, ShardFile
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.manifest import Source, Totals
 from tokenmill.formats.storage import Storage, join
+from tokenmill.formats.writing.shards import Shard, ShardFile
 
 RECEIPTS = f"{metadata.META}/receipts"
 

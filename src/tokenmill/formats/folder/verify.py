@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 
 from tokenmill.errors import TokenmillError
+from tokenmill.formats.folder.manifest import Manifest, ShardEntry
+from tokenmill.formats.folder.metadata import META
+from tokenmill.formats.folder.output_folder import OutputFolder, is_hidden
+from tokenmill.formats.folder.read_output import read_shard
+from tokenmill.formats.folder.rejects import REJECTS
 from tokenmill.formats.lists import count_items
-from tokenmill.formats.manifest import Manifest, ShardEntry
-from tokenmill.formats.metadata import META
-from tokenmill.formats.output_folder import OutputFolder, is_hidden
-from tokenmill.formats.read_output import read_shard
-from tokenmill.formats.rejects import REJECTS
-from tokenmill.formats.shards import ShardFile, checksum, counted_column
+from tokenmill.formats.writing.shards import ShardFile, checksum, counted_column
 
 _THREADS = 4
 

@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 
 from tokenmill.engine.batch import Texts
 from tokenmill.errors import OutputError
+from tokenmill.formats.folder.metadata import META
 from tokenmill.formats.lists import is_list, list_items, numbers, one_array, to_arrow, to_lists
-from tokenmill.formats.metadata import META
-from tokenmill.formats.row_groups import RowQueue
-from tokenmill.formats.shards import ShardFile
 from tokenmill.formats.storage import Storage, join
 from tokenmill.formats.storage_options import redact
+from tokenmill.formats.writing.row_groups import RowQueue
+from tokenmill.formats.writing.shards import ShardFile
 
 SPILLS = f"{META}/shuffle"
 

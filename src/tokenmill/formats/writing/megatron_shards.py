@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import ConfigError, OutputError
 from tokenmill.formats.lists import is_list, list_items, numbers, to_arrow, to_lists
-from tokenmill.formats.shard_format import ShardEncoder, ShardFormat, Sink
-from tokenmill.formats.write_options import WriteOptions
+from tokenmill.formats.writing.options import WriteOptions
+from tokenmill.formats.writing.shard_format import ShardEncoder, ShardFormat, Sink
 
 _HEADER = struct.Struct("<9sQBQQ")  # magic, version, id type, sequences, documents + 1
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1

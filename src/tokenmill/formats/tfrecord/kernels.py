@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tokenmill.engine.intrinsics import i64, store8, u
 from tokenmill.engine.jit import inline, kernel, loop
-from tokenmill.formats.varints import put_varint, varint_size
+from tokenmill.formats.writing.varints import put_varint, varint_size
 
 Bytes = NDArray[np.uint8]
 Positions = NDArray[np.int64]

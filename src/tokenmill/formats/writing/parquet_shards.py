@@ -13,14 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill.errors import ConfigError
-from tokenmill.formats import thrift
 from tokenmill.formats.lists import is_list, list_items, numbers, one_array
-from tokenmill.formats.shard_format import ShardEncoder, ShardFormat, Sink
-from tokenmill.formats.thrift import I64, STRUCT, Field, Struct, list_of
-from tokenmill.formats.write_options import WriteOptions
+from tokenmill.formats.writing import thrift
+from tokenmill.formats.writing.options import WriteOptions
+from tokenmill.formats.writing.shard_format import ShardEncoder, ShardFormat, Sink
+from tokenmill.formats.writing.thrift import I64, STRUCT, Field, Struct, list_of
 
 if TYPE_CHECKING:
-    from tokenmill.formats.parquet_pages import PageWriter
+    from tokenmill.formats.writing.parquet_pages import PageWriter
 
 _MAGIC = b"PAR1"
 _NUMBER_TYPES = (pa.int8(), pa.int16(), pa.int32(), pa.uint8(), pa.uint16())
@@ -106,7 +106,7 @@ class _Encoder:
         self._sink.write(encoded + len(encoded).to_bytes(4, "little") + _MAGIC)
 
     def _write_pages(self, column: pa.ChunkedArray, name: str, encoding: str) -> Struct:
-        from tokenmill.formats.parquet_pages import PageWriter
+        from tokenmill.formats.writing.parquet_pages import PageWriter
 
         self._pages = self._pages or PageWriter(self._sink, self._format.options.codec)
         return self._pages.write_column(column, name, encoding)

@@ -19,9 +19,9 @@ from tokenmill.formats.reading.column_types import TypeConflictError
 from tokenmill.formats.reading.columns import conform
 from tokenmill.formats.reading.contract import BadRecord, Format, Rows, Survey, no_rows, oversized
 from tokenmill.formats.reading.source import Source
-from tokenmill.formats.tfrecord_columns import build_column, stored_type
-from tokenmill.formats.tfrecord_examples import feature_values, parse_features
-from tokenmill.formats.tfrecord_records import FramingError, Record, read_records
+from tokenmill.formats.tfrecord.columns import build_column, stored_type
+from tokenmill.formats.tfrecord.examples import feature_values, parse_features
+from tokenmill.formats.tfrecord.records import FramingError, Record, read_records
 
 _SAMPLED_RECORDS = 100
 _WORDS = {bytes: "bytes", int: "integers", float: "floats"}

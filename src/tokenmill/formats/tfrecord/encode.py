@@ -6,10 +6,10 @@ from numpy.typing import NDArray
 
 from tokenmill.engine.batch import Texts, allocate, read_only
 from tokenmill.errors import OutputError
-from tokenmill.formats import tfrecord_kernels as kernels
 from tokenmill.formats.lists import is_list, item_bounds, list_items, null_rows, numbers, one_array
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION
-from tokenmill.formats.tfrecord_records import frame
+from tokenmill.formats.tfrecord import kernels
+from tokenmill.formats.tfrecord.records import frame
 
 _LONGEST_HEADER = 6  # a field's tag and length
 _HEADERS_PER_FEATURE = 5 * _LONGEST_HEADER

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from tokenmill.errors import ConfigError
-from tokenmill.formats.metadata import digest
+from tokenmill.formats.folder.metadata import digest
 from tokenmill.formats.storage_options import redact
 from tokenmill.job import Job
 from tokenmill.options import Options

@@ -8,11 +8,11 @@ import pyarrow as pa
 from isal import isal_zlib
 
 from tokenmill.errors import ConfigError
-from tokenmill.formats.row_groups import RowQueue
-from tokenmill.formats.shard_format import ShardEncoder, ShardFormat, Sink
-from tokenmill.formats.tfrecord_columns import build_column, stored_type
-from tokenmill.formats.tfrecord_records import read_records
-from tokenmill.formats.write_options import WriteOptions
+from tokenmill.formats.tfrecord.columns import build_column, stored_type
+from tokenmill.formats.tfrecord.records import read_records
+from tokenmill.formats.writing.options import WriteOptions
+from tokenmill.formats.writing.row_groups import RowQueue
+from tokenmill.formats.writing.shard_format import ShardEncoder, ShardFormat, Sink
 
 _STEP_WEIGHT = 4 << 20  # small enough for a step's buffers to stay in the processor's cache
 _READ_BYTES = 4 << 20
@@ -35,7 +35,7 @@ class TFRecordFormat(ShardFormat):
 
     @staticmethod
     def read(files: Sequence[IO[bytes]], names: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        from tokenmill.formats.tfrecord_examples import feature_values, parse_features
+        from tokenmill.formats.tfrecord.examples import feature_values, parse_features
 
         stream: Any = gzip.GzipFile(fileobj=files[0]) if names[0].endswith(".gz") else files[0]
         for messages in _in_batches(stream):
@@ -51,7 +51,7 @@ class _Encoder:
         self._gzip = isal_zlib.compressobj(1, wbits=_GZIP_FRAMING) if is_gzip else None
 
     def write(self, rows: pa.Table) -> int:
-        from tokenmill.formats.tfrecord_encode import encode_records
+        from tokenmill.formats.tfrecord.encode import encode_records
 
         before, queue = self._sink.tell(), RowQueue(rows.to_batches())
         while queue.next_weight():

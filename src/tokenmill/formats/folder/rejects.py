@@ -8,11 +8,11 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from tokenmill.formats import metadata
+from tokenmill.formats.folder import metadata
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Reading, Reject
 from tokenmill.formats.reading.read import bad_record_error
-from tokenmill.formats.shards import ShardFile, checksum
 from tokenmill.formats.storage import Storage, join
+from tokenmill.formats.writing.shards import ShardFile, checksum
 
 REJECTS = f"{metadata.META}/rejects"
 

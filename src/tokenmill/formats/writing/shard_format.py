@@ -6,7 +6,7 @@ from typing import IO, Protocol
 
 import pyarrow as pa
 
-from tokenmill.formats.write_options import WriteOptions
+from tokenmill.formats.writing.options import WriteOptions
 
 
 class Sink(Protocol):

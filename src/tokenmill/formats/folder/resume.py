@@ -7,14 +7,14 @@ from contextlib import suppress
 import pyarrow as pa
 
 from tokenmill.errors import OutputError
-from tokenmill.formats import metadata
-from tokenmill.formats.manifest import MANIFEST, InputFile, Manifest, decode_schema, encode_schema
-from tokenmill.formats.metadata import META
-from tokenmill.formats.output_folder import PLAN, OutputFolder, absent, some
+from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.manifest import MANIFEST, InputFile, Manifest, decode_schema, encode_schema
+from tokenmill.formats.folder.metadata import META
+from tokenmill.formats.folder.output_folder import PLAN, OutputFolder, absent, some
+from tokenmill.formats.folder.receipts import RECEIPTS, Receipt, receipt_name
+from tokenmill.formats.folder.settings import Settings
 from tokenmill.formats.reading.chunks import Chunk
 from tokenmill.formats.reading.schema import Surveyed
-from tokenmill.formats.receipts import RECEIPTS, Receipt, receipt_name
-from tokenmill.formats.settings import Settings
 from tokenmill.formats.storage import StoredFile, is_local
 
 _START_AGAIN = "pass --overwrite to start again, or choose another --output"

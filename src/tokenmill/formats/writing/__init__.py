@@ -1,0 +1,1 @@
+"""Output: rows into numbered shards, in each format. Start at `shards`."""
