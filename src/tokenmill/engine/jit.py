@@ -88,7 +88,7 @@ class _KernelCache(NullCache):
         self._codec = CompileResultCacheImpl.__new__(CompileResultCacheImpl)
 
     def _key(self, signature: Any, codegen: Any) -> object:
-        sources = _sources(self._function.__module__)
+        sources = self._function.__module__, _sources(self._function.__module__)
         return (
             str(signature),
             codegen.magic_tuple(),
