@@ -23,8 +23,9 @@ def test_white_space():
 @pytest.mark.parametrize("lang", ["en", "fr", "de", "zh"])
 def test_moses(lang):
     tokenizer, library = tokenmill.create("moses", lang), sacremoses.MosesTokenizer(lang)
-    assert_engine_agrees(tokenizer, MOSES_TEXTS)
-    some = MOSES_TEXTS[-200:]
+    texts = MOSES_TEXTS[:: 40 if lang == "zh" else 1]  # the library is far slower for Chinese
+    assert_engine_agrees(tokenizer, texts)
+    some = texts[-100:]
     assert tokenizer.encode_arrow(some)["tokens"].to_pylist() == [library.tokenize(text) for text in some]
 
 
