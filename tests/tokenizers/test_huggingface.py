@@ -190,3 +190,12 @@ sys.exit(os.wait()[1] != 0)
 def test_a_forked_child_does_not_wait_on_the_librarys_threads(sample_tokenizer):
     environment = {**os.environ, "TOKENIZERS_PARALLELISM": "true"}
     assert subprocess.run([sys.executable, "-c", AFTER_A_FORK, sample_tokenizer], env=environment).returncode == 0
+
+
+def test_a_large_model_travels_compressed_and_arrives_whole(hub_file):
+    tokenizer = tokenmill.load(hub_file(GPT2))
+    pickled = pickle.dumps(tokenizer)
+    assert len(pickled) < hub_file(GPT2).stat().st_size / 2
+    check = "import pickle, sys; print(pickle.load(sys.stdin.buffer).encode('red fox', int))"
+    done = subprocess.run([sys.executable, "-c", check], input=pickled, capture_output=True, check=True)
+    assert json.loads(done.stdout) == tokenizer.encode("red fox", int)

@@ -9,11 +9,13 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
+import pyarrow as pa
 
 from tokenmill.vocab.vocab import Vocab
 
 T = TypeVar("T")
 
+_WORTH_PACKING = 2**18  # bytes
 _KEPT_PER_PROCESS = 8
 _built_by_identity: OrderedDict[tuple[str, str], dict[str, Any]] = OrderedDict()
 _lock = threading.RLock()
@@ -96,13 +98,29 @@ class Portable:
 
     def __getstate__(self) -> tuple[str, dict[str, Any]]:
         self._share(self.fingerprint)
-        return self.fingerprint, self._definition()
+        return self.fingerprint, self._definition() | self._packed
+
+    @derived
+    def _packed(self) -> dict[str, "_Packed"]:
+        large = {name: value for name, value in self._definition().items() if isinstance(value, bytes)}
+        return {name: _Packed(value) for name, value in large.items() if len(value) > _WORTH_PACKING}
 
     def __setstate__(self, state: tuple[str, dict[str, Any]]) -> None:
         fingerprint, definition = state
-        self.__dict__.update(definition)
+        self.__dict__.update({name: _unpacked(value) for name, value in definition.items()})
         self.__dict__["_built"] = self._share(fingerprint)
         self._built["fingerprint"] = fingerprint
+
+
+class _Packed:
+    """A model file on its way. Beam runs each pickle through bzip2 several times, which is slow for a large one."""
+
+    def __init__(self, content: bytes) -> None:
+        self.size, self.compressed = len(content), pa.compress(content, "zstd", asbytes=True)
+
+
+def _unpacked(value: object) -> object:
+    return pa.decompress(value.compressed, value.size, "zstd", asbytes=True) if isinstance(value, _Packed) else value
 
 
 def source_digest(code: Any) -> str:
