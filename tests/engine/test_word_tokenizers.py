@@ -1,6 +1,7 @@
 """The engine against the library paths of tokenizers that have no tokenizer.json."""
 
 import io
+import itertools
 import random
 
 import jieba
@@ -11,6 +12,7 @@ from support.awkward import FUZZ_TEXTS, awkward_texts
 from support.differential import assert_engine_agrees
 
 import tokenmill
+from tokenmill.engine.batch import Wanted
 
 TEXTS = awkward_texts(seed=9, count=FUZZ_TEXTS)
 MOSES_TEXTS = TEXTS + awkward_texts(seed=10, count=FUZZ_TEXTS, extra=[*".',", " ", "No.", "DOTMULTI", "a", "1", "ⓐ"])
@@ -27,6 +29,14 @@ def test_moses(lang):
     assert_engine_agrees(tokenizer, texts)
     some = texts[-100:]
     assert tokenizer.encode_arrow(some)["tokens"].to_pylist() == [library.tokenize(text) for text in some]
+
+
+@pytest.mark.parametrize("lang", ["en", "fr"])
+def test_moses_on_every_short_text_of_the_characters_it_looks_across(lang):
+    texts = ["".join(text) for size in range(1, 6) for text in itertools.product(" ,.'2aA(", repeat=size)]
+    tokenizer = tokenmill.create("moses", lang)
+    assert_engine_agrees(tokenizer, texts, [Wanted("char")])
+    assert tokenizer.encode_arrow(["   ,2"])["tokens"].to_pylist() == [[",2"]]
 
 
 def test_jieba():

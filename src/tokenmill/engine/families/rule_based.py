@@ -34,13 +34,14 @@ def moses_rules(library: Any) -> CutRules:
         classes[ord("0") : ord("9") + 1] = _DIGIT
         return classes
 
-    letters, neutral = {_LOWER, _DIGIT, _WORD}, {_WORD, _PADDED, _DOT, _COMMA}
+    letters, neutral = {_LOWER, _DIGIT, _WORD}, {_WORD, _PADDED, _DOT}
     rules = [
         Rule(letters | {_PADDED, _COMMA}, {_SPACE, _PADDED}),
         Rule({_PADDED}, letters),
         Rule({_DOT}, {_PADDED}),
+        # A comma after spaces may be the first thing in its text, and then stays with a digit that follows.
         Rule({_DOT, _SPACE}, {_SPACE}, after_right=neutral),
-        Rule({_DOT}, {_SPACE}, after_right={_APOSTROPHE, END}),
+        Rule({_DOT}, {_SPACE}, after_right={_APOSTROPHE, _COMMA, END}),
     ]
     return build_rules(characters.from_library("moses-classes", classify, padding.pattern, lower), rules, True)
 
