@@ -17,6 +17,7 @@ from support.reading import json_lines, read
 from support.seaweed import KEY, SECRET, Seaweed
 
 from tokenmill.cli.main import run
+from tokenmill.formats.remote import Remote
 from tokenmill.formats.storage import Storage
 
 pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="SeaweedFS is not installed; run scripts/test-s3")
@@ -110,8 +111,15 @@ def test_chunks_of_one_object_fetch_only_their_ranges(server, folder, name, monk
     pq.write_table(pa.table({"text": texts}), content, row_group_size=100)
     data = json_lines(*texts) if name == "a.jsonl" else content.getvalue()
     server.client().pipe_file(f"{folder}/{name}", data)
-    fetched, fetch = [], Storage.read
-    monkeypatch.setattr(Storage, "read", lambda *given: fetched.append(len(got := fetch(*given))) or got)
+    fetched, request = [], Remote.request
+
+    def counted(remote, method, *others, **arguments):
+        answer = request(remote, method, *others, **arguments)
+        if method == "cat_file":
+            fetched.append(len(answer))
+        return answer
+
+    monkeypatch.setattr(Remote, "request", counted)
     result = read(f"{folder}/{name}", storage_option=server.settings, chunk_size="4MB")
     assert result.texts == texts
     assert len(result.plan.chunks) >= 5
