@@ -48,7 +48,7 @@ def test_every_branch_gives_what_the_jobs_do(engine, corpus, tmp_path):
     if engine.name != "dask":  # which has no metrics
         counted = Counter()
         for counter in result.metrics().query(MetricsFilter().with_namespace("tokenmill"))["counters"]:
-            counted[counter.key.metric.name] += counter.result
+            counted[counter.key.metric.name] += counter.result or 0  # Beam gives None for a committed zero
         tokens = sum(map(len, reference_ids(TEXTS)))
         expected = {"documents": len(TEXTS), "bytes": corpus.stat().st_size, "tokens": tokens, "rejects": 1}
         assert {name: counted[name] for name in expected} == expected
