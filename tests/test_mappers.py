@@ -74,13 +74,18 @@ def test_a_result_is_an_ordinary_dataset(tok, on_disk):
 
 
 @pytest.mark.parametrize("options", [{}, WINDOWS, {"pack": 4}], ids=["plain", "windows", "packed"])
-def test_kept_columns_with_features_of_their_own(tok, options):
-    features = Features({"text": Value("string"), "meta": datasets.Json(), "grid": datasets.Array2D((1, 2), "int8")})
-    source = Dataset.from_dict({"text": TEXTS[2:4], "meta": [{"a": 1}, [2]], "grid": [[[1, 2]], [[3, 4]]]}, features)
+@pytest.mark.parametrize(
+    ("feature", "arguments", "values"),
+    [("Json", (), [{"a": 1}, [2]]), ("Array2D", ((1, 2), "int8"), [[[1, 2]], [[3, 4]]])],
+)
+def test_kept_columns_with_features_of_their_own(tok, options, feature, arguments, values):
+    if not hasattr(datasets, feature):
+        pytest.skip(f"this version of datasets has no {feature}")
+    features = Features({"text": Value("string"), "own": getattr(datasets, feature)(*arguments)})
+    source = Dataset.from_dict({"text": TEXTS[2:4], "own": values}, features)
     for kind in (source, source.to_iterable_dataset()):
-        last = list(tokenize_dataset(kind, tok, **options))[-1]
-        meta, grid = (last[name][-1] if "pack" in options else last[name] for name in ("meta", "grid"))
-        assert (meta, grid) == ([2], [[3, 4]])
+        last = list(tokenize_dataset(kind, tok, **options))[-1]["own"]
+        assert (last[-1] if "pack" in options else last) == values[-1]
 
 
 def test_an_empty_dataset_has_the_same_features(tok, on_disk):

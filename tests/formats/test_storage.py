@@ -138,7 +138,6 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
 
 
 def test_a_signed_url_on_a_server_without_byte_ranges(tmp_path):
-    pytest.importorskip("aiohttp")
     texts = ["x" * 1000] * 300
     save(tmp_path / "a.jsonl", json_lines(*texts))
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
@@ -157,7 +156,6 @@ def test_a_signed_url_on_a_server_without_byte_ranges(tmp_path):
 
 
 def test_a_server_that_is_down_is_not_called_a_missing_file(monkeypatch):
-    pytest.importorskip("aiohttp")
     monkeypatch.setattr(remote, "_FIRST_CONTACT_SECONDS", 0)
     with socket.socket() as never_listening, pytest.raises(InputError, match=r"a\.jsonl: Connect") as raised:
         never_listening.bind(("127.0.0.1", 0))

@@ -17,9 +17,11 @@ KINDS = {bytes: "bytes_list", int: "int64_list", float: "float_list"}
 
 
 def example(**features):
-    lists = {name: value if isinstance(value, list) else [value] for name, value in features.items()}
-    feature = {name: {KINDS[type(values[0])]: {"value": values}} for name, values in lists.items()}
-    return Example(features={"feature": feature}).SerializeToString(deterministic=True)
+    message = Example(features={})
+    for name, value in features.items():
+        values = value if isinstance(value, list) else [value]
+        getattr(message.features.feature[name], KINDS[type(values[0])]).value.extend(values)
+    return message.SerializeToString(deterministic=True)
 
 
 def framed(*messages):
