@@ -1,6 +1,7 @@
 """`Mapper` and `tokenize_dataset` give the same rows in every way that datasets can call them."""
 
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -324,3 +325,56 @@ def test_long_columns_become_the_same_python_lists(kind):
 def test_an_empty_batch_may_come_with_its_indices(sample_tokenizer):
     empty = pa.table({"text": pa.array([], pa.string())})
     assert tokenmill.Mapper(tokenmill.load(sample_tokenizer))(empty, []).num_rows == 0
+
+
+@pytest.fixture
+def tokenized(tok):
+    """With the kinds of column that datasets have of their own under a tokenizer's names."""
+    own = {"text": ["the mill"], "tokens": [["the", "mill"]], "spans": [[{"start": 4, "end": 8, "label": "A"}]]}
+    options = {"span_column": "spans", "labels": ["A"], "word_ids": True, "attention_mask": True}
+    return tokenize_dataset(Dataset.from_dict(own), tok, **options).add_column("url", ["u"])
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        lambda data, tok, **options: tokenize_dataset(data, tok, **options),
+        lambda data, tok, **options: tokenize_dataset(data.to_iterable_dataset(), tok, **options),
+        lambda data, tok, **options: data.map(Mapper(tok, **options)),
+        lambda data, tok, **options: data.map(Mapper(tok, **options), batched=True),
+        lambda data, tok, **options: data.with_format("arrow").map(Mapper(tok, **options), batched=True),
+    ],
+)
+def test_tokenizing_again_leaves_no_column_about_the_old_tokens(tok, tokenized, again):
+    def columns(data, tokenizer, **options):
+        return set(next(iter(again(data, tokenizer, **options).with_format(None)))) - {"text", "spans", "url"}
+
+    assert columns(tokenized, tok, offsets=None) == {"tokens", "input_ids"}
+    assert columns(tokenized, tok, offsets=None, keep=["word_ids"]) == {"word_ids", "input_ids"}
+    words = tokenmill.load("whitespace")
+    assert columns(tokenized, words) == {"token_starts", "token_ends", "tokens"}
+    split = tokenize_dataset(tokenized.select_columns("text"), words).add_column("labels", [1])
+    assert columns(split, tok, offsets=None) == {"labels", "input_ids"}
+
+
+def test_an_extra_column_is_tokenized_again_only_if_named(tok):
+    extra = {"extra_columns": {"title": {}}}
+    once = tokenize_dataset(Dataset.from_dict({"text": ["a"], "title": ["b"]}), tok, **extra)
+    names = tokenize_dataset(once, tok, offsets=None, **extra).column_names
+    assert names == ["text", "title", "input_ids", "title_input_ids"]
+    assert "title_token_starts" in tokenize_dataset(once, tok, offsets=None).column_names
+
+
+def test_old_token_columns_that_map_would_merge_back_are_refused(tok, tokenized):
+    mapper = Mapper(tok, word_ids=True)
+    for source in (tokenized.with_format("numpy"), tokenized.to_iterable_dataset()):
+        with pytest.raises(ConfigError, match=r"remove_columns\(\['attention_mask'\]\)"):
+            list(source.map(mapper, batched=True))
+
+
+def test_a_cache_file_that_ends_early_is_made_again(tok, on_disk):
+    path = tokenize_dataset(on_disk, tok, **WINDOWS).cache_files[0]["filename"]
+    with pa.OSFile(path) as file:
+        pa.ipc.open_stream(file).read_next_batch()
+        os.truncate(path, file.tell())
+    assert tokenize_dataset(on_disk, tok, **WINDOWS)["input_ids"][:] == build_rows(tok, TEXTS, **WINDOWS)["input_ids"]

@@ -45,7 +45,7 @@ def tokenize_dataset(
                 "for an Arrow table or reader, call Mapper(tokenizer) on it"
             )
         if split.features is not None:
-            TableBuilder(builder, list(split.features)).schema(split.features.arrow_schema)
+            TableBuilder(builder, split.features.arrow_schema).schema()
 
     for name, split in splits.items():
         if isinstance(split, datasets.IterableDataset):
@@ -102,20 +102,26 @@ class Mapper:
         """The features of the result, for `map(..., features=...)`. Streaming datasets do not work them out."""
         from tokenmill.hf_datasets.features import output_features
 
-        shaper = TableBuilder(self._builder, list(input_features), numbered=with_indices)
-        return output_features(shaper, input_features)
+        return output_features(self._builder, input_features, numbered=with_indices)
 
     def _map_reader(self, reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
-        shaper = TableBuilder(self._builder, reader.schema.names)
+        shaper = TableBuilder(self._builder, reader.schema)
         batches = shaper.build(shaper.builder.start(), reader, threads=1)
-        return pa.RecordBatchReader.from_batches(shaper.schema(reader.schema), batches)
+        return pa.RecordBatchReader.from_batches(shaper.schema(), batches)
 
     def _map_python(self, records: Mapping[str, Any], first_row: int | None) -> Mapping[str, Any]:
         """Only the columns that examples are made from pass through Arrow; `map` merges the rest back in."""
         builder = self._builder
         names = list(records)
-        kept = TableBuilder(builder, names, numbered=False).builder.check_columns(names)
         view: Any = records if hasattr(records, "keys_to_format") else None  # datasets' lazy view of an Arrow table
+        types = {} if view is None else {field.name: field.type for field in view.pa_table.schema}
+        schema = pa.schema((name, types.get(name, pa.null())) for name in names)
+        kept = TableBuilder(builder, schema, numbered=False).builder.check_columns(schema)
+        if view is None and (stale := [name for name in builder.stale_columns(schema) if name not in kept]):
+            raise ConfigError(
+                f"{stale} describe the tokens of an earlier tokenizing, and `map` would put them beside the new ones; "
+                f"call remove_columns({stale}) first, or use tokenize_dataset"
+            )
         single = _is_one_record(records, builder)
         windows = builder.options.overlap is not None
         if single and windows:
@@ -145,14 +151,14 @@ class Mapper:
 
 
 def _map_table(builder: ExampleBuilder, table: pa.Table, first_row: int | None) -> pa.Table:
-    shaper = TableBuilder(builder, table.schema.names, numbered=first_row is not None)
+    shaper = TableBuilder(builder, table.schema, numbered=first_row is not None)
     run = shaper.builder.start()
     run.records_seen = first_row or 0
     try:
         batches = list(shaper.build(run, table.to_batches(), threads=0))
     except InputError as error:
         raise InputError(f"in this batch, {error}" if first_row is None else str(error)) from None
-    return pa.Table.from_batches(batches, None if batches else shaper.schema(table.schema))
+    return pa.Table.from_batches(batches, None if batches else shaper.schema())
 
 
 def _is_one_record(records: Mapping[str, Any], builder: ExampleBuilder) -> bool:

@@ -1,5 +1,7 @@
 import base64
+import gzip
 import json
+import os
 import shutil
 import time
 
@@ -21,8 +23,10 @@ import tokenmill
 from tokenmill.cli.main import run
 from tokenmill.errors import OutputError
 from tokenmill.formats.folder import lock
+from tokenmill.formats.folder.output_folder import OutputFolder
 from tokenmill.formats.reading import schema
 from tokenmill.formats.storage import Storage
+from tokenmill.formats.writing.shuffle import Shuffle
 
 A, B, C = (documents(60, seed) for seed in range(3))
 SMALL = ("--chunk-size", "4kB")
@@ -150,7 +154,7 @@ def test_a_record_that_the_tokenizer_refuses_is_a_bad_record(tmp_path, out, caps
     path = write_jsonl(tmp_path / "a.jsonl", ["red", "a text that is too long", "fox"])
     limit = ("--tokenizer-option", "max_text_bytes=10")
     assert tokenize(path, out, *limit) == 3
-    assert "byte 25" in capsys.readouterr().err
+    assert "a.jsonl, line 2 (byte 25)" in capsys.readouterr().err
     assert tokenize(path, out, *limit, "--on-error", "skip") == 0
     assert ids(out) == reference_ids(["red", "fox"])
     assert json.loads((out / "__meta__" / "rejects" / "00000.jsonl").read_text())["raw"] == "a text that is too long"
@@ -294,3 +298,45 @@ def test_shards_are_never_overwritten_as_their_own_input_through_a_link(corpus, 
 def test_an_option_that_an_ascii_locale_could_not_decode_is_refused(corpus, out, capsys):
     assert tokenize(corpus, out, "--keep", "é".encode().decode("ascii", "surrogateescape")) == 2
     assert "not text in this locale" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flags", [[], ["--format", "megatron"], ["--shuffle", "3"]])
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_power_cut_never_leaves_wrong_bytes_that_pass_for_done(corpus, out, monkeypatch, flags, finished):
+    """Every file that was not flushed keeps its size and loses its bytes, but for the receipts, which do most harm."""
+    spoil(corpus / "b.jsonl", 2)
+    flags = [*SMALL, *flags, "--on-error", "skip", "--workers", "1"]
+    assert tokenize(corpus, clean := out.with_name("clean"), *flags) == 0
+    flushed = set()
+
+    def stamp(status):
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def cut_off(*_):
+        raise OutputError("no power")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", lambda fd: flushed.add(stamp(os.fstat(fd))))
+        if not finished:
+            patch.setattr(Shuffle, "buckets", cut_off)
+            patch.setattr(OutputFolder, "finish", cut_off)
+        assert tokenize(corpus, out, *flags) == (0 if finished else 5)
+    for path in out.rglob("*"):
+        if path.is_file() and path.parent.name != "receipts" and stamp(path.stat()) not in flushed:
+            path.write_bytes(bytes(path.stat().st_size))
+    assert tokenize(corpus, out, *flags) == 0
+    assert checksums(out) == checksums(clean)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz", "a.txt"])
+def test_records_that_the_tokenizer_refuses_have_their_lines(tmp_path, out, name):
+    texts = ["far too long a text" if line % 7 == 0 else "red" for line in range(1, 100)]
+    content = "\n".join(texts if "txt" in name else (json.dumps({"text": text}) for text in texts)).encode()
+    for copy in "12":
+        (tmp_path / f"{copy}{name}").write_bytes(gzip.compress(content) if "gz" in name else content)
+    for chunk_size in ("200", "1MB"):
+        flags = ("--tokenizer-option", "max_text_bytes=10", "--on-error", "skip", "--chunk-size", chunk_size)
+        assert tokenize(tmp_path / f"?{name}", out, *flags, "--overwrite") == 0
+        files = sorted((out / "__meta__" / "rejects").iterdir())
+        lines = [json.loads(line)["line"] for path in files for line in path.read_text().splitlines()]
+        assert lines == [*range(7, 100, 7)] * 2

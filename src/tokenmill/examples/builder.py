@@ -25,6 +25,11 @@ OnBad = Callable[[int, str], None]
 _PIECE_TOKENS = 2**22
 # Raise this when the same options come to give other rows, so that caches and resumed jobs notice.
 _RULES_VERSION = 1
+# A tokenizer's columns start with one of the first two.
+_ABOUT_TOKENS = (
+    *("input_ids", "token_starts", "token_ends", "tokens", "word_ids", "attention_mask", "token_type_ids"),
+    *("sequence_ids", "offset_mapping", "special_tokens_mask", "labels", *ANSWER_POSITIONS, DOCUMENT_LENGTHS),
+)
 
 
 class ExampleBuilder:
@@ -98,13 +103,32 @@ class ExampleBuilder:
         other.keep = list(names)
         return other
 
-    def kept_columns(self, names: Sequence[str]) -> list[str]:
+    def kept_columns(self, schema: pa.Schema) -> list[str]:
         """Which of an input's columns are carried over."""
-        return [name for name in names if name not in self.input_columns] if self.keep is None else self.keep
+        if self.keep is not None:
+            return self.keep
+        left_out = (*self.input_columns, *self.stale_columns(schema))
+        return [name for name in schema.names if name not in left_out]
+
+    def stale_columns(self, schema: pa.Schema) -> list[str]:
+        """The columns that an earlier tokenizing made and this one does not replace. They describe other tokens.
+
+        A dataset's own `tokens` or `labels` stand before those of any tokenizer, or have a type of their own.
+        """
+        stale = []
+        for prefix in self.recipes:
+            known = [prefix + name for name in _ABOUT_TOKENS]
+            first = next((index for index, name in enumerate(schema.names) if name in known[:2]), len(schema))
+            stale += [
+                field.name
+                for field in list(schema)[first:]
+                if field.name in known and (field.name != f"{prefix}labels" or field.type == pa.list_(pa.int32()))
+            ]
+        return [name for name in stale if name not in (*self.input_columns, *self.output_columns)]
 
     def prepare(self, batch: pa.RecordBatch) -> "Prepared":
         """Tokenize a batch and set its bad records aside. This is most of the work, and any thread may do it."""
-        self.check_columns(batch.schema.names)
+        self.check_columns(batch.schema)
         good, rows = batch, np.arange(batch.num_rows)
         reasons: dict[int, str] = {}
         while True:
@@ -115,9 +139,9 @@ class ExampleBuilder:
                 rows = np.delete(rows, list(bad.reasons))
                 good = batch.take(to_arrow(rows))
 
-    def check_columns(self, names: list[str]) -> list[str]:
+    def check_columns(self, schema: pa.Schema) -> list[str]:
         """Refuse an input that lacks a column or would have one twice. Gives the columns that are kept."""
-        kept = self.kept_columns(names)
+        names, kept = schema.names, self.kept_columns(schema)
         for name in (*self.input_columns, *kept):
             if names.count(name) != 1:
                 problem = "more than one column is" if name in names else "no column is"
@@ -219,7 +243,7 @@ class ExampleRun:
             columns |= {prefix + name: column for name, column in draft.render(start, stop).items()}
         cuts = drafts[""].cuts
         records = None if cuts.windows is None else to_arrow(cuts.records[start:stop])
-        for name in self._builder.kept_columns(batch.schema.names):
+        for name in self._builder.kept_columns(batch.schema):
             # Not `[start:stop]`, which loses the type of datasets' array columns.
             columns[name] = batch[name].slice(start, stop - start) if records is None else batch[name].take(records)
         return pa.RecordBatch.from_pydict(columns)

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
@@ -24,27 +24,31 @@ _MOST_THREADS = 8  # one thread takes in all rows, and cannot keep up with more
 
 
 class TableBuilder:
-    """An `ExampleBuilder` for input with the given column names. Its rows have the kept columns first.
+    """An `ExampleBuilder` for input of the given schema. Its rows have the kept columns first.
 
-    By default every column is kept, but for those that the output replaces, and the text that windows or packing
+    By default every column is kept, but for those of an earlier tokenizing, and the text that windows or packing
     cut up: to repeat a long text beside each of its pieces would take space by the square of its length.
     With `numbered`, windows get the number of their record.
     """
 
-    def __init__(self, builder: ExampleBuilder, names: Sequence[str], *, numbered: bool = True) -> None:
+    def __init__(self, builder: ExampleBuilder, schema: pa.Schema, *, numbered: bool = True) -> None:
         options = builder.options
+        self._input_schema = schema
         self.reshapes = options.pack is not None or options.overlap is not None
         self._numbered = numbered and options.overlap is not None
         if builder.keep is None:
             cut_up = [builder.text_column, options.pair_column, options.span_column] if self.reshapes else []
-            self.kept = [name for name in names if name not in (*builder.output_columns, *cut_up)]
+            left_out = (*builder.output_columns, *builder.stale_columns(schema), *cut_up)
+            self.kept = [name for name in schema.names if name not in left_out]
         else:
             self.kept = builder.keep
         if self._numbered:
             self.kept = [name for name in self.kept if name != SOURCE_ROW]
         self.builder = builder.keeping([*self.kept, *([SOURCE_ROW] if self._numbered else [])])
 
-    def schema(self, input_schema: pa.Schema) -> pa.Schema:
+    def schema(self) -> pa.Schema:
+        """The columns of the rows. An input that does not suit the options is refused."""
+        input_schema = self._input_schema
         if self._numbered:
             others = [field for field in input_schema if field.name != SOURCE_ROW]
             input_schema = pa.schema([*others, pa.field(SOURCE_ROW, pa.int64())])

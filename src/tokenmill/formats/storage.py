@@ -3,6 +3,7 @@
 Every failure is a `StorageError` that names the file and holds no credentials.
 """
 
+import errno
 import glob
 import io
 import os
@@ -118,10 +119,11 @@ class Storage:
                 return file.read()
 
     @contextmanager
-    def create(self, url: str) -> Iterator[BinaryIO]:
+    def create(self, url: str, *, durable: bool = True) -> Iterator[BinaryIO]:
         """Write a file that appears whole when the block ends, replacing any other, or not at all.
 
-        Missing folders are made. A killed process can leave a file that `TEMPORARY_NAME` matches.
+        Missing folders are made. A killed process can leave a file that `TEMPORARY_NAME` matches. A local file
+        that is not `durable` saves the wait for the disk, and may hold anything after a power cut.
         """
         # A remote file is gathered on the local disk, so that its upload can be repeated. No other user may read it.
         draft = temporary_name(url if is_local(url) else join(tempfile.gettempdir(), "tokenmill"))
@@ -132,16 +134,20 @@ class Storage:
                 with open(draft, "wb", opener=opener) as file:
                     yield file
             with self.reporting("write", url):
-                if is_local(url):
-                    os.replace(draft, url)
-                else:
+                if not is_local(url):
                     self._remote(url).upload(draft)
+                elif durable:
+                    _sync(draft)
+                    os.replace(draft, url)
+                    _sync(os.path.dirname(url))
+                else:
+                    os.replace(draft, url)
         finally:
             with suppress(OSError):
                 os.unlink(draft)
 
-    def write(self, url: str, content: bytes) -> None:
-        with self.create(url) as file:
+    def write(self, url: str, content: bytes, *, durable: bool = True) -> None:
+        with self.create(url, durable=durable) as file:
             file.write(content)
 
     def move(self, source: str, target: str) -> None:
@@ -150,6 +156,7 @@ class Storage:
             if is_local(source):
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 os.replace(source, target)
+                _sync(os.path.dirname(target))
                 return
             # Copied and removed apart, since each step can be repeated and a whole move cannot.
             self._remote(source).copy_to(self._remote(target))
@@ -204,6 +211,19 @@ class Storage:
         # A key that ends in a slash only marks a folder.
         files = {name for name, details in found.items() if details["type"] == "file" and not name.endswith("/")}
         return sorted(_remote_file(name, found[name]) for name in files), sorted(found.keys() - files)
+
+
+def _sync(path: str) -> None:
+    """Wait until a file's bytes, or a folder's names, are on the disk, where the filesystem can promise that."""
+    try:
+        fd = os.open(path or ".", os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
 
 
 def _local_file(path: str) -> StoredFile:

@@ -2,12 +2,14 @@
 
 from datasets import Features, List
 
+from tokenmill.examples.builder import ExampleBuilder
 from tokenmill.examples.tables import TableBuilder
 
 
-def output_features(shaper: TableBuilder, features: Features) -> Features:
+def output_features(builder: ExampleBuilder, features: Features, *, numbered: bool = True) -> Features:
     """Kept columns keep their own features, such as a `ClassLabel`; in packed rows, as lists of them."""
-    result = Features.from_arrow_schema(shaper.schema(features.arrow_schema))
+    shaper = TableBuilder(builder, features.arrow_schema, numbered=numbered)
+    result = Features.from_arrow_schema(shaper.schema())
     for name in shaper.kept:
-        result[name] = List(features[name]) if shaper.builder.options.pack else features[name]
+        result[name] = List(features[name]) if builder.options.pack else features[name]
     return result

@@ -1,9 +1,11 @@
 """Tokenize a `Dataset`. Unlike `Dataset.map`, this uses threads, and does not copy the columns that stay."""
 
 import logging
+import os
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,26 +21,29 @@ from tokenmill.hf_datasets.features import output_features
 log = logging.getLogger(__name__)
 
 _GATHERED_ROWS = 1000
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def tokenize_stored(
     dataset: Dataset, builder: ExampleBuilder, processes: int, keep_in_memory: bool, load_from_cache_file: bool | None
 ) -> Dataset:
-    shaper = TableBuilder(builder, dataset.column_names)
-    features = output_features(shaper, dataset.features)
+    shaper = TableBuilder(builder, dataset.features.arrow_schema)
+    features = output_features(builder, dataset.features)
     parts = max(min(processes, len(dataset)), 1)
     # Each process ends its own packed rows, so only there does their number show in the result.
-    fingerprint = Hasher.hash([dataset._fingerprint, builder.fingerprint, parts if builder.options.pack else 1])
+    fingerprint = Hasher.hash(
+        [dataset._fingerprint, builder.fingerprint, shaper.kept, parts if builder.options.pack else 1]
+    )
 
     in_place = [] if shaper.reshapes or dataset._indices is not None or not len(dataset) else shaper.kept
     if in_place:
-        shaper = TableBuilder(builder.keeping([]), [])
+        shaper = TableBuilder(builder.keeping([]), dataset.features.arrow_schema)
     paths: list[Path | None] = [None] * parts
     if dataset.cache_files and not keep_in_memory:
         paths = [Path(dataset._get_cache_file_path(f"{fingerprint}-{part}-of-{parts}")) for part in range(parts)]
     reuse = is_caching_enabled() if load_from_cache_file is None else load_from_cache_file
 
-    if reuse and all(path and path.exists() for path in paths):
+    if reuse and all(path and _is_whole(path) for path in paths):
         tables = [MemoryMappedTable.from_file(str(path)) for path in paths]
     elif parts == 1:
         tables = [_tokenize_part(dataset, shaper, paths[0], 0, 0, useful_threads())]
@@ -67,7 +72,7 @@ def _tokenize_part(
 ) -> Table:
     run = shaper.builder.start()
     run.records_seen = first_row
-    schema = shaper.schema(dataset.features.arrow_schema)
+    schema = shaper.schema()
     needed = list(dict.fromkeys([*shaper.builder.input_columns, *shaper.kept]))
     with tqdm(total=len(dataset), unit=" examples", desc="Tokenize", position=part) as progress:
 
@@ -91,7 +96,7 @@ def _batches(dataset: Dataset, columns: list[str]) -> Iterator[pa.RecordBatch]:
 
 
 def _write(batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path) -> Table:
-    """The file gets its name only when it is whole, so a cache hit is never a cut file."""
+    """The file gets its name only when it is whole."""
     unfinished = path.with_name(f"tmp-{uuid.uuid4().hex}")
     try:
         with pa.OSFile(str(unfinished), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
@@ -101,6 +106,14 @@ def _write(batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path) -> 
     finally:
         unfinished.unlink(missing_ok=True)
     return MemoryMappedTable.from_file(str(path))
+
+
+def _is_whole(path: Path) -> bool:
+    """A power cut can leave the start of a file under its name, and Arrow takes a stream that ends early."""
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(-len(_END_OF_STREAM), os.SEEK_END)
+        return file.read() == _END_OF_STREAM
+    return False
 
 
 def _copy_format(source: Dataset, result: Dataset) -> None:

@@ -49,7 +49,7 @@ class TokenizedExamples(_BaseExamplesIterable):  # type: ignore[misc]
         super().__init__()
         self.ex_iterable = ex_iterable  # the name by which datasets finds an iterable's source
         self._builder, self._input_features, self._tokens = builder, features, tokens
-        self._features = None if features is None else output_features(TableBuilder(builder, list(features)), features)
+        self._features = None if features is None else output_features(builder, features)
 
     @property
     def iter_arrow(self) -> Callable[[], Iterator[tuple[str, pa.Table]]]:
@@ -123,12 +123,12 @@ class TokenizedExamples(_BaseExamplesIterable):  # type: ignore[misc]
         """A task for each piece of each of the source's tables, and a last one that stands for the end."""
         checkpoint = self.ex_iterable.state_dict()
         for table in self._tables():
-            shaper = TableBuilder(self._builder, table.schema.names)  # without features, each may have other columns
+            shaper = TableBuilder(self._builder, table.schema)  # without features, each may have other columns
             for batch in regroup(table.to_batches()):
                 yield partial(_prepare, checkpoint, shaper, batch, first_row)
                 checkpoint, first_row = None, first_row + batch.num_rows
             checkpoint = self.ex_iterable.state_dict()
-        yield partial(_Step, checkpoint, TableBuilder(self._builder, []), None)
+        yield partial(_Step, checkpoint, TableBuilder(self._builder, pa.schema([])), None)
 
     def _tables(self) -> Iterator[pa.Table]:
         if self.ex_iterable.iter_arrow:

@@ -1,5 +1,6 @@
 import os
 import pickle
+import shutil
 
 import pytest
 from support.reading import json_lines, read, save
@@ -43,6 +44,18 @@ def test_linked_folders_are_followed_but_not_in_circles(tmp_path):
     (tmp_path / "in/gone.jsonl").symlink_to(tmp_path / "nothing")
     with pytest.raises(InputError, match="broken link"):
         read(tmp_path / "in")
+
+
+def test_a_file_with_several_names_is_read_once(tmp_path, caplog):
+    make(tmp_path, "data/m.jsonl", "data/n.jsonl")
+    shutil.copy2(tmp_path / "data/n.jsonl", tmp_path / "data/o.jsonl")
+    (tmp_path / "a.jsonl").symlink_to("data/m.jsonl")
+    (tmp_path / "alias").symlink_to("data")
+    (tmp_path / "z.jsonl").hardlink_to(tmp_path / "data/m.jsonl")
+    for inputs in (tmp_path, tmp_path / "**/*.jsonl", list(tmp_path.iterdir())):
+        assert read(inputs).values("source_file") == [f"{tmp_path}/data/{name}.jsonl" for name in "mno"]
+    [warning] = caplog.messages
+    assert f"a.jsonl is another name for {tmp_path}/data/m.jsonl" in warning and "4 more" in warning
 
 
 @pytest.mark.parametrize("pattern", ["", "*", "**/*.jsonl"])

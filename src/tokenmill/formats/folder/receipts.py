@@ -25,7 +25,8 @@ class Receipt(metadata.Versioned, frozen=True):
         return [*(file for shard in self.shards for file in shard.files), *self.rejects, *self.spills]
 
     def save(self, storage: Storage, folder: str) -> None:
-        metadata.save(storage, join(folder, receipt_name(self.key)), self)
+        # A receipt that is lost or damaged only has its work done again.
+        metadata.save(storage, join(folder, receipt_name(self.key)), self, durable=False)
 
 
 def receipt_name(key: str) -> str:

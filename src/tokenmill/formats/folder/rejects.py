@@ -3,14 +3,14 @@
 import base64
 import json
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from tokenmill.formats.folder import metadata
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Reading, Reject
-from tokenmill.formats.reading.read import bad_record_error
+from tokenmill.formats.reading.read import RejectLines, bad_record_error
 from tokenmill.formats.storage import Storage, join
 from tokenmill.formats.writing.shards import ShardFile, checksum
 
@@ -26,6 +26,7 @@ class RejectsFile(ExitStack):
         self._storage, self._name = storage, f"{REJECTS}/{chunk:05d}.jsonl"
         self._url = join(folder, self._name)
         self._file: BinaryIO | None = None
+        self._lines = self.enter_context(closing(RejectLines()))
 
     def add(self, reject: Reject) -> None:
         if self._file is None:
@@ -38,7 +39,7 @@ class RejectsFile(ExitStack):
         """What to call with the row and the reason when one of `records` cannot be tokenized."""
 
         def refuse(row: int, reason: str) -> None:
-            reject = reject_row(records, row, reason, reading.options.text_column)
+            reject = self._lines.with_line(reject_row(records, row, reason, reading.options.text_column), reading)
             if reading.options.on_error == "fail":
                 raise bad_record_error(reject, reading)
             self.add(reject)

@@ -16,6 +16,7 @@ from tokenmill.formats.folder.settings import Settings
 from tokenmill.formats.reading.chunks import Chunk
 from tokenmill.formats.reading.schema import Surveyed
 from tokenmill.formats.storage import StoredFile, is_local
+from tokenmill.formats.writing.shards import ShardFile, checksum
 
 _START_AGAIN = "pass --overwrite to start again, or choose another --output"
 _REQUESTS_AT_ONCE = 32
@@ -95,6 +96,7 @@ class Earlier:
             for receipt in receipts
             if not absent(receipt.files, self._listing)
             and (not receipt.rejects or receipt.limits == self._settings.limits)
+            and all(map(self._is_intact, receipt.spills))
         }
 
     def keys_under(self, identity: str) -> list[str]:
@@ -146,6 +148,13 @@ class Earlier:
         self._plan = plan
         receipts = self._each(self._load_receipt, list(filter(_is_receipt, self._listing)))
         self._receipts = {receipt.key: receipt for receipt in receipts if receipt}
+
+    def _is_intact(self, spill: ShardFile) -> bool:
+        """After a power cut, a local file that was not flushed can have its full size and not its bytes."""
+        if not is_local(self._folder.url):
+            return True
+        with self._folder.storage.open(self._folder.path(spill.name)) as file:
+            return checksum(file) == spill.checksum
 
     def _load_receipt(self, name: str) -> Receipt | None:
         with suppress(metadata.DamagedMetadataError):

@@ -1,16 +1,22 @@
 """The files that a job's inputs stand for."""
 
+import functools
 import glob
 import json
+import logging
 import os
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from tokenmill.errors import InputError
 from tokenmill.formats.storage import Storage, StoredFile, absolute, as_input_errors, is_local, join
 from tokenmill.formats.storage_options import protocol, redact
 
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+log = logging.getLogger(__name__)
 
 _META_FOLDER = "__meta__"
 _WILDCARD = re.compile(r"[*?\[]")
@@ -36,7 +42,32 @@ def list_inputs(
         if not given or not (found or may_be_empty):
             raise InputError(f"{redact(given)}: {absence}" if given else "an input's name is empty")
         files |= {file.url: file for file in found}
-    return sorted(files.values(), key=lambda file: (file.name, file.url))
+    return _under_one_name(sorted(files.values(), key=lambda file: (file.name, file.url)))
+
+
+def _under_one_name(files: list[StoredFile]) -> list[StoredFile]:
+    """Links give a local file several names. The first that is not by way of a symbolic link stands for it."""
+    look_alikes = Counter((file.size, file.version) for file in files)
+    names: defaultdict[object, list[StoredFile]] = defaultdict(list)
+    for file in files:
+        if file.size and look_alikes[file.size, file.version] > 1 and is_local(file.url):
+            with suppress(OSError):  # reading reports a file that has gone
+                status = os.stat(file.url)
+                # Some network filesystems give every file the number 0.
+                names[status.st_dev, status.st_ino or os.path.realpath(file.url), file.size, file.version].append(file)
+    repeats: dict[StoredFile, StoredFile] = {}
+    for same in (same for same in names.values() if len(same) > 1):
+        chosen = min(same, key=lambda file: os.path.realpath(file.url) != file.url)
+        repeats |= {file: chosen for file in same if file != chosen}
+    if repeats:
+        _warn_of_repeats(*(file.name for file in min(repeats.items())), len(repeats))
+    return [file for file in files if file not in repeats]
+
+
+@functools.cache  # a watched folder is listed again and again
+def _warn_of_repeats(repeat: str, chosen: str, count: int) -> None:
+    others = f", as are those with {count - 1:,} more such names" if count > 1 else ""
+    log.warning("tokenmill: %s is another name for %s; the file is read once%s", repeat, chosen, others)
 
 
 def _expand(url: str, storage: Storage, output: str | None) -> tuple[list[StoredFile], str]:

@@ -28,9 +28,6 @@ class LineFinder:
             self._returns += 0 if self._feeds else text.count(b"\r")
         return 1 + (self._feeds or self._returns)
 
-    def place(self, position: int) -> str:
-        return f"{self._source.name}, line {self.line(position)} (byte {position})"
-
     def close(self) -> None:
         self._stack.close()
         if self._feeds and self._source.is_plain:
@@ -48,7 +45,11 @@ class LineFinder:
 def place_in(source: Source, position: int) -> str:
     """The file and line of a position, for a message."""
     with closing(LineFinder(source)) as finder:
-        return finder.place(position)
+        return place_of(source.name, position, finder.line(position))
+
+
+def place_of(name: str, position: int, line: int | None) -> str:
+    return f"{name}, byte {position}" if line is None else f"{name}, line {line} (byte {position})"
 
 
 @lru_cache(256)

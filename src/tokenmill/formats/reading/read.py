@@ -1,7 +1,7 @@
 """Read a chunk as Arrow batches."""
 
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ from tokenmill.formats.reading.chunks import (
     Reject,
 )
 from tokenmill.formats.reading.contract import BadRecord, Format, Rows, no_rows
-from tokenmill.formats.reading.places import LineFinder, place_in
+from tokenmill.formats.reading.places import LineFinder, place_of
 from tokenmill.formats.reading.prefetch import open_sources
 from tokenmill.formats.reading.registry import format_of
 from tokenmill.formats.reading.source import Source
@@ -55,19 +55,44 @@ def read_chunk(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
         yield _joined(waiting)
 
 
+class RejectLines:
+    """Finds the lines of records known only by their `source_file` and `source_position`, quickly if those rise."""
+
+    def __init__(self) -> None:
+        self._last = "", 0
+        self._finder: LineFinder | None = None
+
+    def with_line(self, reject: Reject, reading: Reading) -> Reject:
+        (last_file, last_position), self._last = self._last, (reject.file, reject.position)
+        try:
+            if reject.file != last_file or reject.position < last_position:
+                self.close()
+                if format_of(reject.file, reading.options).has_lines and (file := reading.storage.info(reject.file)):
+                    source = Source(Piece.whole(file), reading)
+                    is_near = not source.is_plain or _is_near(file.url, reject.position)
+                    self._finder = LineFinder(source) if is_near or reading.options.on_error == "fail" else None
+            return reject._replace(line=self._finder.line(reject.position)) if self._finder else reject
+        except (StorageError, InputError):  # the name of a signed URL does not open it
+            self.close()
+            return reject
+
+    def close(self) -> None:
+        finder, self._finder = self._finder, None
+        if finder:
+            finder.close()
+
+
 def bad_record_error(reject: Reject, reading: Reading) -> InputError:
-    """The error that stops a job at a record known by its `source_file` and `source_position`."""
+    """The error that stops a job at a record."""
     if not format_of(reject.file, reading.options).has_lines:
-        return _stop(f"{reject.file}, record {reject.position + 1}", reject.reason)
-    place = f"{reject.file}, byte {reject.position}"
-    with suppress(StorageError, InputError):  # the name of a signed URL does not open it
-        if stored := reading.storage.info(reject.file):
-            place = place_in(Source(Piece.whole(stored), reading), reject.position)
-    return _stop(place, reject.reason)
+        place = f"{reject.file}, record {reject.position + 1}"
+    else:
+        place = place_of(reject.file, reject.position, reject.line)
+    return InputError(f"{place}: {reject.reason}\nTo set bad records aside and go on, pass --on-error skip.")
 
 
-def _stop(place: str, reason: str) -> InputError:
-    return InputError(f"{place}: {reason}\nTo set bad records aside and go on, pass --on-error skip.")
+def _is_near(url: str, position: int) -> bool:
+    return is_local(url) or position <= _FARTHEST_REMOTE_PIECE_WITH_LINES
 
 
 def _joined(waiting: list[ReadBatch]) -> ReadBatch:
@@ -97,9 +122,7 @@ def _read_pieces(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
 
 def _read_piece(source: Source, input_format: Format) -> Iterator[ReadBatch]:
     piece, used, records = source.piece, 0, 0
-    has_lines = input_format.has_lines and (
-        is_local(piece.file.url) or piece.start <= _FARTHEST_REMOTE_PIECE_WITH_LINES
-    )
+    has_lines = input_format.has_lines and _is_near(piece.file.url, piece.start)
     with closing(LineFinder(source)) as lines:
         for rows in input_format.read(source):
             bad = sorted(rows.bad)
@@ -129,11 +152,11 @@ def _batch(source: Source, rows: Rows, rejects: list[Reject], stored_bytes: int)
 
 
 def _failure(source: Source, input_format: Format, bad: BadRecord) -> InputError:
-    if not input_format.has_lines:
-        return bad_record_error(Reject(source.name, *bad), source.reading)
-    with closing(LineFinder(source)) as lines:
-        place = lines.place(bad.position)
-        if source.compression != "none":
-            # Damage to an archive can garble a record before a checksum reveals it, so read some way on.
-            lines.line(bad.position + _BYTES_CHECKED_FOR_DAMAGE)
-    return _stop(place, bad.reason)
+    line = None
+    if input_format.has_lines:
+        with closing(LineFinder(source)) as lines:
+            line = lines.line(bad.position)
+            if source.compression != "none":
+                # Damage to an archive can garble a record before a checksum reveals it, so read some way on.
+                lines.line(bad.position + _BYTES_CHECKED_FOR_DAMAGE)
+    return bad_record_error(Reject(source.name, *bad, line), source.reading)

@@ -86,7 +86,7 @@ class ShardWriter:
         with suppress(_Discard), ExitStack() as stack:
             # Files appear in reverse order of opening, so an index never appears before its data.
             files = [stack.enter_context(self.storage.create(join(absolute(folder), name))) for name in names[::-1]]
-            sinks = [_HashingSink(name, file) for name, file in zip(names, files[::-1], strict=True)]
+            sinks = [HashingSink(name, file) for name, file in zip(names, files[::-1], strict=True)]
             encoder = self.format.start(sinks)
             for group in feed.fill_shard(encoder.write):
                 rows += group.num_rows
@@ -136,7 +136,9 @@ def _label(digest: xxhash.xxh3_128) -> str:
     return f"xxh128:{digest.hexdigest()}"
 
 
-class _HashingSink:
+class HashingSink:
+    """Writes to a file, and keeps its size and checksum."""
+
     closed = False
 
     def __init__(self, name: str, file: IO[bytes]) -> None:

@@ -22,7 +22,7 @@ from tokenmill.formats.lists import is_list, list_items, numbers, one_array, to_
 from tokenmill.formats.storage import Storage, join
 from tokenmill.formats.storage_options import redact
 from tokenmill.formats.writing.row_groups import RowQueue
-from tokenmill.formats.writing.shards import ShardFile
+from tokenmill.formats.writing.shards import HashingSink, ShardFile
 
 SPILLS = f"{META}/shuffle"
 
@@ -125,11 +125,12 @@ class Shuffle:
         cells = (numbers(columns[0]) >> (56 - 8 * depth)).astype(np.uint8)
         _sort(columns, cells)
         rows = pa.record_batch(columns, [str(index) for index in range(len(columns))])
-        with self.storage.create(join(self.folder, name)) as file:
-            with pa.ipc.new_file(file, rows.schema) as writer:
+        # A first spill is not worth the wait for the disk, since a resumed job checks it against its receipt.
+        with self.storage.create(join(self.folder, name), durable=depth > 0) as file:
+            with pa.ipc.new_file(sink := HashingSink(name, file), rows.schema) as writer:
                 for start, stop in pairwise([0, *np.bincount(cells, minlength=_CELLS).cumsum()]):
                     writer.write_batch(rows[start:stop])
-            return ShardFile(name, file.tell(), "")
+            return sink.describe()
 
     def _gather(self, source: KeyRange, cells: range) -> list[pa.Array]:
         batches = []
