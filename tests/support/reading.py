@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from tokenmill.errors import InputError
 from tokenmill.formats.reading.chunks import ReadCounts
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import Plan, plan_chunks
@@ -49,3 +50,20 @@ def json_lines(*records):
     """A string stands for a record with that text."""
     objects = ({"text": record} if isinstance(record, str) else record for record in records)
     return "".join(json.dumps(record) + "\n" for record in objects).encode()
+
+
+def outcome(path, **options):
+    """All that reading gives, or its error, to compare two ways of reading."""
+    try:
+        result = read(path, on_error="skip", max_rejected=1, **options)
+    except InputError as error:
+        return str(error)
+    return result.table.to_pylist(), result.rejects, result.counts
+
+
+def damaged(chooser, content, splices):
+    data = bytearray(content)
+    for _ in range(chooser.randrange(3)):
+        at = chooser.randrange(len(data) + 1)
+        data[at : at + chooser.choice([0, 0, 1])] = chooser.choice([*splices, b""])
+    return bytes(data)

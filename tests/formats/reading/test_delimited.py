@@ -1,21 +1,24 @@
 import csv
 import io
+import random
 
 import pytest
 from support.awkward import awkward_texts
-from support.reading import read, save
+from support.reading import damaged, outcome, read, save
 
 from tokenmill.errors import InputError
+from tokenmill.formats.reading import blocks, delimited_scan
 
 
 @pytest.mark.parametrize("delimiter", ",;\t|")
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
-def test_what_the_csv_module_writes_reads_back(tmp_path, delimiter, quoting):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_what_the_csv_module_writes_reads_back(tmp_path, delimiter, quoting, compiled):
     texts = [*awkward_texts(2, 200), "", '"', 'a,"b";\r\nc\r', "NA", "x" * 200_000]
     content = io.StringIO()
     rows = [("id", "text"), *((f"00{number}", text) for number, text in enumerate(texts))]
     csv.writer(content, delimiter=delimiter, quoting=quoting).writerows(rows)
-    result = read(save(tmp_path / "a.csv", content.getvalue()), keep=("id",))
+    result = read(save(tmp_path / "a.csv", content.getvalue()), keep=("id",), compiled=compiled)
     assert list(zip(result.values("id"), result.texts, strict=True)) == rows[1:]
 
 
@@ -68,3 +71,25 @@ def test_kept_columns_take_a_type_only_when_told(tmp_path):
 def test_two_columns_of_one_name_are_refused(tmp_path):
     with pytest.raises(InputError, match="two columns named 'text'"):
         read(save(tmp_path / "a.csv", "text,text\na,b\n"))
+
+
+def test_the_kernel_never_differs(tmp_path, monkeypatch, rounds=600):
+    chooser, texts = random.Random(0), [*awkward_texts(0, 100), "", " ", '"', '""', "id", "text"]
+    splices = [*(bytes([byte]) for byte in b'""",;\t \n\r\xff'), b"\r\n", b"\nid,text\n", b"\n,\n", b"x" * 70]
+    taken, take = [], delimited_scan.take_rows
+    monkeypatch.setattr(delimited_scan, "take_rows", lambda *given: taken.append(take(*given)) or taken[-1])
+    for _ in range(rounds):
+        monkeypatch.setattr(blocks, "BATCH_BYTES", chooser.choice([40, 100, 4096]))
+        names, content = chooser.choice([["text"], ["id", "text"], ["text", "url", "id"]]), io.StringIO()
+        form = {"delimiter": chooser.choice(",\t"), "lineterminator": chooser.choice(["\n", "\r\n", "\r"])}
+        rows = [[text[: chooser.randrange(12)] for text in chooser.sample(texts, len(names))] for _ in range(8)]
+        csv.writer(content, quoting=chooser.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]), **form).writerows(
+            [names, *rows]
+        )
+        path = save(tmp_path / "a.csv", damaged(chooser, content.getvalue().encode(), splices))
+        options = chooser.choice(
+            [{}, {"csv_quotes": False}, {"keep_blank_lines": True}, {"max_record_size": "30"}, {"binary": True}]
+            + [{"keep": ("id",), "keep_type": (f"id={kind}",)} for kind in ("string", "json", "int64")]
+        )
+        assert outcome(path, compiled=True, **options) == outcome(path, compiled=False, **options), path.read_bytes()
+    assert sum(len(rows.positions) for rows in taken if rows) > rounds

@@ -1,9 +1,12 @@
 import json
+import random
 
 import pytest
-from support.reading import json_lines, read, save
+from support.awkward import awkward_texts
+from support.reading import damaged, json_lines, outcome, read, save
 
 from tokenmill.errors import InputError
+from tokenmill.formats.reading import blocks, json_array
 
 RECORDS = [{"text": 'a ],[ "{ \\', "tags": ["x", "y"]}, {"text": "", "tags": []}, {"text": "水", "tags": None}]
 
@@ -48,3 +51,25 @@ def test_bad_elements_are_rejected_with_their_line(tmp_path):
 def test_a_damaged_array_is_an_error_even_when_skipping(tmp_path, content, cause):
     with pytest.raises(InputError, match=rf"a\.json, line \d.*{cause}"):
         read(save(tmp_path / "a.json", content), on_error="skip")
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_the_kernel_reads_all_but_the_last_element(tmp_path, monkeypatch, indent):
+    left, split = [], json_array.json_rows
+    monkeypatch.setattr(json_array, "json_rows", lambda source, raw: left.extend(raw.records) or split(source, raw))
+    path = save(tmp_path / "a.json", " " + json.dumps(RECORDS * 5, indent=indent).replace("\n", "\r\n"))
+    assert read(path, keep=("tags",), compiled=True).table.select([0, 1]).to_pylist() == RECORDS * 5
+    assert len(left) == 1
+
+
+def test_the_kernel_never_differs(tmp_path, monkeypatch, rounds=600):
+    chooser, texts = random.Random(0), awkward_texts(0, 100)
+    splices = [*(bytes([byte]) for byte in b'"\\{}[],,, \n\r7\xff'), b"][", b"},{", b"{},"]
+    for _ in range(rounds):
+        monkeypatch.setattr(blocks, "BATCH_BYTES", chooser.choice([64, 150, 4096]))
+        records = [{"text": text[: chooser.randrange(9)], "n": [{}]} for text in chooser.sample(texts, 8)]
+        form = chooser.choice([{}, {"indent": 1}, {"separators": (",", ":")}])
+        content = json.dumps(records, ensure_ascii=chooser.random() < 0.5, **form).encode()
+        path = save(tmp_path / "a.json", damaged(chooser, content, splices))
+        limits = chooser.choice([{}, {}, {"max_json_depth": 2}, {"max_record_size": "60"}])
+        assert outcome(path, compiled=True, **limits) == outcome(path, compiled=False, **limits), path.read_bytes()

@@ -27,12 +27,13 @@ _MOST_LINES_ABOVE_HEADER = 20
 _QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
 _LINE_END = rb"(?:\r\n|\n|\r|\Z)"
 _REST_OF_LINE = re.compile(rb"[^\r\n]*+" + _LINE_END)
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.large_binary())
 _NO_QUOTES_HINT = "; if quotes are plain text in this file, pass --no-csv-quotes"
 
 
 class _Dialect:
     def __init__(self, delimiter: str, quotes: bool, *, is_spaced: bool = False) -> None:
-        self.delimiter, self._quotes = delimiter, quotes
+        self.delimiter, self._quotes, self.is_spaced = delimiter, quotes, is_spaced
         gap = re.escape(delimiter.encode())
         # Within a field, as in `5" nails`, a quote is plain text.
         field = rb'(?:%s|(?!")[^%s\r\n]*+)' % (_QUOTED, gap) if quotes else rb"[^%s\r\n]*+" % gap
@@ -132,15 +133,30 @@ class _Table:
                 raise InputError(f"{source.name}: the header has two columns named {header.names[index]!r}")
         # Joined files repeat their header.
         self._repeated = [name.encode() for name in header.names] if len(header.names) > 1 else None
+        read = (field for field, index in zip(source.reading.fields, self._indices, strict=True) if index is not None)
+        self._is_scanned = (
+            source.reading.compiled
+            and "json" not in source.options.declared_types.values()
+            and not header.dialect.is_spaced
+            and all(field.type in _TEXT_TYPES for field in read)
+        )
 
     def __iter__(self) -> Iterator[Rows]:
         window = self._window
         while not window.at_end or window.size:
             window.fill()
-            while (rows := self._rows()) is not None:
+            while (rows := self._scanned() or self._rows()) is not None:
                 yield rows
             if window.holds_too_much:
                 raise self._error(0, f"{too_large(self._source.options)}; or a quote is never closed")
+
+    def _scanned(self) -> Rows | None:
+        if not self._is_scanned:
+            return None
+        from tokenmill.formats.reading.delimited_scan import take_rows
+
+        header = self._header
+        return take_rows(self._source.reading, self._window, header.names, header.dialect.delimiter, self._indices)
 
     def _rows(self) -> Rows | None:
         """Take a batch of whole records out of the window."""

@@ -7,8 +7,7 @@ import numpy as np
 
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import is_utf8
-from tokenmill.formats.reading.blocks import Window
-from tokenmill.formats.reading.chunks import BATCH_ROWS
+from tokenmill.formats.reading.blocks import Block, Window
 from tokenmill.formats.reading.contract import Format, Rows, Survey, too_large
 from tokenmill.formats.reading.json_lines import JSON_LINES
 from tokenmill.formats.reading.json_records import RawRecords, TypeSurvey, json_rows, sample_types
@@ -17,6 +16,7 @@ from tokenmill.formats.reading.places import place_in
 from tokenmill.formats.reading.source import Source
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
+_OPENING = re.compile(rb"%s\[%s" % (_SPACE.pattern, _SPACE.pattern))
 
 
 def _is_array(source: Source) -> bool:
@@ -30,7 +30,7 @@ def _is_array(source: Source) -> bool:
 
 
 def _read(source: Source) -> Iterator[Rows]:
-    return (json_rows(source, raw) for raw in _Elements(source)) if _is_array(source) else JSON_LINES.read(source)
+    return _Elements(source).rows() if _is_array(source) else JSON_LINES.read(source)
 
 
 def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
@@ -61,18 +61,42 @@ class _Elements:
         self._inside = self._after_comma = False
 
     def __iter__(self) -> Iterator[RawRecords]:
+        return (raw for window in self._windows() for raw in self._take(window))
+
+    def rows(self) -> Iterator[Rows]:
+        for window in self._windows():
+            if self._source.reading.compiled:
+                yield from self._scan(window)
+            yield from (json_rows(self._source, raw) for raw in self._take(window))
+
+    def _scan(self, window: Window) -> Iterator[Rows]:
+        """Take the elements that the kernel can read out of the window."""
+        from tokenmill.formats.reading.json_scan import scan_elements
+
+        if not self._inside and (opening := _OPENING.match(window.data, 0, window.size)):
+            self._inside = True
+            window.drop(opening.end())
+        block = Block(memoryview(window.data)[: window.size], window.position)
+        if self._inside and (scanned := scan_elements(self._source.reading, block)):
+            rows, used = scanned
+            self._after_comma = True
+            window.drop(used)
+            yield rows
+
+    def _take(self, window: Window) -> Iterator[RawRecords]:
+        """Take all whole elements out of the window."""
+        data = memoryview(window.data)[: window.size]
+        records, starts, used = self._split(data, window.position)
+        yield from RawRecords(records, window.position + np.array(starts, np.int64), is_utf8(data[:used])).batches()
+        window.drop(used)
+
+    def _windows(self) -> Iterator[Window]:
+        """The same window each time that it is filled."""
         with self._source.text() as (stream, position):
             window = Window(stream, position, self._source)
             while not window.at_end:
                 window.fill()
-                data = memoryview(window.data)[: window.size]
-                records, starts, used = self._split(data, window.position)
-                all_utf8, positions = is_utf8(data[:used]), window.position + np.array(starts, np.int64)
-                for first in range(0, len(records), BATCH_ROWS):
-                    yield RawRecords(
-                        records[first : first + BATCH_ROWS], positions[first : first + BATCH_ROWS], all_utf8
-                    )
-                window.drop(used)
+                yield window
                 if window.holds_too_much:
                     raise self._error(window.position, too_large(self._source.options))
             if self._inside:

@@ -7,7 +7,6 @@ import numpy as np
 
 from tokenmill.formats.reading.arrays import bounds_of, is_utf8
 from tokenmill.formats.reading.blocks import Block, read_blocks
-from tokenmill.formats.reading.chunks import BATCH_ROWS
 from tokenmill.formats.reading.contract import Format, Rows, Survey, byte_cuts
 from tokenmill.formats.reading.json_records import SAMPLED_RECORDS, RawRecords, TypeSurvey, json_rows, sample_types
 from tokenmill.formats.reading.source import Source
@@ -60,9 +59,7 @@ def _lines(block: Block) -> Iterator[RawRecords]:
     if not lines[-1]:
         lines.pop()
     positions = block.position + bounds_of(lines)[:-1] + np.arange(len(lines))
-    all_utf8 = is_utf8(block.data)
-    for start in range(0, len(lines), BATCH_ROWS):
-        yield RawRecords(lines[start : start + BATCH_ROWS], positions[start : start + BATCH_ROWS], all_utf8)
+    return RawRecords(lines, positions, is_utf8(block.data)).batches()
 
 
 JSON_LINES = Format(_read, _survey, byte_cuts, has_lines=True)

@@ -3,7 +3,7 @@
 import codecs
 import functools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import NOT_UTF8
+from tokenmill.formats.reading.chunks import BATCH_ROWS
 from tokenmill.formats.reading.column_types import TypeConflictError, type_of, unify
 from tokenmill.formats.reading.contract import BadRecord, Rows, Survey, are_settled, conflict_message, oversized
 from tokenmill.formats.reading.json_structure import is_deeper_than
@@ -33,6 +34,11 @@ class RawRecords(NamedTuple):
     @classmethod
     def none(cls) -> Self:
         return cls([], np.zeros(0, np.int64), True)
+
+    def batches(self) -> Iterator["RawRecords"]:
+        for start in range(0, len(self.records), BATCH_ROWS):
+            part = slice(start, start + BATCH_ROWS)
+            yield RawRecords(self.records[part], self.positions[part], self.all_utf8)
 
 
 class Picker:

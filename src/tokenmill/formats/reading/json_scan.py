@@ -19,7 +19,7 @@ from tokenmill.formats.reading.contract import Rows
 from tokenmill.formats.reading.json_records import picker_for
 from tokenmill.formats.reading.values import build_column
 
-_QUOTE, _BACKSLASH, _COLON, _LINE_FEED, _LETTER_U, _OPEN_BRACE, _CLOSE_BRACE = b'"\\:\nu{}'
+_QUOTE, _BACKSLASH, _COLON, _COMMA, _LINE_FEED, _LETTER_U, _OPEN_BRACE, _CLOSE_BRACE = b'"\\:,\nu{}'
 _SHORTEST_LINE = len('{"":""}\n')
 _UNESCAPED = np.zeros(256, np.uint8)
 _UNESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
@@ -57,6 +57,39 @@ def scan_block(reading: Reading, block: Block) -> Rows | None:
         return None
     texts = strings(text[: bounds[rows]], bounds[: rows + 1].copy(), text_field.type)
     return Rows([texts, *others], starts[:rows] + block.position, blank_lines=blank_lines)
+
+
+def scan_elements(reading: Reading, block: Block) -> tuple[Rows, int] | None:
+    """For a block that starts at an element of an array: the rows before a later element, and where that starts."""
+    buffer, end = np.frombuffer(memoryview(block.data.obj), np.uint8), len(block.data)
+    buffer[end] = _LINE_FEED
+    lines = allocate(end + PADDING, np.uint8)
+    lines[:end] = buffer[:end]
+    used = _onto_lines(read_only(buffer), end, lines)
+    rows = scan_block(reading, Block(lines.data[:used], block.position)) if used else None
+    return rows and (rows, used)
+
+
+@loop
+def _onto_lines(data: Bytes, end: int, lines: Bytes) -> int:
+    """Make JSON lines of a copy of the elements, moving none of them. Gives the bytes of the whole lines.
+
+    Needs a line feed at `end`, and padding after it. It stops at anything but objects with one comma between them.
+    """
+    at = used = depth = commas = 0
+    while 0 <= at < end and data[0] == _OPEN_BRACE:
+        byte = i64(data[u(at)])
+        if depth == 0 and byte == _OPEN_BRACE and commas == (at > 0):
+            if at:
+                lines[u(at - 1)], used, commas = _LINE_FEED, at, 0
+        elif byte == _LINE_FEED or (depth == 0 and byte == _COMMA):
+            lines[u(at)] = 0x20
+            commas += byte == _COMMA
+        elif depth == 0:
+            break
+        at = _after_string(data, at + 1)[0] if byte == _QUOTE else _after_space(data, at + 1)
+        depth += (byte | 0x20 == _OPEN_BRACE) - (byte | 0x20 == _CLOSE_BRACE)
+    return used
 
 
 @loop
@@ -98,7 +131,7 @@ def _scan(
                     continue
                 if is_escaped:
                     return -1, 0, 0
-                if _is_key(data, first, length, key):
+                if spells(data, first, length, key):
                     at = _after_space(data, at + 1)
                     if found or data[u(at)] != _QUOTE:
                         return -1, 0, 0
@@ -138,7 +171,7 @@ def _after_space(data: Bytes, at: int) -> int:
 
 
 @inline
-def _is_key(data: Bytes, at: int, length: int, key: Bytes) -> bool:
+def spells(data: Bytes, at: int, length: int, key: Bytes) -> bool:
     same = 0
     while length == len(key) and same < length and data[u(at + same)] == key[u(same)]:
         same += 1
