@@ -3,6 +3,7 @@ import gzip
 import json
 import os
 import shutil
+import threading
 import time
 
 import fsspec
@@ -22,9 +23,10 @@ from support.jobs import (
 import tokenmill
 from tokenmill.cli.main import run
 from tokenmill.errors import OutputError
+from tokenmill.formats import chunk_work
 from tokenmill.formats.folder import lock
 from tokenmill.formats.folder.output_folder import OutputFolder
-from tokenmill.formats.reading import schema
+from tokenmill.formats.reading import blocks, read, schema
 from tokenmill.formats.storage import Storage
 from tokenmill.formats.writing.shuffle import Shuffle
 
@@ -340,3 +342,17 @@ def test_records_that_the_tokenizer_refuses_have_their_lines(tmp_path, out, name
         files = sorted((out / "__meta__" / "rejects").iterdir())
         lines = [json.loads(line)["line"] for path in files for line in path.read_text().splitlines()]
         assert lines == [*range(7, 100, 7)] * 2
+
+
+def test_a_file_that_is_worked_on_in_threads_gives_the_same_output(corpus, out, monkeypatch, capsys):
+    monkeypatch.setattr(blocks, "BATCH_BYTES", 500)
+    monkeypatch.setattr(read, "BATCH_BYTES", 500)
+    spoil(corpus / "c.jsonl", 50)
+    flags = ("--workers", "1", "--pack", "16", "--tokenizer-option", "max_text_bytes=180")
+    assert tokenize(corpus, plain := out.with_name("plain"), *flags, "--on-error", "skip") == 0
+    monkeypatch.setattr(chunk_work, "_BYTES_WORTH_THREADS", 0)
+    assert tokenize(corpus, out, *flags, "--on-error", "skip") == 0
+    assert checksums(out) == checksums(plain) and manifest(out)["totals"]["records"]["rejected"] > 1
+    assert tokenize(corpus, out, "--workers", "1", "--overwrite") == 3
+    assert "c.jsonl, line 50" in capsys.readouterr().err
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("tokenmill_")]

@@ -1,26 +1,20 @@
 """Examples for a caller's own table, whose other columns stay beside the new ones."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.examples.builder import ExampleBuilder, ExampleRun, Prepared
+from tokenmill.examples.threads import run_ahead
 from tokenmill.formats.lists import to_arrow
-
-T = TypeVar("T")
 
 SOURCE_ROW = "source_row"
 
 # Batches between these sizes repay a call and stay in cache.
 _SMALL_BYTES = 2**18
 _LARGE_BYTES = 2**21
-_MOST_THREADS = 8  # one thread takes in all rows, and cannot keep up with more
 
 
 class TableBuilder:
@@ -81,26 +75,6 @@ class TableBuilder:
     def _arranged(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         made = self.builder.output_columns
         return (rows.select([*(name for name in rows.schema.names if name not in made), *made]) for rows in batches)
-
-
-def useful_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_THREADS)
-
-
-def run_ahead(tasks: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
-    """The tasks' results in order, with no more started than the threads can work on."""
-    if not threads:
-        yield from (task() for task in tasks)
-        return
-    started: deque[Future[T]] = deque()
-    with ThreadPoolExecutor(threads, thread_name_prefix="tokenmill") as pool:
-        for task in tasks:
-            started.append(pool.submit(task))
-            if len(started) > threads:
-                yield started.popleft().result()
-        while started:
-            yield started.popleft().result()
 
 
 def regroup(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
 from tokenmill.engine.batch import Texts, Wanted
 from tokenmill.examples.builder import ExampleBuilder
+from tokenmill.examples.threads import in_background
 from tokenmill.formats.folder import metadata
 from tokenmill.formats.folder.manifest import RecordCounts, Source, Totals
 from tokenmill.formats.folder.output_folder import OutputFolder
@@ -16,6 +18,8 @@ from tokenmill.formats.reading.chunks import Chunk, ReadCounts, Reading
 from tokenmill.formats.reading.read import read_chunk
 from tokenmill.formats.writing.shards import Shard, ShardFile, ShardWriter
 from tokenmill.formats.writing.shuffle import Shuffle
+
+_BYTES_WORTH_THREADS = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -68,16 +72,20 @@ class _Rows:
 
     def __init__(self, reading: Reading, builder: ExampleBuilder, rejects: RejectsFile) -> None:
         self._reading, self._rejects = reading, rejects
-        self._run = builder.start()
+        self._prepare, self._run = builder.prepare, builder.start()
         self._read = ReadCounts()
 
     def make(self, chunk: Chunk, report: Callable[[int, int], None]) -> Iterator[pa.RecordBatch]:
-        for records, rejects, counts in read_chunk(chunk, self._reading):
+        # One worker has all of a file that cannot be cut, so it reads, tokenizes and writes in a thread each.
+        is_long = any(piece.end is None and piece.size >= _BYTES_WORTH_THREADS for piece in chunk.pieces)
+        stage: Callable[..., Iterator[Any]] = in_background if is_long else iter
+        batches = stage(read_chunk(chunk, self._reading))
+        for (records, rejects, counts), prepared in stage((read, self._prepare(read.records)) for read in batches):
             self._read += counts
             for reject in rejects:
                 self._rejects.add(reject)
             made_before = self._run.counts.made
-            yield from self._run.process(records, self._rejects.refuser(records, self._reading))
+            yield from self._run.finish(prepared, self._rejects.refuser(records, self._reading))
             report(counts.bytes, self._run.counts.made - made_before)
         yield from self._run.flush()
 

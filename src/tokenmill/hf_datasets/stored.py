@@ -15,7 +15,8 @@ from datasets.table import InMemoryTable, MemoryMappedTable, Table, concat_table
 from datasets.utils import tqdm
 
 from tokenmill.examples.builder import ExampleBuilder
-from tokenmill.examples.tables import TableBuilder, useful_threads
+from tokenmill.examples.tables import TableBuilder
+from tokenmill.examples.threads import useful_threads
 from tokenmill.hf_datasets.features import output_features
 
 log = logging.getLogger(__name__)

@@ -19,7 +19,8 @@ from datasets.iterable_dataset import (
 
 from tokenmill.examples.builder import ExampleBuilder, Prepared
 from tokenmill.examples.python_values import to_python
-from tokenmill.examples.tables import TableBuilder, regroup, run_ahead
+from tokenmill.examples.tables import TableBuilder, regroup
+from tokenmill.examples.threads import run_ahead
 from tokenmill.hf_datasets.features import output_features
 
 _BATCH_ROWS = 1000

@@ -30,11 +30,15 @@ _ENCODINGS = {"DELTA_BINARY_PACKED": 5, "DELTA_LENGTH_BYTE_ARRAY": 6, "BYTE_STRE
 _CODECS = {"none": 0, "gzip": 2, "zstd": 6}
 _PAGE_VALUES = 1 << 18
 
-# Encoded numbers shrink by entropy coding far more than by repeats, and looking for repeats is most of zstd's time.
-# A target length makes it look at fewer positions, but also turns entropy coding off unless that is asked for.
+# Looking for repeats is most of zstd's time. A target length makes it look at fewer positions, but also turns entropy
+# coding off unless that is asked for. Deltas shrink by entropy coding alone, while ids repeat as phrases do.
 _LITERAL_COMPRESSION_MODE = 1002  # ZSTD_c_literalCompressionMode in zstd.h
-_ZSTD_FOR_TEXT: dict[int, int] = {zstd.CompressionParameter.compression_level: 1}
-_ZSTD_FOR_NUMBERS = {**_ZSTD_FOR_TEXT, zstd.CompressionParameter.target_length: 32, _LITERAL_COMPRESSION_MODE: 1}
+_ZSTD = zstd.CompressionParameter
+_ZSTD_OPTIONS: dict[str, dict[int, int]] = {
+    "DELTA_BINARY_PACKED": {_ZSTD.target_length: 32, _LITERAL_COMPRESSION_MODE: 1},
+    "BYTE_STREAM_SPLIT": {_ZSTD.target_length: 2, _ZSTD.hash_log: 12, _LITERAL_COMPRESSION_MODE: 1},
+    "DELTA_LENGTH_BYTE_ARRAY": {},
+}
 
 
 class PageWriter:
@@ -44,8 +48,10 @@ class PageWriter:
         self._sink = sink
         self._codec = codec
         self._buffer = np.empty(0, np.uint8)
-        self._for_text = zstd.ZstdCompressor(options=_ZSTD_FOR_TEXT)
-        self._for_numbers = zstd.ZstdCompressor(options=_ZSTD_FOR_NUMBERS)
+        self._compressors = {
+            encoding: zstd.ZstdCompressor(options={_ZSTD.compression_level: 1, **options})
+            for encoding, options in _ZSTD_OPTIONS.items()
+        }
 
     def write_column(self, column: pa.ChunkedArray, name: str, encoding: str) -> Struct:
         """Write optional lists of optional items, none of them null, and return the chunk's footer entry."""
@@ -54,7 +60,7 @@ class PageWriter:
         for lengths, levels, items in _pages(column):
             parts = self._encode(lengths, items, encoding)
             plain_size = sum(map(len, parts))
-            page = self._compress(parts, self._for_text if is_text else self._for_numbers)
+            page = self._compress(parts, self._compressors[encoding])
             details = _int32_fields(levels, _ENCODINGS[encoding], _RLE, _RLE)
             header = dumps({**_int32_fields(_DATA_PAGE, plain_size, len(page)), 5: Field(STRUCT, details)})
             self._sink.write(header)

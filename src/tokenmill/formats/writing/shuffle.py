@@ -28,6 +28,7 @@ SPILLS = f"{META}/shuffle"
 
 _CELLS = 256
 _BUCKETS_IN_A_RANGE = 32
+_WRITE_BYTES = 1 << 18
 _NO_THREADS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
@@ -127,9 +128,12 @@ class Shuffle:
         rows = pa.record_batch(columns, [str(index) for index in range(len(columns))])
         # A first spill is not worth the wait for the disk, since a resumed job checks it against its receipt.
         with self.storage.create(join(self.folder, name), durable=depth > 0) as file:
-            with pa.ipc.new_file(sink := HashingSink(name, file), rows.schema) as writer:
+            # Arrow makes many small writes for each cell, which it gathers here before it calls Python.
+            stream = pa.BufferedOutputStream(pa.PythonFile(sink := HashingSink(name, file), "w"), _WRITE_BYTES)
+            with pa.ipc.new_file(stream, rows.schema) as writer:
                 for start, stop in pairwise([0, *np.bincount(cells, minlength=_CELLS).cumsum()]):
                     writer.write_batch(rows[start:stop])
+            stream.detach()
             return sink.describe()
 
     def _gather(self, source: KeyRange, cells: range) -> list[pa.Array]:
