@@ -4,8 +4,8 @@ import random
 import numpy as np
 import pytest
 
-from tokenmill.engine import bpe
-from tokenmill.engine.merges import ABSORBED, UNMERGEABLE, build_merges
+from tokenmill.engine.models.merge import merge
+from tokenmill.engine.models.merges import ABSORBED, UNMERGEABLE, build_merges
 
 
 def merged(rules, words, **options):
@@ -14,7 +14,7 @@ def merged(rules, words, **options):
     merges = build_merges(*zip(*pairs, strict=True), results, ranks)
     symbols = np.array([symbol for word in words for symbol in word], np.int32)
     splits = np.cumsum([0, *map(len, words)])
-    bpe.merge(merges, symbols, splits, **options)
+    merge(merges, symbols, splits, **options)
     return [[s for s in symbols[start:end].tolist() if s != ABSORBED] for start, end in itertools.pairwise(splits)]
 
 

@@ -3,17 +3,20 @@
 import json
 
 import pytest
-from support.awkward import FUZZ_TEXTS, awkward_texts
+from support.awkward import FUZZ_TEXTS, awkward_texts, marked_texts
 from support.differential import assert_engine_agrees
 from tokenizers import AddedToken, Regex, Tokenizer, models, processors, trainers
 from tokenizers import normalizers as n
 from tokenizers import pre_tokenizers as p
 
 import tokenmill
+from tokenmill.engine.batch import Texts, Wanted
+from tokenmill.engine.core import Engine
+from tokenmill.engine.families.tokenizer_json import recipe
 from tokenmill.engine.patterns import PATTERNS
 
 ADDED = ["<tool>", "<tool>s", "to", "中文", "<s>x"]
-TEXTS = awkward_texts(seed=3, count=FUZZ_TEXTS)
+TEXTS = awkward_texts(seed=3, count=FUZZ_TEXTS) + marked_texts(seed=3, count=FUZZ_TEXTS)
 TEXTS_WITH_ADDED = awkward_texts(seed=4, count=FUZZ_TEXTS, extra=[*ADDED, "<s>"])
 HUB_MODELS = [
     "openai-community/gpt2",
@@ -174,5 +177,24 @@ def test_a_span_that_the_library_refuses_names_its_own_row(tmp_path):
     tokenizer.pre_tokenizer = p.Metaspace()
     loaded = load(tokenizer, tmp_path)
     assert loaded.path_used == "engine"
-    with pytest.raises(ValueError, match="row 2: "):
+    with pytest.raises(ValueError, match="row 2: from byte 1, "):
         loaded.encode_arrow(["a a", "aa", "a b", "a"])
+
+
+@pytest.mark.parametrize("name", ["nfc", "nfkc", "google-t5/t5-small"])
+def test_marks_that_change_nothing_do_not_need_the_library(name, hub_file, tmp_path):
+    tokenizer = load(SMALL_MODELS[name](), tmp_path) if name in SMALL_MODELS else tokenmill.load(hub_file(name))
+    texts = Texts.from_strings(["ผู้ใช้ที่นี่", "नमस्ते दुनिया", "தமிழ் பாடம்", "مَرْحَبًا", "בְרֵאשִית", "می\u200cرود"])
+    found = Engine(recipe(tokenizer.config, False), library=None).encode(texts, Wanted())
+    assert found.ids.tolist() == tokenizer.encode_with_library(texts, Wanted()).ids.tolist()
+
+
+def test_only_what_goes_to_the_library_is_held_to_its_limit(tmp_path, monkeypatch):
+    nfc, wordless = (load(SMALL_MODELS[name](), tmp_path) for name in ("nfc", "llama2"))
+    monkeypatch.setattr(type(nfc), "_library_limit", 50)
+    long = "the mill " * 20
+    assert len(nfc.encode_arrow([long, long + "e\u0301"])) == len(wordless.encode_arrow([long, long])) == 2
+    with pytest.raises(ValueError, match=r"row 1: from byte 179, a text of 91 bytes .* limit of 50 bytes"):
+        nfc.encode_arrow([long, long + "e\u0301" * 30, long])
+    with pytest.raises(ValueError, match=r"row 1: a text of 180 bytes .* limit of 50 bytes"):
+        wordless.encode_arrow(["mill", long], word_ids=True)

@@ -7,6 +7,7 @@ import random
 import jieba
 import pytest
 import sacremoses
+import spacy
 from subword_nmt.learn_bpe import learn_bpe
 from support.awkward import FUZZ_TEXTS, awkward_texts
 from support.differential import assert_engine_agrees
@@ -15,7 +16,9 @@ import tokenmill
 from tokenmill.engine.batch import Wanted
 
 TEXTS = awkward_texts(seed=9, count=FUZZ_TEXTS)
-MOSES_TEXTS = TEXTS + awkward_texts(seed=10, count=FUZZ_TEXTS, extra=[*".',", " ", "No.", "DOTMULTI", "a", "1", "ⓐ"])
+MOSES_TEXTS = TEXTS + awkward_texts(
+    seed=10, count=FUZZ_TEXTS, extra=[*".',", " ", "No.", "DOTMULTI", "a", "1", "ⓐ", "ⅰ"]
+)
 
 
 def test_white_space():
@@ -25,9 +28,8 @@ def test_white_space():
 @pytest.mark.parametrize("lang", ["en", "fr", "de", "zh"])
 def test_moses(lang):
     tokenizer, library = tokenmill.create("moses", lang), sacremoses.MosesTokenizer(lang)
-    texts = MOSES_TEXTS[:: 40 if lang == "zh" else 1]  # the library is far slower for Chinese
-    assert_engine_agrees(tokenizer, texts)
-    some = texts[-100:]
+    assert_engine_agrees(tokenizer, MOSES_TEXTS)
+    some = MOSES_TEXTS[-100:]
     assert tokenizer.encode_arrow(some)["tokens"].to_pylist() == [library.tokenize(text) for text in some]
 
 
@@ -37,6 +39,33 @@ def test_moses_on_every_short_text_of_the_characters_it_looks_across(lang):
     tokenizer = tokenmill.create("moses", lang)
     assert_engine_agrees(tokenizer, texts, [Wanted("char")])
     assert tokenizer.encode_arrow(["   ,2"])["tokens"].to_pylist() == [[",2"]]
+
+
+def test_moses_for_chinese_pads_the_characters_that_its_library_does():
+    ours, theirs = tokenmill.create("moses", "cjk").library, sacremoses.MosesTokenizer("cjk")
+    assert ours.PAD_NOT_ISALNUM[0].pattern != theirs.PAD_NOT_ISALNUM[0].pattern
+    members, everything = set(theirs.IsAlnum + ".'`,-"), "".join(map(chr, range(0x32000)))
+    assert ours.PAD_NOT_ISALNUM[0].findall(everything) == [c for c in everything if not (c in members or c.isspace())]
+
+
+@pytest.mark.parametrize("lang", ["en", "es", "de"])
+def test_spacy(lang):
+    tokenizer, rng = tokenmill.create("spacy", lang), random.Random(16)
+    cases = sorted(spacy.blank(lang).tokenizer.rules)
+    marked = [case for case in cases if not case.isalpha()]
+
+    def part():
+        case = rng.choice(rng.choice([marked, [case for case in marked[::7] if len(case) < 4], ["EE. UU."]]))
+        cut = rng.randrange(len(case) + 1)
+        return case[:cut] + rng.choice(["", "", " ", "  ", "\n"]) + case[cut:] + rng.choice(["", " ", " ", "(", "x"])
+
+    texts = ["".join(part() for _ in range(3)) for _ in range(FUZZ_TEXTS // 2)]
+    assert_engine_agrees(tokenizer, TEXTS[: FUZZ_TEXTS // 2] + texts, [Wanted("char")])
+
+
+def test_spacy_names_the_row_of_a_word_that_it_cannot_afford():
+    with pytest.raises(ValueError, match="row 1: from byte 4, spaCy cannot afford"):
+        tokenmill.create("spacy").encode_arrow(["a", "the mill" + "!" * 5000, "b"])
 
 
 def test_jieba():

@@ -5,12 +5,21 @@ import random
 import pyarrow as pa
 import pytest
 import tokenizers
-from support.awkward import awkward_texts
+from support.awkward import FUZZ_TEXTS, awkward_texts, marked_texts
 
 import tokenmill
 from tokenmill.errors import InputError
 
-TEXTS = [*awkward_texts(11, 400, extra=["{", "}{", " ℃", "㈠", "中", "½", "ǆ"]), "龘", "", "龘 龘", "a{b} {"]
+UNKNOWN = ["{", "}{", " ℃", "㈠", "中", "½", "ǆ", "｛", "㍿", "℀"]
+TEXTS = [
+    *awkward_texts(11, FUZZ_TEXTS // 2, UNKNOWN),
+    *marked_texts(11, FUZZ_TEXTS // 2),
+    "龘",
+    "",
+    "龘 龘",
+    "a{b} {",
+    " \u0e33\u0345",
+]
 
 
 @pytest.mark.parametrize("unit", ["char", "byte", "none"])
@@ -28,12 +37,13 @@ def test_unknown_text_keeps_its_string_under_dropout(make):
     assert {"".join(row) for row in tokens["tokens"].to_pylist()} == {"▁the▁mill▁龘▁of▁the▁river▁靐▁turns"}
 
 
-def test_only_the_word_around_an_unknown_piece_needs_to_fit_the_library(make, monkeypatch):
-    tokenizer = make("yttm")
+def test_only_the_word_around_a_normalised_unknown_piece_needs_to_fit_the_library(hub_file, monkeypatch):
+    tokenizer = tokenmill.load(hub_file("google-t5/t5-small", "spiece.model"))
     monkeypatch.setattr(type(tokenizer), "_library_limit", 20)
-    assert tokenizer.encode_arrow(["mill " * 20 + "龘"], tokens=True)["tokens"][0][-1].as_py() == "龘"
+    found = tokenizer.encode_arrow(["mill " * 20 + "｛", "mill" * 20 + "龘"], tokens=True)["tokens"]
+    assert [row[-1].as_py() for row in found] == ["{", "龘"]
     with pytest.raises(InputError, match=r"row 1: .* limit of 20 bytes"):
-        tokenizer.encode_arrow(["龘", "mill" * 20 + "龘"], tokens=True)
+        tokenizer.encode_arrow(["龘", "mill" * 20 + "｛"], tokens=True)
 
 
 def test_added_tokens_keep_the_text_that_they_matched(sample_tokenizer):

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokenmill.errors import InputError
+
 CODE_POINTS = 0x110000
 _STAGGER = itertools.cycle(range(0, 4096, 320))
 Int32s = NDArray[np.int32]
@@ -41,6 +43,14 @@ class Texts(NamedTuple):
 
     def to_arrow(self) -> pa.LargeStringArray:
         return pa.LargeStringArray.from_buffers(self.rows, pa.py_buffer(self.bounds), pa.py_buffer(self.data))
+
+    def to_strings(self) -> pa.StringArray:
+        """As a column of tokens, which has 32-bit offsets."""
+        if self.bounds[-1] >= 2**31:
+            raise InputError("the token strings of this batch exceed 2 GiB: pass fewer rows at a time")
+        bounds = allocate(len(self.bounds), np.int32)
+        bounds[:] = self.bounds
+        return pa.StringArray.from_buffers(self.rows, pa.py_buffer(bounds), pa.py_buffer(self.data))
 
     @property
     def rows(self) -> int:

@@ -51,6 +51,7 @@ def stored_set(name: str, test: Callable[[str], object]) -> CharacterSet:
     return found
 
 
+@functools.cache
 def python_spaces() -> CharacterSet:
     return stored_set("spaces", lambda character: character.isspace())
 

@@ -8,15 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.engine import added
-from tokenmill.engine.batch import Encoded, Int32s, Texts, Tokens, Wanted
+from tokenmill.engine.batch import Encoded, Int32s, Int64s, Texts, Tokens, UInt32s, Wanted
 from tokenmill.engine.cache import MAX_SPANS, Output, TokenCache
 from tokenmill.engine.crossings import NO_CROSSINGS
 from tokenmill.engine.cut import ADDED, Block, CutRules, Cutter
+from tokenmill.engine.normalize import CharacterMap, is_verbatim
 from tokenmill.engine.slices import number_words
 from tokenmill.engine.words import gather
-from tokenmill.errors import InputError
+from tokenmill.tokenizers.columns import RowError, row_of
 
 Library = Callable[[Texts, Wanted], Encoded]
+"""Raises `RowError` for a text that it refuses, or that is too long for it."""
 Measure = Literal["char", "byte", "word"]
 """What a token's start and end hold. For "word", the start is 1 if the token opens a word and 0 if not."""
 
@@ -39,6 +41,8 @@ class Recipe:
     """If a token's id tells whether it opens a word: 1 or 0 for each id."""
     finish: Callable[[Tokens], Tokens] | None = None
     """A last pass over whole texts."""
+    unknown_spelling: CharacterMap | None = None
+    """If an unknown token's string is its text as this normalises it, with nothing added."""
 
 
 class Engine:
@@ -55,10 +59,7 @@ class Engine:
         if wanted.word_ids and openers is None and not self._recipe.knows_words:
             return self._library(texts, wanted)
         with_offsets = wanted.offsets != "none"
-        try:
-            tokens = self.run(texts, "byte" if wanted.offsets == "byte" else "char", with_offsets)
-        except InputError:  # the library refused a span; given the whole texts, it can say which
-            return self._library(texts, wanted)
+        tokens = self.run(texts, "byte" if wanted.offsets == "byte" else "char", with_offsets)
         encoded = Encoded(tokens.splits, tokens.ids)
         if with_offsets:
             encoded = encoded._replace(starts=tokens.starts, ends=tokens.ends)
@@ -66,6 +67,10 @@ class Engine:
             opens = self.run(texts, "word", with_offsets=True).starts if openers is None else openers[tokens.ids]
             encoded = encoded._replace(word_ids=number_words(opens, tokens.splits))
         return encoded
+
+    def is_verbatim(self, data: NDArray[np.uint8], starts: Int64s, ends: Int64s, limits: Int64s) -> NDArray[np.bool_]:
+        mapping = self._recipe.unknown_spelling
+        return np.zeros(len(starts), np.bool_) if mapping is None else is_verbatim(mapping, data, starts, ends, limits)
 
     def run(self, texts: Texts, measure: Measure, with_offsets: bool) -> Tokens:
         try:
@@ -82,7 +87,7 @@ class Engine:
         output = Output(len(sections.kinds), expected, with_offsets)
         for block in cutter.blocks(texts.data, sections):
             if len(misses := cache.look_up(block)):
-                self._resolve(block, misses, cache, measure)
+                self._resolve(texts, block, misses, cache, measure)
             if measure == "word":
                 block.offsets[: len(block.kinds)] = 0
             cache.emit(block, output)
@@ -94,14 +99,19 @@ class Engine:
             tokens = tokens._replace(splits=tokens.splits[firsts])
         return self._recipe.finish(tokens) if self._recipe.finish else tokens
 
-    def _resolve(self, block: Block, misses: NDArray[np.uint32], cache: TokenCache, measure: Measure) -> None:
+    def _resolve(self, texts: Texts, block: Block, misses: UInt32s, cache: TokenCache, measure: Measure) -> None:
         spans = gather(block.data, block.edges.take(misses), block.edges[1:].take(misses))
         kinds = block.kinds.take(misses)
         tokens, declined = self._recipe.resolver.resolve(spans, kinds, measure)
         cache.store(misses, tokens)
         if len(left := np.flatnonzero(declined | (kinds == ADDED))):
             rest = gather(spans.data, spans.bounds[left], spans.bounds[left + 1])
-            cache.store(misses[left], self._ask_library(rest, measure))
+            try:
+                cache.store(misses[left], self._ask_library(rest, measure))
+            except RowError as error:
+                position = len(texts.data) - len(block.data) + int(block.edges[misses[left[error.row]]])
+                row = row_of(texts.bounds, position)
+                raise RowError(row, f"from byte {position - texts.bounds[row]:,}, {error.reason}") from None
 
     def _ask_library(self, spans: Texts, measure: Measure) -> Tokens:
         found = self._library(spans, Wanted(word_ids=True) if measure == "word" else Wanted(measure))

@@ -1,16 +1,16 @@
 """Normalise spans, keeping for each byte of the result the character that it came from."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import CODE_POINTS, Int32s, Texts, allocate, read_only
-from tokenmill.engine.characters import CharacterSet
+from tokenmill.engine.batch import CODE_POINTS, Int32s, Int64s, Texts, allocate, read_only
+from tokenmill.engine.characters import CharacterSet, code_points
 from tokenmill.engine.cut import AFTER_ADDED, OPENS_TEXT
 from tokenmill.engine.intrinsics import choose, i64, u
 from tokenmill.engine.jit import inline, tight_loop
+from tokenmill.engine.neighbours import Neighbours, mark_clashes
 from tokenmill.engine.trie import ROOT, Trie, build_trie, longest_match
 from tokenmill.engine.utf8 import Bytes, decode, starts_character
 
@@ -19,7 +19,9 @@ HARD_SPACE = "\udcff"
 _HARD_SPACE_BYTE = 0xFF
 
 # An action is a replacement's position and length, and flags. Zero leaves the character as it is.
-_CONTEXTUAL, _CLUSTERS, _LEADS = 1, 2, 4
+_CONTEXTUAL = 1
+_LEADS = 2  # it starts a sequence
+_SPREADS = 4  # some of what it becomes can end up in the token before it
 _LENGTH_SHIFT, _POSITION_SHIFT = 3, 11
 
 # When a space is put in front.
@@ -28,10 +30,40 @@ NEVER, ALWAYS, UNLESS_PRESENT = range(3)
 KEEP_ALL, KEEP_FIRST, KEEP_LAST, JOIN_NEXT = range(4)
 
 
-class CharacterMap(NamedTuple):
+class Normalization(NamedTuple):
+    """What a normaliser does."""
+
+    replacements: dict[str, str]
+    """A key of several characters goes before a shorter one; its second character must be outside ASCII."""
+    contextual: CharacterSet
+    """Characters that leave their span to the library, as their result, or a neighbour's, depends on the others."""
+    neighbours: Neighbours | None = None
+    """Characters that do so only beside certain others."""
+    precompiled: bool = False
+    """Whether to follow the tokenizers library's `Precompiled`, to which CR LF is one character."""
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls({}, np.zeros(CODE_POINTS, np.bool_))
+
+    @property
+    def sensitive(self) -> CharacterSet:
+        """The characters that must stay in one span with what they follow."""
+        return self.contextual if self.neighbours is None else self.contextual | self.neighbours.sensitive
+
+
+class _Actions(NamedTuple):
     actions: Int32s  # by code point; those past its end stay as they are
     sequences: Trie  # actions for several characters in a row
     replacements: Bytes
+    precompiled: bool
+
+
+class CharacterMap(NamedTuple):
+    """A `Normalization` as tables."""
+
+    tables: _Actions
+    neighbours: Neighbours | None
     growth: int  # a bound on the bytes out for a byte in
 
 
@@ -42,7 +74,6 @@ class Spacing(NamedTuple):
     section_prefix: int = NEVER
     runs: int = KEEP_ALL
     strip_end: bool = False
-    precompiled: bool = False  # follow the tokenizers library's `Precompiled`, to which CR LF is one character
 
 
 class Normalized(NamedTuple):
@@ -52,17 +83,10 @@ class Normalized(NamedTuple):
     declined: NDArray[np.bool_]
 
 
-def build_map(
-    replacements: Mapping[str, str], contextual: CharacterSet | None = None, clustering: CharacterSet | None = None
-) -> CharacterMap:
-    """A key of several characters goes before a shorter one; its second character must be outside ASCII.
-
-    Spans with a `contextual` character are declined, as are those where a `clustering` character and the one before
-    it take under six bytes, which is when `Precompiled` replaces them together.
-    """
+def build_map(normalization: Normalization) -> CharacterMap:
     actions, sequences, blob, growth = np.zeros(CODE_POINTS, np.int32), {}, bytearray(1), 1
     known: dict[str, int] = {}
-    for source, target in replacements.items():
+    for source, target in normalization.replacements.items():
         encoded = target.encode(errors="surrogateescape")
         if target not in known:
             known[target] = len(blob) << _POSITION_SHIFT | len(encoded) << _LENGTH_SHIFT
@@ -70,26 +94,56 @@ def build_map(
         growth = max(growth, -(-len(encoded) // len(source.encode())))
         if len(source) > 1:
             sequences[source] = known[target]
-        actions[ord(source[0])] |= _LEADS if len(source) > 1 else known[target]
-    for members, flag in ((contextual, _CONTEXTUAL), (clustering, _CLUSTERS)):
-        if members is not None:
-            actions[members] |= flag
+        actions[ord(source[0])] |= _LEADS if len(source) > 1 else known[target] | _SPREADS * (len(target) > 1)
+    actions[code_points("".join(source[1:] for source in sequences))] |= _SPREADS
+    actions[normalization.sensitive] |= _SPREADS
+    actions[normalization.contextual] |= _CONTEXTUAL
     used = int(np.flatnonzero(actions).max(initial=-1)) + 1
-    used = used and max(used, 128)
-    return CharacterMap(actions[:used].copy(), build_trie(sequences), np.array(blob, np.uint8), growth)
+    actions = actions[: used and max(used, 128)].copy()
+    tables = _Actions(actions, build_trie(sequences), np.array(blob, np.uint8), normalization.precompiled)
+    return CharacterMap(tables, normalization.neighbours, growth)
 
 
 def normalize(mapping: CharacterMap, spacing: Spacing, spans: Texts, kinds: Bytes) -> Normalized:
-    if spacing == Spacing() and not len(mapping.actions):
-        sources = allocate(len(spans.data) + 1, np.int32)
-        unchanged = Normalized(spans, sources, allocate(spans.rows, np.int32), np.zeros(spans.rows, np.bool_))
+    """A declined span comes out empty."""
+    source_ends, declined = np.empty(spans.rows, np.int32), np.zeros(spans.rows, np.bool_)
+    if spacing == Spacing() and not len(mapping.tables.actions):
+        unchanged = Normalized(spans, allocate(len(spans.data) + 1, np.int32), source_ends, declined)
         _number_characters(unchanged)
         return unchanged
+    if mapping.neighbours is not None:
+        mark_clashes(mapping.neighbours, spans, declined)
     room = len(spans.data) * mapping.growth + 2 * spans.rows + 16
     texts = Texts(allocate(room, np.uint8), np.zeros(spans.rows + 1, np.int64))
-    out = Normalized(texts, allocate(room, np.int32), np.empty(spans.rows, np.int32), np.zeros(spans.rows, np.bool_))
-    _normalize(mapping, spacing, spans, kinds, out)
+    out = Normalized(texts, allocate(room, np.int32), source_ends, declined)
+    _normalize(mapping.tables, spacing, spans, kinds, out)
     return out._replace(texts=Texts(read_only(texts.data[: texts.bounds[-1]]), texts.bounds))
+
+
+def is_verbatim(mapping: CharacterMap, data: Bytes, starts: Int64s, ends: Int64s, limits: Int64s) -> NDArray[np.bool_]:
+    """Whether a token with each of these spans is sure to be that text, unchanged. Its text ends at the limit."""
+    verbatim = starts < ends
+    _rule_out_changes(mapping.tables, data, starts, ends, limits, verbatim)
+    return verbatim
+
+
+@inline
+def _action(tables: _Actions, point: int) -> int:
+    return i64(tables.actions[u(point)]) if point < len(tables.actions) else 0
+
+
+@tight_loop
+def _rule_out_changes(
+    tables: _Actions, data: Bytes, starts: Int64s, ends: Int64s, limits: Int64s, verbatim: NDArray[np.bool_]
+) -> None:
+    for token in range(len(starts)):
+        at, changes = starts[token], 0
+        while at < ends[token]:
+            point, at = decode(data, at, limits[token])
+            changes |= _action(tables, point) & ~_LEADS | (point == 0x20)
+        if at < limits[token]:
+            changes |= _action(tables, decode(data, at, limits[token])[0]) & _SPREADS
+        verbatim[token] &= changes == 0
 
 
 @tight_loop
@@ -112,34 +166,34 @@ def _put(out: Normalized, size: int, byte: int, source: int) -> int:
 
 
 @tight_loop
-def _normalize(mapping: CharacterMap, spacing: Spacing, spans: Texts, kinds: Bytes, out: Normalized) -> None:
+def _normalize(mapping: _Actions, spacing: Spacing, spans: Texts, kinds: Bytes, out: Normalized) -> None:
     data, size, identity = spans.data, 0, len(mapping.actions) == 0
     for span in range(len(kinds)):
         start, end, first = spans.bounds[span], spans.bounds[span + 1], size
         opening = kinds[span] == OPENS_TEXT or kinds[span] == AFTER_ADDED
         prefix = (spacing.text_prefix if kinds[span] == OPENS_TEXT else spacing.section_prefix) if opening else NEVER
-        at, source, held, origin, previous_width, expanded = start, 0, -1, -1, 0, False
+        # `held` is the source of a space that is yet to be written, or -1.
+        at, source, held, origin, expanded = end if out.declined[span] else start, 0, -1, -1, False
         while at < end:
             byte = i64(data[u(at)])
             if 0x20 < byte < 0x80 and (identity or mapping.actions[u(byte)] == 0) and held < 0 and size > first:
                 size = _put(out, size, byte, source)
-                at, source, previous_width, expanded = at + 1, source + 1, 1, False
+                at, source, expanded = at + 1, source + 1, False
                 continue
             point, after = decode(data, at, end)
-            action, characters = i64(mapping.actions[u(point)]) if point < len(mapping.actions) else 0, 1
+            action, characters = _action(mapping, point), 1
             if action & _LEADS and after < end and data[u(after)] >= 0x80:
                 longer, stop = longest_match(mapping.sequences, ROOT, data, at, end)
                 if longer >= 0:
                     for inside in range(after, stop):
                         characters += starts_character(data[inside])
                     action, after = longer, stop
-            if spacing.precompiled and byte == ord("\r") and after < end and data[after] == ord("\n"):
+            if mapping.precompiled and byte == ord("\r") and after < end and data[after] == ord("\n"):
                 after, characters = after + 1, 2
             position = action >> _POSITION_SHIFT
             length = action >> _LENGTH_SHIFT & 0xFF if position else after - at
             # `Precompiled` books a deletion on the character before it, with quirks at these two places.
-            odd_deletion = spacing.precompiled and length == 0 and (expanded or at == start)
-            if action & _CONTEXTUAL or (action & _CLUSTERS and previous_width + after - at < 6) or odd_deletion:
+            if action & _CONTEXTUAL or (mapping.precompiled and length == 0 and (expanded or at == start)):
                 out.declined[span], size = True, first
                 break
             produced = 0
@@ -161,7 +215,7 @@ def _normalize(mapping: CharacterMap, spacing: Spacing, spans: Texts, kinds: Byt
                 size, held = _put(out, size, 0x20 if byte == _HARD_SPACE_BYTE else byte, source), -1
             if origin < 0 and length != 1:  # SentencePiece's prefix stands for the first that is not just a space
                 origin = source
-            at, source, previous_width, expanded = after, source + characters, after - at, produced > 1
+            at, source, expanded = after, source + characters, produced > 1
         if held >= 0 and not spacing.strip_end and not out.declined[span]:
             size, held = _put(out, size, 0x20, held), -1
         out.source_ends[span] = source if held < 0 else held

@@ -4,14 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from tokenmill.engine.batch import Encoded, Int32s, Int64s, Texts, Wanted, Words, allocate
 from tokenmill.engine.intrinsics import bytes_between, count_bits, i64, u
 from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.utf8 import Bytes, starts_character
 from tokenmill.engine.words import gather
-from tokenmill.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -27,12 +25,7 @@ class Slices:
 
 def describe(texts: Texts, ranges: Words, strings: Texts, wanted: Wanted, pieces: bool = False) -> Encoded:
     """Token `i` is `strings[i]`, from range `i`. With `pieces`, tokens that touch belong to one word."""
-    if len(strings.data) >= 2**31:
-        raise InputError("the token strings of this batch exceed 2 GiB: pass fewer rows at a time")
-    bounds = allocate(len(strings.bounds), np.int32)
-    bounds[:] = strings.bounds
-    tokens = pa.StringArray.from_buffers(strings.rows, pa.py_buffer(bounds), pa.py_buffer(strings.data))
-    encoded = Encoded(ranges.row_splits, tokens=tokens)
+    encoded = Encoded(ranges.row_splits, tokens=strings.to_strings())
     if wanted.offsets != "none":
         starts, ends = allocate(strings.rows, np.int32), allocate(strings.rows, np.int32)
         blocks = int(texts.bounds[-1] - texts.bounds[0]) // 64 + 1

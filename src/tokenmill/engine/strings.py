@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Int32s, Int64s, Texts, allocate, read_only
+from tokenmill.engine.batch import Int32s, Int64s, Texts, UInt32s, allocate, read_only
 from tokenmill.engine.intrinsics import i64, prefetch, u
 from tokenmill.engine.jit import tight_loop
 from tokenmill.engine.table import VALUE, WIDTH, Entries, SpanTable, with_room
 from tokenmill.engine.utf8 import Bytes, copy_bytes
-
-Slots = NDArray[np.uint32]
 
 _BLOCK = 1 << 15  # ranges at a time, so that their entries are still in the CPU's cache when read
 _ONE_KIND = np.zeros(_BLOCK, np.uint8)
@@ -62,7 +59,7 @@ class StringTable:
         _read_counts(self._table.entries, counts)
         return counts
 
-    def _insert(self, data: Bytes, starts: Int64s, ends: Int64s) -> Iterator[tuple[slice, Slots]]:
+    def _insert(self, data: Bytes, starts: Int64s, ends: Int64s) -> Iterator[tuple[slice, UInt32s]]:
         for block, slots in _blocks(len(starts)):
             known, size = len(self), int(ends[block].sum() - starts[block].sum())
             self._table.reserve(len(slots), size)
@@ -75,7 +72,7 @@ class StringTable:
             yield block, slots
 
 
-def _blocks(count: int) -> Iterator[tuple[slice, Slots]]:
+def _blocks(count: int) -> Iterator[tuple[slice, UInt32s]]:
     slots = np.empty(min(count, _BLOCK), np.uint32)
     for first in range(0, count, _BLOCK):
         yield slice(first, first + _BLOCK), slots[: count - first]
@@ -84,8 +81,8 @@ def _blocks(count: int) -> Iterator[tuple[slice, Slots]]:
 @tight_loop
 def _number(
     entries: Entries,
-    slots: Slots,
-    fresh: Slots,
+    slots: UInt32s,
+    fresh: UInt32s,
     data: Bytes,
     starts: Int64s,
     ends: Int64s,
@@ -100,13 +97,13 @@ def _number(
 
 
 @tight_loop
-def _read_numbers(entries: Entries, slots: Slots, numbers: Int32s) -> None:
+def _read_numbers(entries: Entries, slots: UInt32s, numbers: Int32s) -> None:
     for span in range(len(slots)):
         numbers[span] = i64(entries[u(i64(slots[span]) * WIDTH + VALUE)]) - 1
 
 
 @tight_loop
-def _add_counts(entries: Entries, slots: Slots) -> None:
+def _add_counts(entries: Entries, slots: UInt32s) -> None:
     for span in range(len(slots)):
         prefetch(entries, i64(slots[u(min(span + 32, len(slots) - 1))]) * WIDTH)
         entries[u(i64(slots[span]) * WIDTH + VALUE + 1)] += u(1)

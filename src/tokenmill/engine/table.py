@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import allocate
+from tokenmill.engine.batch import UInt32s, allocate
 from tokenmill.engine.bits import list_few_bits
 from tokenmill.engine.intrinsics import bytes_between, differ16, fold_multiply, i64, load8, mask16, prefetch, store8, u
 from tokenmill.engine.jit import inline, loop, tight_loop
 from tokenmill.engine.utf8 import Bytes, copy_bytes
 
 Entries = NDArray[np.uint64]
-Slots = NDArray[np.uint32]
 Positions = NDArray[np.integer[Any]]
 
 WIDTH = 4
@@ -58,12 +57,12 @@ class SpanTable:
             self.entries = bigger
         self.long_keys = with_room(self.long_keys, self.long_bytes, text_bytes + 8 * spans + 16)
 
-    def find(self, data: Bytes, starts: Positions, ends: Positions, kinds: Bytes, slots: Slots) -> None:
+    def find(self, data: Bytes, starts: Positions, ends: Positions, kinds: Bytes, slots: UInt32s) -> None:
         """Fill `slots`, with that of an empty entry for an absent key. Threads may do this at once."""
         scratch = np.empty(3 * _GROUP, np.uint64)
         _probe(self.entries, self.long_keys, 0, data, starts, ends, kinds, slots, slots[:0], scratch)
 
-    def insert(self, data: Bytes, starts: Positions, ends: Positions, kinds: Bytes, slots: Slots) -> Slots:
+    def insert(self, data: Bytes, starts: Positions, ends: Positions, kinds: Bytes, slots: UInt32s) -> UInt32s:
         """Fill `slots`, after a `reserve`, and return the numbers of the spans that were new. Kinds are 0 to 6."""
         fresh, scratch = allocate(len(starts), np.uint32), allocate(3 * _GROUP, np.uint64)
         added, self.long_bytes = _probe(
@@ -136,7 +135,7 @@ def _largest(positions: Positions) -> int:
 
 
 @tight_loop
-def _guess(entries: Entries, data: Bytes, starts: Positions, ends: Positions, slots: Slots, keys: Entries) -> None:
+def _guess(entries: Entries, data: Bytes, starts: Positions, ends: Positions, slots: UInt32s, keys: Entries) -> None:
     """Each span's key and first slot, right if it is short and of kind 0. Reads sixteen bytes from each start."""
     last_slot, count = u(len(entries) // WIDTH - 1), len(starts)
     for span in range(count):
@@ -148,7 +147,7 @@ def _guess(entries: Entries, data: Bytes, starts: Positions, ends: Positions, sl
 
 
 @tight_loop
-def _list_wrong_guesses(entries: Entries, kinds: Bytes, slots: Slots, keys: Entries, wrong: Slots) -> int:
+def _list_wrong_guesses(entries: Entries, kinds: Bytes, slots: UInt32s, keys: Entries, wrong: UInt32s) -> int:
     count = 0
     for first in range(0, len(slots), 64):
         # Collected as bits: a store to a place that depends on a load would hold up the loads after it.
@@ -191,8 +190,8 @@ def _probe(
     starts: Positions,
     ends: Positions,
     kinds: Bytes,
-    slots: Slots,
-    fresh: Slots,
+    slots: UInt32s,
+    fresh: UInt32s,
     keys: Entries,
 ) -> tuple[int, int]:
     """Absent keys are added if `fresh` has room to list them.

@@ -5,17 +5,13 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Encoded, OffsetUnit, Texts, Wanted, Words, allocate, read_only
+from tokenmill.engine.batch import Encoded, Int32s, Int64s, OffsetUnit, Texts, Wanted, Words, allocate, read_only
 from tokenmill.engine.intrinsics import bytes_between, i64, lowest_bit, u
 from tokenmill.engine.jit import inline, loop
 from tokenmill.engine.slices import Slices, number_words
 from tokenmill.engine.utf8 import Bytes
 from tokenmill.engine.words import split_whitespace
-
-Int32s = NDArray[np.int32]
-Int64s = NDArray[np.int64]
 
 ILL_FORMED = -1
 DROP, FAIL = -1, -2
@@ -51,7 +47,7 @@ class Decoder:
         return Encoded(
             splits,
             points,
-            _as_utf8(points).to_arrow().cast(pa.string()) if wanted.tokens else None,
+            _as_utf8(points).to_strings() if wanted.tokens else None,
             None if wanted.offsets == "none" else starts,
             None if wanted.offsets == "none" else ends,
             number_words(np.ones(len(points), np.int32), splits) if wanted.word_ids else None,

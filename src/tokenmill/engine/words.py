@@ -1,11 +1,11 @@
 """Words as byte ranges, split at white space or as BERT splits them. See `patterns` for the regular expressions."""
 
-import functools
+from collections.abc import Sequence
 
 import numpy as np
 
 from tokenmill.engine import characters
-from tokenmill.engine.batch import Int64s, Texts, Words, allocate, read_only
+from tokenmill.engine.batch import Int32s, Int64s, Texts, Words, allocate, read_only
 from tokenmill.engine.bits import list_bits
 from tokenmill.engine.characters import OPENER, WHITE, WORD, CharacterSet, Classes
 from tokenmill.engine.intrinsics import bytes_between, i64, lowest_bit, prefetch, u
@@ -18,7 +18,7 @@ def split_whitespace(texts: Texts) -> Words:
     """The words of `str.split()`."""
     most = (texts.bounds[-1] - texts.bounds[0]) // 2 + texts.rows + 64
     words = Words(np.zeros(texts.rows + 1, np.int64), allocate(most, np.int64), allocate(most, np.int64))
-    _split_whitespace(_wide_spaces(), texts.data, texts.bounds, words, np.zeros(64, np.uint8))
+    _split_whitespace(characters.python_spaces(), texts.data, texts.bounds, words, np.zeros(64, np.uint8))
     return _trimmed(words)
 
 
@@ -42,13 +42,23 @@ def gather(data: Bytes, starts: Positions, ends: Positions) -> Texts:
     return Texts(read_only(copied[: bounds[-1]]), bounds)
 
 
+def take(texts: Texts, numbers: Int32s) -> Texts:
+    """Copy the texts that have these numbers."""
+    bounds = allocate(len(numbers) + 1, np.int64)
+    _add_up_sizes(texts.bounds, numbers, bounds)
+    copied = allocate(bounds[-1] + 16, np.uint8)
+    _take(texts, numbers, copied)
+    return Texts(read_only(copied[: bounds[-1]]), bounds)
+
+
+def join(parts: Sequence[Texts]) -> Texts:
+    """The texts of each part in turn."""
+    data = np.concatenate([part.data[part.bounds[0] : part.bounds[-1]] for part in parts])
+    return Texts(read_only(data), np.cumsum(np.concatenate([[0], *(np.diff(part.bounds) for part in parts)])))
+
+
 def _trimmed(words: Words) -> Words:
     return Words(words.row_splits, words.starts[: words.row_splits[-1]], words.ends[: words.row_splits[-1]])
-
-
-@functools.cache
-def _wide_spaces() -> CharacterSet:
-    return np.array([chr(point).isspace() for point in range(0x3001)])
 
 
 @tight_loop
@@ -58,6 +68,20 @@ def _gather(data: Bytes, starts: Positions, ends: Positions, copied: Bytes, boun
         prefetch(data, starts[u(min(word + 16, len(starts) - 1))])
         at = copy_bytes(copied, at, data, i64(starts[word]), i64(ends[word]))
         bounds[word + 1] = at
+
+
+@tight_loop
+def _add_up_sizes(bounds: Int64s, numbers: Int32s, totals: Int64s) -> None:
+    total = totals[0] = 0
+    for index in range(len(numbers)):
+        total = totals[index + 1] = total + bounds[u(numbers[index] + 1)] - bounds[u(numbers[index])]
+
+
+@tight_loop
+def _take(texts: Texts, numbers: Int32s, copied: Bytes) -> None:
+    at = 0
+    for number in numbers:
+        at = copy_bytes(copied, at, texts.data, texts.bounds[u(number)], texts.bounds[u(number + 1)])
 
 
 @inline
@@ -87,7 +111,7 @@ def _split_whitespace(wide_spaces: CharacterSet, data: Bytes, bounds: Int64s, wo
                 bit = lowest_bit(suspects)
                 suspects &= suspects - u(1)
                 point, after = decode(data, at + bit, end)
-                if point < len(wide_spaces) and wide_spaces[u(point)]:
+                if wide_spaces[u(point)]:
                     covered = u((1 << after - at - bit) - 1)
                     spaces |= covered << u(bit)
                     spilled = covered >> u(1) >> u(63 - bit)

@@ -147,13 +147,14 @@ class Tokenizer(Numbering):
             wanted = wanted._replace(tokens=True)
         if texts.bounds[-1] == texts.bounds[0]:  # as when a schema is worked out: not worth building the engine
             return self.encode_with_library(texts, wanted)
-        self._check_sizes(texts, self.max_text_bytes)
         if self._engine is None:
             return self.encode_with_library(texts, wanted)
+        self._check_sizes(texts, self.max_text_bytes)
         return self._encode_with_engine(self._engine, texts, wanted)
 
     def encode_with_library(self, texts: Texts, wanted: Wanted) -> Encoded:
-        """The library path, which defines the right result. It checks no size limit."""
+        """The library path, which defines the right result."""
+        self._check_sizes(texts, self.max_library_bytes)
         return columns.gather(texts, self._pieces, wanted, with_ids=self.has_ids, as_bytes=self.takes == "bytes")
 
     @property
@@ -189,7 +190,7 @@ class Tokenizer(Numbering):
         if wanted.tokens and encoded.tokens is None:
             from tokenmill.tokenizers.spelling import spell
 
-            encoded = encoded._replace(tokens=spell(self, texts, encoded, asked.offsets))
+            encoded = encoded._replace(tokens=spell(self, engine, texts, encoded, asked.offsets))
         return encoded._replace(starts=None, ends=None) if needs_spans else encoded
 
     # The Python forms.

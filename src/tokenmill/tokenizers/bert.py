@@ -102,11 +102,12 @@ class BasicTokenizer(WordTokenizer):
         self.do_lower_case = do_lower_case
 
     def _build_engine(self) -> FastPath | None:
-        from tokenmill.engine.families.rule_based import asking
-        from tokenmill.engine.spelled import SpelledEngine
+        from tokenmill.engine.spelled import SpelledEngine, WholeWords
 
-        rules = _basic_splitting(self.do_lower_case).cut_rules()
-        return SpelledEngine(rules, asking(self.find_spans), self.encode_with_library)
+        splitting = _basic_splitting(self.do_lower_case)
+        return SpelledEngine(
+            splitting.cut_rules(), lambda table: splitting.resolver(WholeWords(table)), self.encode_with_library
+        )
 
     def tokenize(self, text: str | Sequence[str]) -> list[Any]:
         return self.encode(text)

@@ -108,9 +108,7 @@ def string_array(strings: Sequence[str]) -> pa.Array:
     bounds = lists.splits_of(np.fromiter(map(len, strings), np.int64, len(strings)))
     if len(data) != len(joined):
         bounds = _character_starts(data)[bounds]
-    if len(data) >= 2**31:
-        raise InputError("the token strings of this batch exceed 2 GiB: pass fewer rows at a time")
-    return pa.StringArray.from_buffers(len(strings), pa.py_buffer(bounds.astype(np.int32)), pa.py_buffer(data))
+    return Texts(data, bounds).to_strings()
 
 
 def flat_columns(encoded: Encoded) -> dict[str, pa.Array]:

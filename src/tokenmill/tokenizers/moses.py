@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
 from typing import Any, Unpack
 
 from tokenmill.errors import ConfigError
@@ -40,6 +42,11 @@ class MosesTokenizer(WordTokenizer):
         lower, letters = frozenset(library.IsLower), frozenset(library.IsAlpha)
         library.islower, library.isanyalpha = lower.issuperset, lambda text: not letters.isdisjoint(text)
         library.MULTIDOT_MARKER = _DOTS_MARKER
+        if library.IsAlnum != sacremoses.MosesTokenizer.IsAlnum:
+            # `re` goes through a set's characters past U+FFFF one by one, and Chinese adds tens of thousands.
+            padding, replacement = library.PAD_NOT_ISALNUM
+            shorter = padding.pattern.replace(library.IsAlnum, _as_ranges(library.IsAlnum))
+            library.PAD_NOT_ISALNUM = re.compile(shorter), replacement
         return library
 
     @derived
@@ -49,10 +56,11 @@ class MosesTokenizer(WordTokenizer):
         return sacremoses.MosesDetokenizer(self.lang)
 
     def _build_engine(self) -> FastPath | None:
-        from tokenmill.engine.families.rule_based import asking, moses_rules
-        from tokenmill.engine.spelled import SpelledEngine
+        from tokenmill.engine.families.moses import Asking, cut_rules
+        from tokenmill.engine.spelled import SpelledEngine, Spelling
 
-        return SpelledEngine(moses_rules(self.library), asking(self.find_spans, "',"), self.encode_with_library)
+        rules = cut_rules(self.library)
+        return SpelledEngine(rules, partial(Spelling, Asking(rules, self.find_spans).spell), self.encode_with_library)
 
     def find_tokens(self, text: str) -> list[str]:
         tokens: list[str] = self.library.tokenize(text)
@@ -68,6 +76,12 @@ class MosesTokenizer(WordTokenizer):
 
     def _join(self, tokens: Sequence[str]) -> str:
         return str(self._detokenizer.detokenize(tokens))
+
+
+def _as_ranges(characters: str) -> str:
+    """The same members of a regular expression's set."""
+    runs = (list(run) for _, run in groupby(enumerate(sorted(set(characters))), lambda item: ord(item[1]) - item[0]))
+    return "".join(f"{re.escape(run[0][1])}-{re.escape(run[-1][1])}" for run in runs)
 
 
 def _as_moses_reads(text: str) -> tuple[str, list[Span]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from tokenmill.errors import ConfigError, InputError, ModelError
-from tokenmill.tokenizers.base import Common
+from tokenmill.tokenizers.base import Common, FastPath
 from tokenmill.tokenizers.files import FilePath, read_model
 from tokenmill.tokenizers.state import derived
 from tokenmill.tokenizers.word_level import WordTokenizer
@@ -47,6 +47,14 @@ class SpacyTokenizer(WordTokenizer):
     def _segmenter(self) -> "_Segmenter":
         return _Segmenter(self.lang, self._rules)
 
+    def _build_engine(self) -> FastPath | None:
+        from tokenmill.engine.build import build_tables
+        from tokenmill.engine.families.spacy_rules import cut_rules
+        from tokenmill.engine.spelled import Declining, SpelledEngine
+
+        rules = build_tables((self.lang, self._rules, self._version), lambda: cut_rules(self._segmenter.library))
+        return rules and SpelledEngine(rules, Declining, self.encode_with_library)
+
     def find_tokens(self, text: str) -> list[str]:
         return [token for token, _ in self._segmenter.run(text)]
 
@@ -64,6 +72,10 @@ class _Segmenter:
     def __init__(self, lang: str, rules: bytes | None) -> None:
         self._lang, self._rules, self._lock = lang, rules, threading.Lock()
         self._pipeline = self._load()
+
+    @property
+    def library(self) -> Any:
+        return self._pipeline.tokenizer
 
     def _load(self) -> Any:
         import spacy

@@ -51,14 +51,16 @@ class SubwordNMTTokenizer(WordTokenizer):
     def _build_engine(self) -> FastPath | None:
         from tokenmill.engine.build import build_tables
         from tokenmill.engine.families.nmt_codes import read_codes
-        from tokenmill.engine.spelled import SpelledEngine
+        from tokenmill.engine.spelled import SpelledEngine, Spelling
 
         if self.bpe_dropout:
             return None
         codes = build_tables(
             self.fingerprint, lambda: read_codes(self._merges, END, self.version == "0.2", self.suffix)
         )
-        return codes and SpelledEngine(codes.rules, codes.spell, self.encode_with_library, pieces=True)
+        if codes is None:
+            return None
+        return SpelledEngine(codes.rules, functools.partial(Spelling, codes.spell), self.encode_with_library, True)
 
     @derived
     def _cut_known(self) -> Callable[[str], list[str]]:

@@ -53,11 +53,7 @@ class _OverBytes(Tokenizer):
         _map_strings(strings, lambda leaf: leaves.append(leaf.encode() if isinstance(leaf, str) else bytes(leaf)))
         texts = Texts(np.frombuffer(b"".join(leaves), np.uint8), np.cumsum([0, *map(len, leaves)], dtype=np.int64))
         wanted = Wanted(unit, tokens=isinstance(self, WordTokenizer))
-        if self._engine_pays(len(texts.data)):
-            encoded = self.encode_flat(texts, wanted)
-        else:
-            self._check_sizes(texts, self.max_library_bytes)
-            encoded = self.encode_with_library(texts, wanted)
+        encoded = (self.encode_flat if self._engine_pays(len(texts.data)) else self.encode_with_library)(texts, wanted)
         flat = [self._values(encoded), *(part.tolist() for part in (encoded.starts, encoded.ends) if part is not None)]
         return [_refill(strings, iter(columns.rows_of(values, encoded.row_splits))) for values in flat]
 

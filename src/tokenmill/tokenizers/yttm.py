@@ -70,7 +70,7 @@ class YTTMTokenizer(Tokenizer):
         return {rule[:2]: (rank, rule[2]) for rank, rule in reversed(list(enumerate(self._rules)))}
 
     def _build_engine(self) -> FastPath | None:
-        from tokenmill.engine.yttm import YttmEngine
+        from tokenmill.engine.models.yttm import YttmEngine
 
         unk_id = self._special_ids["unk_token"]
         return YttmEngine(self._characters, _SEPARATORS, self._rules, unk_id, self.bpe_dropout, self._word_seeds)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.engine.batch import Texts, Wanted, Words
+from tokenmill.engine.batch import Int64s, Texts, Wanted, Words
 from tokenmill.errors import ConfigError
 from tokenmill.formats.lists import is_list, null_rows
 from tokenmill.tokenizers.base import Tokenizer
@@ -16,7 +16,6 @@ from tokenmill.tokenizers.state import Portable, derived
 from tokenmill.tokenizers.whitespace import WhitespaceTokenizer
 from tokenmill.tokenizers.word_level import WordTokenizer
 from tokenmill.vocab.count_file import Origin
-from tokenmill.vocab.counts import Int64s
 
 if TYPE_CHECKING:
     from tokenmill.vocab.tally import Tally

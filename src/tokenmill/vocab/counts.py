@@ -5,13 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Texts
+from tokenmill.engine.batch import Int64s, Texts
 from tokenmill.errors import InputError
 from tokenmill.formats.lists import numbers, to_arrow
-
-Int64s = NDArray[np.int64]
 
 # What a token takes beyond its text while it is being counted: a sparse hash table, and the smaller one it grew from.
 _BYTES_PER_TOKEN = 160

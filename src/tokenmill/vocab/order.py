@@ -7,10 +7,11 @@ first the count and then, among equals, the token's next seven bytes.
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.engine.batch import Int64s
 from tokenmill.engine.intrinsics import i64, u
 from tokenmill.engine.jit import inline, kernel
 from tokenmill.engine.utf8 import Bytes
-from tokenmill.vocab.counts import Counts, Int64s
+from tokenmill.vocab.counts import Counts
 
 Keys = NDArray[np.uint64]
 

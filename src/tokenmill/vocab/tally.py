@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Texts, Words
+from tokenmill.engine.batch import Int64s, Texts, Words
 from tokenmill.engine.intrinsics import u
 from tokenmill.engine.jit import loop
 from tokenmill.engine.strings import StringTable
 from tokenmill.engine.utf8 import Bytes
-from tokenmill.vocab.counts import Counts, Int64s, footprint
+from tokenmill.vocab.counts import Counts, footprint
 
 
 class Tally:

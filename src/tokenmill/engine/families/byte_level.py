@@ -15,8 +15,8 @@ from tokenmill.engine.crossings import build_crossings
 from tokenmill.engine.cut import END, Rule, build_rules
 from tokenmill.engine.families.models import read_merges
 from tokenmill.engine.families.normalizers import read_normalizers
-from tokenmill.engine.merges import UNMERGEABLE
-from tokenmill.engine.models.merging import BPE, build_alphabet
+from tokenmill.engine.models.bpe import BPE, build_alphabet
+from tokenmill.engine.models.merges import UNMERGEABLE
 from tokenmill.engine.normalize import NEVER, UNLESS_PRESENT, Spacing, build_map
 from tokenmill.engine.patterns import Pattern
 from tokenmill.engine.subwords import TRIM_BUT_PREFIX, Subwords, whole_spans
@@ -36,8 +36,9 @@ def recipe(normalizers: Sequence[Config], splitters: Sequence[Config], model: Co
     pattern, prefixed = _read_pattern(before, byte_level.get("use_regex", True)), byte_level["add_prefix_space"]
     # A space would be put before each piece of an earlier split, and before a span that goes to the library.
     require(not (prefixed and (before or normalizers)) and not (normalizers and trim == TRIM_BUT_PREFIX))
-    replacements, contextual, clustering = read_normalizers(normalizers)
-    require(clustering is None)
+    normalization = read_normalizers(normalizers)
+    require(not normalization.precompiled)
+    replacements, contextual = normalization.replacements, normalization.contextual
     simple = {source: target for source, target in replacements.items() if len(target) == 1}
     contextual[[ord(source) for source in replacements.keys() - simple.keys()]] = True
     if pattern.family == patterns.GPT2_AFTER_DIGITS:
@@ -48,13 +49,14 @@ def recipe(normalizers: Sequence[Config], splitters: Sequence[Config], model: Co
     require(model["type"] == "BPE" and not model.get("end_of_word_suffix"))
     tokens = _as_bytes(model["vocab"])
     merging, whole_words = _read_model(model, tokens)
-    resolver = Subwords(build_map(simple, contextual), Spacing(prefix, prefix), split, merging, trim=trim)
+    mapping = build_map(normalization._replace(replacements=simple))
+    resolver = Subwords(mapping, Spacing(prefix, prefix), split, merging, trim=trim)
     # A part of a word must not be taken for one of the whole words.
     lasts, firsts = ([*simple, *(word[edge] for word in whole_words)] for edge in (-1, 0))
     crossings = build_crossings(tokens, lasts, firsts)
     classes = c.pattern_classes().copy()
     classes[c.code_points("".join(simple))] = classes[c.code_points("".join(simple.values()))]
-    classes[contextual] = _CONTEXTUAL
+    classes[normalization.sensitive] = _CONTEXTUAL
     rules = [rule._replace(after_right=rule.after_right or _ANY | {END}) for rule in _rules(pattern)]
     return Recipe(
         build_rules(classes, rules, crossings=crossings, apart=_APART),

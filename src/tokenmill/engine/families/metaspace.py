@@ -15,7 +15,7 @@ from tokenmill.engine.families.space_marked import MARKER
 from tokenmill.engine.normalize import ALWAYS, JOIN_NEXT, KEEP_LAST, NEVER, UNLESS_PRESENT, Spacing, build_map
 from tokenmill.engine.subwords import Subwords, whole_spans
 from tokenmill.engine.words import split_classes
-from tokenmill.tokenizers.hf_config import Config
+from tokenmill.tokenizers.hf_config import Config, model_ids
 
 _MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": MARKER}
 _PREPEND = {"type": "Prepend", "prepend": MARKER}
@@ -26,7 +26,8 @@ _PREFIXES = {"always": (UNLESS_PRESENT, UNLESS_PRESENT), "first": (UNLESS_PRESEN
 
 def recipe(normalizers: Sequence[Config], splitters: Sequence[Config], model: Config) -> Recipe:
     spacing, normalizers, has_words = _read_spacing(list(normalizers), splitters)
-    replacements, contextual, clustering = read_normalizers(normalizers)
+    normalization = read_normalizers(normalizers)
+    replacements, contextual = normalization.replacements, normalization.contextual
     # A span that goes to the library is taken for a whole text there, so it must start as one does: with a space.
     require(not normalizers or spacing.section_prefix == spacing.text_prefix)
     require(" " not in replacements)
@@ -48,7 +49,7 @@ def recipe(normalizers: Sequence[Config], splitters: Sequence[Config], model: Co
     pieces = [] if has_words else _merged_pieces(model)
     rules = space_marked.cut_rules(
         replacements | (dict.fromkeys(white, "") if spacing.strip_end and spacing.runs != JOIN_NEXT else {}),
-        contextual if clustering is None else contextual | clustering,
+        normalization.sensitive,
         pieces,
         inside_words=not has_words and not normalizers and not spacing.strip_end and bool(model.get("byte_fallback")),
         extra=[space_marked.BEFORE_LAST_SPACE] if spacing.runs == JOIN_NEXT else [],
@@ -57,12 +58,13 @@ def recipe(normalizers: Sequence[Config], splitters: Sequence[Config], model: Co
     classes = np.full(len(contextual), characters.WORD, np.uint8)
     classes[ord(" ")] = characters.OPENER
     resolver = Subwords(
-        build_map(replacements, contextual, clustering),
-        spacing._replace(precompiled=clustering is not None),
+        build_map(normalization._replace(replacements=replacements)),
+        spacing,
         partial(split_classes, classes=classes) if has_words else whole_spans,
         read_model(model, space_marked.with_plain_spaces),
     )
-    return Recipe(rules, resolver, knows_words=has_words)
+    knows_marker = MARKER in model_ids(model)  # or else it is added to an unknown token
+    return Recipe(rules, resolver, knows_words=has_words, unknown_spelling=resolver.mapping if knows_marker else None)
 
 
 def _merged_pieces(model: Config) -> list[str]:

@@ -6,8 +6,8 @@ from decimal import Decimal
 import numpy as np
 
 from tokenmill.engine.build import Unsupported, require
-from tokenmill.engine.merges import UNMERGEABLE, Merges, build_merges
-from tokenmill.engine.models.merging import ABSENT, BPE, build_alphabet
+from tokenmill.engine.models.bpe import ABSENT, BPE, build_alphabet
+from tokenmill.engine.models.merges import UNMERGEABLE, Merges, build_merges
 from tokenmill.engine.models.unigram import Unigram, build_unigram
 from tokenmill.engine.models.wordpiece import build_wordpiece
 from tokenmill.engine.subwords import DECLINED, Model

@@ -9,8 +9,8 @@ from tokenmill.engine.batch import CODE_POINTS, Texts, Words, read_only
 from tokenmill.engine.build import require
 from tokenmill.engine.characters import PUNCTUATION, WHITE, WORD, Classes
 from tokenmill.engine.cut import CLOSES_TEXT, OPENS_TEXT, CutRules, Rule, build_rules
-from tokenmill.engine.merges import UNMERGEABLE, build_merges
-from tokenmill.engine.models.merging import ABSENT, BPE, build_alphabet
+from tokenmill.engine.models.bpe import ABSENT, BPE, build_alphabet
+from tokenmill.engine.models.merges import UNMERGEABLE, build_merges
 from tokenmill.engine.utf8 import Bytes
 from tokenmill.engine.words import gather, split_classes
 

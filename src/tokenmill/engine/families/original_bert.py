@@ -8,14 +8,14 @@ import numpy as np
 from tokenmill.engine import characters, store
 from tokenmill.engine.batch import CODE_POINTS
 from tokenmill.engine.characters import PUNCTUATION, WHITE, WORD, Classes
-from tokenmill.engine.families.normalizers import Normalization
 from tokenmill.engine.families.word_level import Splitting
+from tokenmill.engine.normalize import Normalization
 
 
 def at_spaces(only_ascii_space: bool) -> Splitting:
     classes = np.full(CODE_POINTS, WORD, np.uint8)
     classes[ord(" ") if only_ascii_space else characters.python_spaces()] = WHITE
-    return Splitting(Normalization({}, np.zeros(CODE_POINTS, np.bool_)), classes)
+    return Splitting(Normalization.none(), classes)
 
 
 def basic(rewrite: Callable[[str, bool], str], is_punctuation: Callable[[str], bool], lowercase: bool) -> Splitting:

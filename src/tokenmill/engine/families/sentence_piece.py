@@ -12,11 +12,11 @@ from tokenmill.engine.core import Recipe
 from tokenmill.engine.families import space_marked
 from tokenmill.engine.families.models import byte_fallback
 from tokenmill.engine.families.space_marked import MARKER
-from tokenmill.engine.merges import Merges, build_merges
-from tokenmill.engine.models.merging import BPE, build_alphabet
+from tokenmill.engine.models.bpe import BPE, build_alphabet
+from tokenmill.engine.models.merges import Merges, build_merges
 from tokenmill.engine.models.running_score import UNSETTLED, RunningUnigram
 from tokenmill.engine.models.unigram import build_unigram
-from tokenmill.engine.normalize import ALWAYS, KEEP_ALL, KEEP_FIRST, NEVER, Spacing, build_map
+from tokenmill.engine.normalize import ALWAYS, KEEP_ALL, KEEP_FIRST, NEVER, Normalization, Spacing, build_map
 from tokenmill.engine.subwords import TILING, Subwords, whole_spans
 from tokenmill.engine.trie import ROOT
 
@@ -52,11 +52,13 @@ def recipe(proto: Any) -> Recipe:
     spacing = Spacing(
         ALWAYS if spec.add_dummy_prefix else NEVER, NEVER, KEEP_FIRST if collapses else KEEP_ALL, collapses
     )
+    mapping = build_map(Normalization.none()._replace(replacements=replacements))
     return Recipe(
         rules,
-        Subwords(build_map(replacements), spacing, whole_spans, model, TILING),
+        Subwords(mapping, spacing, whole_spans, model, TILING),
         word_openers=np.array([piece.piece.startswith(MARKER) for piece in proto.pieces], np.int32),
         finish=model.finish if isinstance(model, RunningUnigram) else None,
+        unknown_spelling=mapping,
     )
 
 

@@ -8,8 +8,7 @@ from tokenmill.engine.build import require
 from tokenmill.engine.characters import PUNCTUATION, WHITE, WORD, CharacterSet, Classes
 from tokenmill.engine.core import Recipe
 from tokenmill.engine.cut import END, CutRules, Rule, build_rules
-from tokenmill.engine.families.normalizers import Normalization
-from tokenmill.engine.normalize import Spacing, build_map
+from tokenmill.engine.normalize import Normalization, Spacing, build_map
 from tokenmill.engine.subwords import Model, Subwords
 from tokenmill.engine.words import split_classes
 
@@ -28,16 +27,16 @@ class Splitting(NamedTuple):
         classes = _classes_before(self.normalization.replacements, self.classes)
         if self.glued is not None:
             classes[self.glued] = _OTHER
-        classes[self.normalization.contextual] = _CONTEXTUAL
+        classes[self.normalization.sensitive] = _CONTEXTUAL
         return _rules(classes)
+
+    def resolver(self, model: Model) -> Subwords:
+        return Subwords(build_map(self.normalization), Spacing(), partial(split_classes, classes=self.classes), model)
 
 
 def recipe(splitting: Splitting, model: Model, knows_words: bool = True) -> Recipe:
-    replacements, contextual, clustering = splitting.normalization
-    require(clustering is None)
-    split = partial(split_classes, classes=splitting.classes)
-    resolver = Subwords(build_map(replacements, contextual), Spacing(), split, model)
-    return Recipe(splitting.cut_rules(), resolver, knows_words=knows_words)
+    require(not splitting.normalization.precompiled)
+    return Recipe(splitting.cut_rules(), splitting.resolver(model), knows_words=knows_words)
 
 
 def _classes_before(replacements: Mapping[str, str], classes: Classes) -> Classes:

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
+from tokenmill.engine.batch import Int64s
 from tokenmill.engine.characters import code_points
 from tokenmill.errors import ConfigError
 from tokenmill.formats.lists import splits_of
 from tokenmill.tokenizers.byte_alphabet import ALPHABET
-from tokenmill.vocab.counts import Counts, Int64s
+from tokenmill.vocab.counts import Counts
 from tokenmill.vocab.options import TrainOptions
 from tokenmill.vocab.training.cutting import byte_pre_tokenizer, normalizer
 from tokenmill.vocab.training.merges import learn_merges

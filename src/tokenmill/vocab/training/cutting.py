@@ -7,13 +7,12 @@ import numpy as np
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
-from tokenmill.engine.batch import Texts, Words
+from tokenmill.engine.batch import Int64s, Texts, Words
 from tokenmill.formats.lists import splits_of
 from tokenmill.tokenizers.split_patterns import PATTERNS as NAMED_PATTERNS
 from tokenmill.tokenizers.split_patterns import split_expression
 from tokenmill.vocab.count_file import Origin
 from tokenmill.vocab.counters import add_words
-from tokenmill.vocab.counts import Int64s
 from tokenmill.vocab.options import TrainOptions
 
 if TYPE_CHECKING:

@@ -5,11 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import CODE_POINTS, Texts, allocate, read_only
+from tokenmill.engine.batch import CODE_POINTS, Int64s, Texts, allocate, read_only
 from tokenmill.engine.intrinsics import u
 from tokenmill.engine.jit import loop
 from tokenmill.engine.utf8 import Bytes, copy_bytes, decode
-from tokenmill.vocab.counts import Int64s
 
 
 def rewrite(texts: Texts, replace: Callable[[str], str]) -> Texts:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tokenmill.engine.batch import Int64s
 from tokenmill.errors import InputError
 from tokenmill.formats.storage import Storage, absolute, join
 from tokenmill.vocab.build import require_tokens
-from tokenmill.vocab.counts import Counts, Int64s
+from tokenmill.vocab.counts import Counts
 from tokenmill.vocab.options import TrainOptions
 from tokenmill.vocab.summary import ModelFigures, WordTotals
 from tokenmill.vocab.training import bpe

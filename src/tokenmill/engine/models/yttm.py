@@ -6,15 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine import bpe
-from tokenmill.engine.batch import CODE_POINTS, Encoded, Texts, Wanted, allocate
+from tokenmill.engine.batch import CODE_POINTS, Encoded, Int32s, Int64s, Texts, Wanted, allocate
 from tokenmill.engine.intrinsics import u
 from tokenmill.engine.jit import loop
-from tokenmill.engine.merges import ABSORBED, UNMERGEABLE, build_merges
+from tokenmill.engine.models.merge import merge
+from tokenmill.engine.models.merges import ABSORBED, UNMERGEABLE, build_merges
 from tokenmill.engine.utf8 import Bytes, decode
-
-Int32s = NDArray[np.int32]
-Int64s = NDArray[np.int64]
 
 _SEPARATOR = -1
 _WORD_MARK = 0x2581
@@ -55,12 +52,15 @@ class YttmEngine:
         layout = _Layout(symbols, starts, ends, allocate(most // 2 + 2, np.int64), np.zeros(texts.rows + 1, np.int64))
         _lay_out(self._symbol_of, self._mark, texts.data, texts.bounds, wanted.offsets == "byte", layout)
         seeds = self._seeds(texts, layout.row_splits) if self._dropout else None
-        bpe.merge(self._merges, symbols, layout.word_splits[: layout.row_splits[-1] + 1], self._dropout, seeds)
+        merge(self._merges, symbols, layout.word_splits[: layout.row_splits[-1] + 1], self._dropout, seeds)
         splits, word_ids = np.zeros(texts.rows + 1, np.int64), allocate(most, np.int32)
         _close_up(layout, self._unk_id, splits, word_ids)
         count = splits[-1]
         encoded = Encoded(splits, symbols[:count], word_ids=word_ids[:count] if wanted.word_ids else None)
         return encoded if wanted.offsets == "none" else encoded._replace(starts=starts[:count], ends=ends[:count])
+
+    def is_verbatim(self, data: Bytes, starts: Int64s, ends: Int64s, limits: Int64s) -> NDArray[np.bool_]:
+        return np.ones(len(starts), np.bool_)
 
     def _seeds(self, texts: Texts, row_splits: Int64s) -> NDArray[np.uint64]:
         rows = zip(texts.to_arrow().to_pylist(), np.diff(row_splits).tolist(), strict=True)

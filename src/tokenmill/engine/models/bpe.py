@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.engine import bpe
 from tokenmill.engine.batch import Int32s, Tokens, Words, allocate
 from tokenmill.engine.intrinsics import choose, i64, u
 from tokenmill.engine.jit import inline, tight_loop
-from tokenmill.engine.merges import ABSORBED, UNMERGEABLE, Merges
+from tokenmill.engine.models.merge import merge
+from tokenmill.engine.models.merges import ABSORBED, UNMERGEABLE, Merges
 from tokenmill.engine.subwords import DECLINED
 from tokenmill.engine.trie import ROOT, Trie, build_trie, is_empty, longest_match
 from tokenmill.engine.utf8 import Bytes, decode
@@ -38,7 +38,7 @@ class BPE(NamedTuple):
         tokens = Tokens.with_room(len(words.starts), len(data) + len(words.starts))
         is_byte_level = not len(self.alphabet.characters) and len(self.alphabet.byte_ids)
         (_spell_bytes if is_byte_level else _spell)(self.alphabet, data, words, tokens)
-        bpe.merge(self.merges, tokens.ids, tokens.splits)
+        merge(self.merges, tokens.ids, tokens.splits)
         if not is_empty(self.alphabet.whole_words):
             _keep_whole(self.alphabet.whole_words, data, words, tokens)
         _compact(tokens, allocate(len(tokens.ids) + 1, np.int32))

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from tokenmill.engine.batch import Int32s, Int64s, allocate
 from tokenmill.engine.intrinsics import choose, highest_bit, i64, least_of_16_or, lowest_bit, prefetch, u
 from tokenmill.engine.jit import inline, tight_loop
-from tokenmill.engine.merge_long import merge_long
-from tokenmill.engine.merges import ABSORBED, NO_PAIR, UNMERGEABLE, Merges, find, pair_of, slots_of
+from tokenmill.engine.models.merge_long import merge_long
+from tokenmill.engine.models.merges import ABSORBED, NO_PAIR, UNMERGEABLE, Merges, find, pair_of, slots_of
 
 _LONGEST_SHORT = 63
 _CACHED_RULES = 1 << 17  # a larger table is fetched ahead
