@@ -3,12 +3,13 @@
 #   providers:
 #     - include: path/to/providers.yaml
 #
-# and each transform's config holds its Python keyword arguments.
+# and each transform's config holds its Python keyword arguments. ReadCorpus and Tokenize also take
+# error_handling.
 - type: python
   config: {}
   transforms:
-    ReadCorpus: tokenmill.transforms.ReadCorpus
-    Tokenize: tokenmill.transforms.Tokenize
+    ReadCorpus: tokenmill.transforms.beam_yaml.read_corpus
+    Tokenize: tokenmill.transforms.beam_yaml.tokenize
     WriteShards: tokenmill.transforms.WriteShards
     CountTokens: tokenmill.transforms.CountTokens
     BuildVocab: tokenmill.transforms.BuildVocab

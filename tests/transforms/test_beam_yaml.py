@@ -25,7 +25,7 @@ def run_yaml(path):
 def test_the_listing_has_every_public_transform():
     [provider] = yaml.safe_load(Path("transforms/providers.yaml").read_text())
     public = [name for name in transforms.__all__ if issubclass(getattr(transforms, name), beam.PTransform)]
-    assert provider["transforms"] == {name: f"tokenmill.transforms.{name}" for name in public}
+    assert provider["transforms"].keys() == set(public)
 
 
 def test_the_vocabulary_job():
@@ -56,3 +56,29 @@ def test_rows_pass_between_beams_own_transforms_and_ours():
     Path("job.yaml").write_text(yaml.dump({"pipeline": chain, "providers": [{"include": "transforms/providers.yaml"}]}))
     run_yaml("job.yaml")
     assert pq.read_table("out")["input_ids"].to_pylist() == reference_ids(["the mill by the river"])
+
+
+def test_error_handling_gives_bad_records_as_rows():
+    Path("in.jsonl").write_bytes(b'{"text": "red"}\n{\xff\n{"text": "a text that is too long"}\n')
+    errors = {"error_handling": {"output": "bad"}}
+    short = {"tokenizer": "samples/tokenizer.json", "tokenizer_option": {"max_text_bytes": 10}}
+    steps = [
+        {"type": "ReadCorpus", "config": {"inputs": "in.jsonl", **errors}},
+        {"type": "Tokenize", "input": "ReadCorpus", "config": short | errors},
+        {"type": "WriteShards", "input": "Tokenize", "config": {"output": "out"}},
+        {
+            "type": "WriteShards",
+            "name": "Bad",
+            "input": ["ReadCorpus.bad", "Tokenize.bad"],
+            "config": {"output": "bad"},
+        },
+    ]
+    job = {"pipeline": {"transforms": steps}, "providers": [{"include": "transforms/providers.yaml"}]}
+    Path("job.yaml").write_text(yaml.safe_dump(job))
+    run_yaml("job.yaml")
+    assert pq.read_table("out")["input_ids"].to_pylist() == reference_ids(["red"])
+    bad = pq.read_table("bad").to_pylist()
+    assert sorted((row["position"], row["element"].strip()) for row in bad) == [
+        (16, "{\\xff"),
+        (19, "a text that is too long"),
+    ]

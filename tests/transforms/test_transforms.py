@@ -1,3 +1,4 @@
+import random
 import runpy
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from support.jobs import SAMPLE_TOKENIZER, documents, reference, reference_ids, 
 import tokenmill
 from tokenmill.cli.main import run
 from tokenmill.errors import ConfigError, OutputError
-from tokenmill.transforms import ReadCorpus, Tokenize, TokenizeFn, WriteShards, streams
+from tokenmill.transforms import CountTokens, ReadCorpus, Tokenize, TokenizeFn, WriteShards, streams
 
 TEXTS = documents(300)
 
@@ -77,6 +78,42 @@ def test_strings_dictionaries_and_rows_come_back_one_by_one():
         assert_that(rows, equal_to([{"id": id, **expected_fields(text)} for id, text in enumerate(texts)]))
 
 
+def test_a_step_with_type_hints_can_follow_the_dofn():
+    def ids(row: dict) -> list:
+        return row["input_ids"]
+
+    with pipeline() as p:
+        rows = p | beam.Create(["red"]) | beam.ParDo(TokenizeFn(SAMPLE_TOKENIZER))
+        assert_that(rows | beam.Map(ids), equal_to(reference_ids(["red"])))
+
+
+def test_a_field_to_keep_that_is_not_there_is_named():
+    with pytest.raises(Exception, match="has no 'ID' to keep"), pipeline() as p:
+        p | beam.Create([{"id": 1, "text": "a"}]) | Tokenize(SAMPLE_TOKENIZER, keep=["ID"])
+    with pytest.raises(ConfigError, match="no field 'ID' to keep"):
+        pipeline() | beam.Create([Record(1, "a")]).with_output_types(Record) | Tokenize(SAMPLE_TOKENIZER, keep=["ID"])
+
+
+@pytest.mark.parametrize("transform", [Tokenize, CountTokens])
+def test_the_model_is_in_the_graph_unless_the_workers_are_in_memory(transform):
+    def graph_bytes(runner, *flags):
+        p = beam.Pipeline(runner, PipelineOptions(flags))
+        p | beam.Create(["a"]) | transform(tokenmill.wrap(lambda text: text.split(ballast)))
+        return p.to_runner_api().ByteSize()
+
+    ballast = random.Random(0).randbytes(100_000).hex()
+    assert graph_bytes("FnApiRunner") < 100_000
+    assert graph_bytes("FnApiRunner", "--direct_running_mode=multi_processing") > 100_000
+    assert graph_bytes("BundleBasedDirectRunner") > 100_000
+
+
+def test_a_slice_crosses_a_shuffle_without_its_parent():
+    batch = pa.record_batch({"text": TEXTS * 100}, metadata={"note": "kept"})[5:7]
+    coder = beam.coders.registry.get_coder(pa.RecordBatch)
+    assert len(encoded := coder.encode(batch)) < 5000
+    assert coder.decode(encoded).equals(batch, check_metadata=True)
+
+
 def test_results_keep_their_timestamps_and_windows():
     def stamped(row, at=beam.DoFn.TimestampParam, within=beam.DoFn.WindowParam):
         return row["text"], int(at), int(within.start)
@@ -94,6 +131,18 @@ def test_packing_single_elements_loses_no_token(tmp_path):
     rows = tokenmill.read_output(tmp_path / "out").read_all().to_pydict()
     assert [id for row in rows["input_ids"] for id in row] == [id for ids in reference_ids(TEXTS) for id in (*ids, 0)]
     assert {id for ids in rows["id"] for id in ids} == set(range(len(TEXTS)))
+
+
+def test_packed_rows_name_their_own_elements_among_rejects():
+    records = [{"id": id, "text": None if id % 5 == 0 else text} for id, text in enumerate(TEXTS)]
+    good = [record for record in records if record["text"] is not None]
+    ids = reference_ids(record["text"] for record in good)
+    owners = [record["id"] for record, tokens in zip(good, ids, strict=True) for _ in range(len(tokens) + 1)]
+    with pipeline() as p:
+        source = p | beam.Create(records, reshuffle=False)
+        rows, _ = source | Tokenize(SAMPLE_TOKENIZER, pack=9, keep=["id"]).with_rejects()
+        expected = [sorted(set(owners[start : start + 9])) for start in range(0, len(owners), 9)]
+        assert_that(rows | beam.Map(lambda row: row["id"]), equal_to(expected))
 
 
 def test_packing_keeps_overlapping_windows_apart():

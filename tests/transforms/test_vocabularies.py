@@ -119,3 +119,13 @@ def test_bad_input_fails_the_pipeline(elements, step, message):
 def test_bad_options_fail_at_construction():
     with pytest.raises(ConfigError, match="smaller than the alphabet"):
         TrainTokenizer(vocab_size=100)
+
+
+def test_keywords_are_checked_and_converted_as_a_config_is():
+    for transform in (CountTokens, BuildVocab, TrainTokenizer):
+        with pytest.raises(ConfigError, match="unknown option 'min_cuont'"):
+            transform(min_cuont=2)
+    with beam.Pipeline("FnApiRunner") as p:
+        counts = p | beam.Create(["a <s>"]) | CountTokens("whitespace", engine=False)
+        vocab = counts | BuildVocab(reserved_token="<s>", special_token={"pad": "<pad>"})
+        assert_that(vocab | beam.Map(lambda vocab: ("<s>" in vocab, "s" in vocab)), equal_to([(True, False)]))

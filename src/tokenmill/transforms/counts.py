@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.metrics.metric import Metrics
 from apache_beam.pvalue import PCollection
 from apache_beam.utils.windowed_value import WindowedValue
 
@@ -17,10 +16,10 @@ from tokenmill.examples import elements
 from tokenmill.formats.folder.rejects import reject_row
 from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS
 from tokenmill.formats.storage import Storage, absolute
-from tokenmill.tokenizers.base import Tokenizer
-from tokenmill.tokenizers.loading import load
+from tokenmill.transforms import metrics
 from tokenmill.transforms.dask_runner import adapt_to_dask
-from tokenmill.transforms.metrics import NAMESPACE
+from tokenmill.transforms.keywords import TokenizerOrName, take_tokenizer
+from tokenmill.transforms.parcel import Parcel
 from tokenmill.transforms.row_batches import from_bytes, to_bytes
 from tokenmill.vocab.counters import Counter, ReadyTokens, TokenCounter, count_column
 from tokenmill.vocab.counts import Counts
@@ -30,7 +29,6 @@ from tokenmill.vocab.tally import Tally
 from tokenmill.vocab.workspace import Workspace
 
 _WINDOWS_HELD = 64
-_COUNTED = Metrics.counter(NAMESPACE, "counted_tokens")
 
 
 @contextmanager
@@ -84,14 +82,17 @@ class _Window:
 
         if self._column not in batch.schema.names:
             raise InputError(f"no column {self._column!r} to count among {batch.schema.names}")
-        _COUNTED.inc(count_column(self._counter, self.tally, batch[self._column], refuse))
+        metrics.COUNTED.inc(count_column(self._counter, self.tally, batch[self._column], refuse))
 
 
 class CountPartsFn(beam.DoFn):
     """Counts a bundle window by window, and gives `(partition, part)` when the bundle ends or memory is full."""
 
-    def __init__(self, counter: Counter, column: str, options: CountOptions, files: Workspace | None) -> None:
-        self._counter, self._column, self._options, self._files = counter, column, options, files
+    def __init__(self, counter: Parcel[Counter], column: str, options: CountOptions, files: Workspace | None) -> None:
+        self._parcel, self._column, self._options, self._files = counter, column, options, files
+
+    def setup(self) -> None:
+        self._counter = self._parcel.open()
 
     def start_bundle(self) -> None:
         self._windows: dict[Any, _Window] = {}
@@ -128,7 +129,7 @@ class CountTokens(beam.PTransform[PCollection[Any], PCollection[pa.RecordBatch]]
 
     def __init__(
         self,
-        tokenizer: Tokenizer | str | os.PathLike[str] | None = None,
+        tokenizer: TokenizerOrName | None = None,
         *,
         text_column: str = "text",
         spill_folder: str | os.PathLike[str] | None = None,
@@ -139,8 +140,8 @@ class CountTokens(beam.PTransform[PCollection[Any], PCollection[pa.RecordBatch]]
         if tokenizer is None:
             counter, text_column = ReadyTokens(), "tokens"
         else:
-            counter = TokenCounter(tokenizer if isinstance(tokenizer, Tokenizer) else load(tokenizer))
-        self._count = CountWith(counter, text_column, CountOptions(**options), spill_folder)
+            counter = TokenCounter(take_tokenizer(tokenizer, options))
+        self._count = CountWith(counter, text_column, CountOptions.from_mapping(options), spill_folder)
 
     def expand(self, records: PCollection[Any]) -> PCollection[pa.RecordBatch]:
         return self._count.expand(records)
@@ -151,16 +152,16 @@ class CountWith(beam.PTransform[PCollection[Any], PCollection[pa.RecordBatch]]):
         self, counter: Counter, column: str, options: CountOptions, spill_folder: str | os.PathLike[str] | None
     ) -> None:
         super().__init__()
-        self._options, self._files = options, None
+        self._counter, self._column, self._options, self._files = Parcel(counter), column, options, None
         if spill_folder is not None:
             self._files = Workspace(Storage(), absolute(spill_folder), options.count_bytes, options.document_frequency)
-        self._fn = CountPartsFn(counter, column, options, self._files)
 
     def expand(self, records: PCollection[Any]) -> PCollection[pa.RecordBatch]:
         adapt_to_dask(records.pipeline)
+        fn = CountPartsFn(self._counter.sent_with(records.pipeline), self._column, self._options, self._files)
         counts: PCollection[pa.RecordBatch] = (
             records
-            | "CountBundles" >> beam.ParDo(self._fn).with_output_types(tuple[int, Any])
+            | "CountBundles" >> beam.ParDo(fn).with_output_types(tuple[int, Any])
             | "ByPartition" >> beam.GroupByKey()
             | "AddUp" >> beam.FlatMap(_add_parts, self._options, self._files)
         )

@@ -4,12 +4,12 @@ import pickle
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import PBegin, PCollection
-from apache_beam.typehints.decorators import no_annotations
 
 from tokenmill.errors import ConfigError
 from tokenmill.formats.batch_notes import BatchNotes
@@ -20,7 +20,7 @@ from tokenmill.formats.reading.plan import plan_chunks
 from tokenmill.formats.reading.read import read_chunk
 from tokenmill.transforms import metrics
 from tokenmill.transforms.dask_runner import adapt_to_dask, is_dask
-from tokenmill.transforms.rejects import SplitRejects
+from tokenmill.transforms.rejects import WithRejects
 
 
 class ReadChunkFn(beam.DoFn):
@@ -55,18 +55,8 @@ class ReadCorpus(beam.PTransform[PBegin, PCollection[pa.RecordBatch]]):
 
     def with_rejects(self) -> beam.PTransform[PBegin, tuple[PCollection[pa.RecordBatch], PCollection[Reject]]]:
         """A transform that gives two collections: the batches, and a `Reject` for each bad record."""
-        return _ReadWithRejects(self._inputs, replace(self._options, on_error="skip"))
-
-
-class _ReadWithRejects(beam.PTransform[PBegin, tuple[PCollection[pa.RecordBatch], PCollection[Reject]]]):
-    def __init__(self, inputs: Inputs, options: ReadOptions) -> None:
-        super().__init__("ReadCorpus")
-        self._inputs, self._options = inputs, options
-
-    @no_annotations  # type: ignore[untyped-decorator]  # Beam warns of a hint that is a tuple
-    def expand(self, begin: PBegin) -> tuple[PCollection[pa.RecordBatch], PCollection[Reject]]:
-        batches, rejects = _read(begin, self._inputs, self._options) | SplitRejects()
-        return batches, rejects
+        read = partial(_read, inputs=self._inputs, options=replace(self._options, on_error="skip"))
+        return WithRejects(self.label, read, lambda _: pa.RecordBatch)
 
 
 def _read(begin: PBegin, inputs: Inputs, options: ReadOptions) -> PCollection[Any]:
@@ -75,12 +65,13 @@ def _read(begin: PBegin, inputs: Inputs, options: ReadOptions) -> PCollection[An
     if is_dask(begin.pipeline.runner):  # which cannot redistribute
         planned = begin | "Chunks" >> beam.Create(chunks).with_output_types(Any)
     else:
-        # The plan is part of the job graph, whose size runners limit.
-        plan = begin | "Plan" >> beam.Create([zlib.compress(pickle.dumps(chunks))])
-        planned = plan | "Chunks" >> beam.FlatMap(_unpack).with_output_types(Any) | "Spread" >> beam.Reshuffle()
-    read: PCollection[Any] = planned | "Read" >> beam.ParDo(ReadChunkFn(reading))
+        # Beam would compress the plan too, but slowly and several times.
+        unpack = beam.FlatMap(_unpack, zlib.compress(pickle.dumps(chunks))).with_output_types(Any)
+        planned = begin | beam.Impulse() | "Chunks" >> unpack | "Spread" >> beam.Reshuffle()
+    kind = Any if options.on_error == "skip" else pa.RecordBatch
+    read: PCollection[Any] = planned | "Read" >> beam.ParDo(ReadChunkFn(reading)).with_output_types(kind)
     return read
 
 
-def _unpack(plan: bytes) -> Any:
+def _unpack(_: bytes, plan: bytes) -> Any:
     return pickle.loads(zlib.decompress(plan))

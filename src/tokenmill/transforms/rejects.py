@@ -1,5 +1,6 @@
 """Bad records as a second output."""
 
+from collections.abc import Callable
 from typing import Any
 
 import apache_beam as beam
@@ -9,11 +10,18 @@ from apache_beam.typehints.decorators import no_annotations
 from tokenmill.formats.reading.chunks import Reject
 
 
-class SplitRejects(beam.PTransform[PCollection[Any], tuple[PCollection[Any], PCollection[Reject]]]):
-    """Part a mixed collection with two filters. Beam's Dask runner gets tagged outputs wrong."""
+class WithRejects(beam.PTransform[Any, tuple[PCollection[Any], PCollection[Reject]]]):
+    """`mix` makes a collection of results and rejects from the input, and `result_type` gives the results' type."""
+
+    def __init__(self, label: str, mix: Callable[[Any], PCollection[Any]], result_type: Callable[[Any], Any]) -> None:
+        super().__init__(label)
+        self._mix, self._result_type = mix, result_type
 
     @no_annotations  # type: ignore[untyped-decorator]  # Beam warns of a hint that is a tuple
-    def expand(self, mixed: PCollection[Any]) -> tuple[PCollection[Any], PCollection[Reject]]:
+    def expand(self, given: Any) -> tuple[PCollection[Any], PCollection[Reject]]:
+        mixed = self._mix(given)
+        # Two filters, because Beam's Dask runner gets tagged outputs wrong.
         good = mixed | "Good" >> beam.Filter(lambda element: not isinstance(element, Reject))
         bad = mixed | "Rejects" >> beam.Filter(lambda element: isinstance(element, Reject))
+        good.element_type = self._result_type(given)
         return good, bad

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
+from apache_beam.coders.coders import Coder
+from apache_beam.coders.typecoders import registry
 
 from tokenmill.examples import elements
 
@@ -38,3 +40,19 @@ def to_bytes(batch: pa.RecordBatch) -> bytes:
 
 def from_bytes(content: bytes) -> pa.RecordBatch:
     return pa.ipc.open_stream(content).read_next_batch()
+
+
+class BatchCoder(Coder):
+    """Beam samples the size of what each step gives. With its usual coder, that means pickling whole batches."""
+
+    def encode(self, value: pa.RecordBatch) -> bytes:
+        return to_bytes(value)
+
+    def decode(self, encoded: bytes) -> pa.RecordBatch:
+        return from_bytes(encoded)
+
+    def estimate_size(self, value: pa.RecordBatch) -> int:
+        return int(value.nbytes)
+
+
+registry.register_coder(pa.RecordBatch, BatchCoder)

@@ -18,9 +18,9 @@ from tokenmill.formats.folder.rejects import reject_row
 from tokenmill.formats.reading.chunks import Reject
 from tokenmill.transforms import metrics
 
-# Enough to make a call's overhead small, and few enough that its Python lists stay in the processor's cache.
-_BATCH_CHARACTERS = 1 << 18
-_BATCH_ELEMENTS = 2048
+# Enough to make a call's overhead small, and few enough that they seldom outlive a garbage collection.
+_BATCH_CHARACTERS = 1 << 20
+_BATCH_ELEMENTS = 4096
 
 
 class Stream(ABC):
@@ -87,11 +87,12 @@ class ElementStream(Stream):
         super().__init__(builder.keeping([elements.NUMBER]), emit_rejects)
         self._keep = builder.keep
         self._texts = self.text_types(builder)
-        self._waiting: list[tuple[WindowedValue, Mapping[str, Any]]] = []
+        # The elements that rows may still come from, and their fields. A packed row can draw on an earlier batch.
+        self._elements: list[WindowedValue] = []
+        self._records: list[Mapping[str, Any]] = []
+        self._first = 0  # the number of the first of them
+        self._tokenized = 0  # how many of them are done; the others wait for a batch to fill
         self._characters = 0
-        # Those that rows may still come from, by number. A packed row can draw on an earlier batch.
-        self._sources: dict[int, tuple[WindowedValue, Mapping[str, Any]]] = {}
-        self._seen = 0
 
     @staticmethod
     def text_types(builder: ExampleBuilder) -> dict[str, pa.DataType]:
@@ -99,11 +100,11 @@ class ElementStream(Stream):
         return {name: types[recipe.tokenizer.takes] for recipe in builder.recipes.values() for name in recipe.inputs}
 
     def add(self, element: WindowedValue) -> Iterator[WindowedValue] | None:
-        record = elements.fields_of(element.value, self._builder.text_column)
-        self._waiting.append((element, record))
+        self._elements.append(element)
+        self._records.append(record := elements.fields_of(element.value, self._builder.text_column))
         text = record.get(self._builder.text_column)
         self._characters += len(text) if isinstance(text, (str, bytes)) else 0
-        is_full = self._characters >= _BATCH_CHARACTERS or len(self._waiting) >= _BATCH_ELEMENTS
+        is_full = self._characters >= _BATCH_CHARACTERS or len(self._records) - self._tokenized >= _BATCH_ELEMENTS
         return self._tokenize_waiting() if is_full else None
 
     def finish(self) -> Iterator[WindowedValue]:
@@ -112,10 +113,9 @@ class ElementStream(Stream):
             yield from self._hand_back(rows)
 
     def _tokenize_waiting(self) -> Iterator[WindowedValue]:
-        waiting, first = self._waiting, self._seen
-        self._waiting, self._characters, self._seen = [], 0, first + len(waiting)
-        self._sources.update(enumerate(waiting, first))
-        records = [record for _, record in waiting]
+        start, first = self._tokenized, self._first + self._tokenized
+        waiting, records = self._elements[start:], self._records[start:]
+        self._tokenized, self._characters = len(self._records), 0
         batch, bad = elements.to_batch(records, first, self._builder.input_columns, self._texts)
         if batch is not None:
 
@@ -125,28 +125,34 @@ class ElementStream(Stream):
             for rows in self._run.process(batch, on_bad):
                 yield from self._hand_back(rows)
         for row, reason in sorted(bad.items()):
-            element = waiting[row][0]
-            shown = repr(element.value)
+            shown = repr(waiting[row].value)
             reject = Reject("", first + row, reason, shown.encode())
-            yield element.with_value(self._rejected(reject, f"the element {shown:.80}"))
+            yield waiting[row].with_value(self._rejected(reject, f"the element {shown:.80}"))
         if not self._builder.options.pack:
-            self._sources.clear()
+            self._forget(self._tokenized)
 
     def _hand_back(self, rows: pa.RecordBatch) -> Iterator[WindowedValue]:
-        sources = rows[elements.NUMBER].to_pylist()
-        packed, keep = self._builder.options.pack, self._keep
-        for number, made in zip(sources, elements.to_records(rows.drop_columns(elements.NUMBER)), strict=True):
-            if packed:
-                element, kept = self._packed_sources(number)
+        is_packed, keep, first = bool(self._builder.options.pack), self._keep, self._first
+        numbers, place = rows[elements.NUMBER].to_pylist(), 0
+        # A row at a time: many live lists would keep the garbage collector busy.
+        for number, made in zip(numbers, elements.to_records(rows.drop_columns(elements.NUMBER)), strict=True):
+            if is_packed:
+                place = number[-1] - first
+                kept: Mapping[str, Any] = {name: [self._field(n - first, name) for n in number] for name in keep or ()}
             else:
-                element, record = self._sources[number]
-                kept = record if keep is None else {name: record[name] for name in keep}
-            result = {**kept, **made}
+                place = number - first
+                kept = self._records[place] if keep is None else {name: self._field(place, name) for name in keep}
+            element, result = self._elements[place], {**kept, **made}
             yield element.with_value(Row(**result) if hasattr(element.value, "_asdict") else result)
+        if is_packed:
+            self._forget(place)  # the last may go on in the next row
 
-    def _packed_sources(self, numbers: list[int]) -> tuple[WindowedValue, Mapping[str, Any]]:
-        sources = [self._sources[number] for number in numbers]
-        for done in range(numbers[0], numbers[-1]):
-            self._sources.pop(done, None)
-        self._sources.pop(numbers[0] - 1, None)
-        return sources[-1][0], {name: [record[name] for _, record in sources] for name in self._keep or ()}
+    def _field(self, place: int, name: str) -> Any:
+        try:
+            return self._records[place][name]
+        except KeyError:
+            raise InputError(f"the element {self._elements[place].value!r:.80} has no {name!r} to keep") from None
+
+    def _forget(self, count: int) -> None:
+        del self._elements[:count], self._records[:count]
+        self._first, self._tokenized = self._first + count, self._tokenized - count

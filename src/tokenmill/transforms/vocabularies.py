@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields
 from typing import Any
 
 import apache_beam as beam
@@ -15,6 +14,7 @@ from tokenmill.formats.lists import is_list
 from tokenmill.tokenizers.columns import as_array, int32_array, map_leaves, string_array
 from tokenmill.transforms.counts import CountWith, local_workspace
 from tokenmill.transforms.dask_runner import adapt_to_dask
+from tokenmill.transforms.keywords import take
 from tokenmill.vocab.build import build_vocab
 from tokenmill.vocab.counts import Counts
 from tokenmill.vocab.lookup import Lookup
@@ -34,7 +34,7 @@ class BuildVocab(beam.PTransform[PCollection[Any], PCollection[Vocab]]):
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
-        self._options = BuildOptions(**options)
+        self._options = BuildOptions.from_mapping(options)
 
     def expand(self, counts: PCollection[Any]) -> PCollection[Vocab]:
         vocab: PCollection[Vocab] = counts | _Gather() | "Choose" >> beam.Map(_build, self._options)
@@ -51,9 +51,9 @@ class TrainTokenizer(beam.PTransform[PCollection[Any], PCollection[TrainedTokeni
         self, *, text_column: str = "text", spill_folder: str | os.PathLike[str] | None = None, **options: Any
     ) -> None:
         super().__init__()
-        counting = {field.name: options.pop(field.name) for field in fields(CountOptions) if field.name in options}
-        self._options = TrainOptions(**options)
-        self._count = CountWith(WordCounter(self._options), text_column, CountOptions(**counting), spill_folder)
+        counting = take(CountOptions, options)
+        self._options = TrainOptions.from_mapping(options)
+        self._count = CountWith(WordCounter(self._options), text_column, counting, spill_folder)
 
     def expand(self, records: PCollection[Any]) -> PCollection[TrainedTokenizer]:
         counts = records | "CountWords" >> self._count

@@ -1,0 +1,42 @@
+"""The transforms that can set bad records aside, with Beam YAML's `error_handling` in place of `with_rejects`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import Row
+from apache_beam.typehints.row_type import RowTypeConstraint
+
+from tokenmill.errors import ConfigError
+from tokenmill.formats.reading.chunks import Reject
+from tokenmill.transforms.read_corpus import ReadCorpus
+from tokenmill.transforms.tokenize import Tokenize
+
+_ERROR = RowTypeConstraint.from_fields([("element", str), ("msg", str), ("file", str), ("position", int)])
+
+
+def read_corpus(error_handling: Mapping[str, str] | None = None, **config: Any) -> beam.PTransform[Any, Any]:
+    transform = ReadCorpus(**config)
+    return transform if error_handling is None else _WithErrors(transform, error_handling)
+
+
+def tokenize(error_handling: Mapping[str, str] | None = None, **config: Any) -> beam.PTransform[Any, Any]:
+    transform = Tokenize(**config)
+    return transform if error_handling is None else _WithErrors(transform, error_handling)
+
+
+class _WithErrors(beam.PTransform[Any, Any]):
+    def __init__(self, transform: ReadCorpus | Tokenize, error_handling: Mapping[str, str]) -> None:
+        super().__init__()
+        if list(error_handling) != ["output"] or error_handling["output"] == "good":
+            raise ConfigError("error_handling takes only output, a name other than 'good' for the bad records")
+        self._transform, self._output = transform, error_handling["output"]
+
+    def expand(self, records: Any) -> Any:
+        good, bad = records | self._transform.with_rejects()
+        return {"good": good, self._output: bad | "AsRows" >> beam.Map(_as_row).with_output_types(_ERROR)}
+
+
+def _as_row(reject: Reject) -> Row:
+    element = reject.raw.decode(errors="backslashreplace")
+    return Row(element=element, msg=reject.reason, file=reject.file, position=reject.position)
