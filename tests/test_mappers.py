@@ -14,11 +14,11 @@ from datasets import ClassLabel, Dataset, DatasetDict, Features, IterableDataset
 from support.examples import END, build_rows
 
 import tokenmill
-from tokenmill import Mapper, tokenize_dataset
+from tokenmill import Mapper, mappers, tokenize_dataset
 from tokenmill.errors import ConfigError, InputError
-from tokenmill.examples import tables
+from tokenmill.examples import python_values, tables
 from tokenmill.examples.python_values import to_python
-from tokenmill.hf_datasets import streaming
+from tokenmill.hf_datasets import lazy_batch, streaming
 
 TEXTS = ["", "", *(f"the mill turns {'é磨' * (row % 5)} {row}" for row in range(20)), None]
 FEATURES = Features({"text": Value("string"), "kind": ClassLabel(names=["even", "odd"])})
@@ -35,6 +35,8 @@ def tok(sample_tokenizer):
 def small_batches(monkeypatch):
     monkeypatch.setattr(tables, "_SMALL_BYTES", 60)
     monkeypatch.setattr(tables, "_LARGE_BYTES", 200)
+    monkeypatch.setattr(mappers, "_BYTES_WORTH_THREADS", 200)
+    monkeypatch.setattr(lazy_batch, "_ITEMS_WORTH_AN_ARRAY", 1)
     monkeypatch.setattr(streaming, "_BATCH_ROWS", 4)
 
 
@@ -214,7 +216,7 @@ def test_windows_in_the_python_format(tok, dataset):
 
 
 def test_a_mapper_inside_the_callers_own_function(tok, dataset):
-    mapper = Mapper(tok, offsets=None)
+    mapper, dataset = Mapper(tok, offsets=None), dataset.select(range(22))
 
     def shout(batch):
         batch["text"] = [(text or "").upper() for text in batch["text"]]
@@ -223,7 +225,18 @@ def test_a_mapper_inside_the_callers_own_function(tok, dataset):
         return made
 
     assert dataset.map(shout, batched=True)["input_ids"][:3] == [[7], [], tok.encode(TEXTS[2].upper(), int)]
+    for merge in (dict, lambda made: {**made}, lambda made: {} | made, lambda made: made.copy() | made):
+        result = dataset.map(
+            lambda batch, to=merge: {"json": list(map(json.dumps, to(mapper(batch))["input_ids"]))}, batched=True
+        )
+        assert list(map(json.loads, result["json"])) == expected(tok, dataset)["input_ids"]
     assert mapper({"text": "a b"}) == {"input_ids": tok.encode("a b", int)}
+
+
+def test_map_makes_no_lists_of_tokens_that_nobody_looks_at(tok, dataset, monkeypatch):
+    dataset = dataset.select(range(22))
+    monkeypatch.delattr(python_values, "to_python")
+    assert dataset.map(Mapper(tok), batched=True).to_dict() == expected(tok, dataset)
 
 
 def test_a_mapper_takes_bare_arrow(tok, dataset):

@@ -78,8 +78,8 @@ def _datasets(bench: Bench, models: dict[str, str]) -> None:
             table.compare(f"`tokenize_dataset`, {name}", rate, "`map`, with offsets", same, target=30)
             rate = large.rate(STORED, OURS, model, "data.with_format('arrow').map(tokenmill.Mapper(tok), batched=True)")
             table.compare("`Mapper`, Arrow format", rate, "`map`, no offsets", usual)
-            rate = peer.rate(STORED, OURS, model, "data.map(tokenmill.Mapper(tok), batched=True)")
-            table.compare(f"`Mapper`, Python format, {peer.megabytes:.0f} MB", rate, "`map`, no offsets", usual)
+            rate = large.rate(STORED, OURS, model, "data.map(tokenmill.Mapper(tok), batched=True)")
+            table.compare("`Mapper`, Python format", rate, "`map`, no offsets", usual)
         seconds = small.time(STORED, OURS, model, ours).seconds
         theirs = small.time(STORED, THEIRS, model, USUAL).seconds
         case = f"{small.megabytes:.1f} MB, whole process, {name}"

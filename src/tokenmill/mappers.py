@@ -16,6 +16,9 @@ from tokenmill.tokenizers.base import Tokenizer
 
 Data = TypeVar("Data")
 
+_THREADS = 2  # few, as `map` may run in a process for each core
+_BYTES_WORTH_THREADS = 2**21
+
 
 def tokenize_dataset(
     dataset: Data,
@@ -66,8 +69,7 @@ def tokenize_dataset(
 class Mapper:
     """A function for `dataset.map`, in any format, and for a pyarrow Table, RecordBatch or RecordBatchReader.
 
-    It takes `text_column`, `keep` and the options of `ExampleOptions`. It is fastest on Arrow:
-    `dataset.with_format("arrow").map(Mapper(tokenizer), batched=True)`.
+    It takes `text_column`, `keep` and the options of `ExampleOptions`. It is fastest with `batched=True`.
     """
 
     def __init__(self, tokenizer: Tokenizer, **options: Any) -> None:
@@ -134,19 +136,26 @@ class Mapper:
             for name in builder.input_columns
         }
         rows = _map_table(builder.keeping([]), pa.table(columns), first_row)
-        made: dict[str, Any] = {name: TypedList(rows[name]) for name in rows.schema.names}
-        if single:
-            made = {name: values.first() for name, values in made.items()}
+        made = dict(zip(rows.schema.names, rows.columns, strict=True))
+        result: dict[str, Any] = {}
         if windows:
-            sources = (np.cumsum(np.equal(made[WINDOW], 0)) - 1).tolist()
+            sources = (np.cumsum(np.equal(made[WINDOW].to_pylist(), 0)) - 1).tolist()
             # Any other dictionary is merged with all of its input, so there every column has to be repeated.
             repeated = {name: records[name] for name in (names if view is None else kept)}
-            made = {name: [values[row] for row in sources] for name, values in repeated.items()} | made
+            result = {name: [values[row] for row in sources] for name, values in repeated.items()}
+        if single:
+            result = {name: TypedList(column).first() for name, column in made.items()}
+        elif view is None:
+            result |= {name: TypedList(column) for name, column in made.items()}
         if view is None:
-            return made
+            return result
         for name in set(names) - set(kept):
             del view[name]
-        view.update(made)  # changed in place, as only then does `remove_columns` reach a column that was repeated
+        view.update(result)  # changed in place, as only then does `remove_columns` reach a column that was repeated
+        if not single:
+            from tokenmill.hf_datasets.lazy_batch import add_columns
+
+            add_columns(view, made)
         return records
 
 
@@ -155,7 +164,7 @@ def _map_table(builder: ExampleBuilder, table: pa.Table, first_row: int | None) 
     run = shaper.builder.start()
     run.records_seen = first_row or 0
     try:
-        batches = list(shaper.build(run, table.to_batches(), threads=0))
+        batches = list(shaper.build(run, table.to_batches(), _THREADS if table.nbytes > _BYTES_WORTH_THREADS else 0))
     except InputError as error:
         raise InputError(f"in this batch, {error}" if first_row is None else str(error)) from None
     return pa.Table.from_batches(batches, None if batches else shaper.schema())

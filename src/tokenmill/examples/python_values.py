@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tokenmill.errors import InputError
 from tokenmill.formats.lists import list_items, numbers
 
-_NUMBER_LISTS = (pa.list_(pa.int32()), pa.list_(pa.int8()))
+NUMBER_LISTS = (pa.list_(pa.int32()), pa.list_(pa.int8()))
 _SHARED_NUMBERS = 2**18
 _WORTH_SHARING = 10_000
 _SHORT_ROW = 128
@@ -34,7 +34,7 @@ class TypedList(list[Any]):
 
     def first(self) -> Any:
         """The value of a lone record."""
-        if self[0] is None or self._column.type not in _NUMBER_LISTS:
+        if self[0] is None or self._column.type not in NUMBER_LISTS:
             return self[0]
         return _TypedNumbers(self[0], str(self._column.type.value_type))
 
@@ -55,7 +55,7 @@ class _TypedNumbers(list[int]):
 
 def to_python(column: pa.Array) -> Iterator[Any]:
     """Each row's value. Lists of ids and offsets refer to shared `int` objects, which halves their cost."""
-    if column.type not in _NUMBER_LISTS or column.null_count:
+    if column.type not in NUMBER_LISTS or column.null_count:
         yield from column.to_pylist()
         return
     splits, items = list_items(column)

@@ -1,7 +1,6 @@
 """Tokenize a `Dataset`. Unlike `Dataset.map`, this uses threads, and does not copy the columns that stay."""
 
 import logging
-import os
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -17,12 +16,12 @@ from datasets.utils import tqdm
 from tokenmill.examples.builder import ExampleBuilder
 from tokenmill.examples.tables import TableBuilder
 from tokenmill.examples.threads import useful_threads
+from tokenmill.formats.reading.arrow_ipc import has_end_marker
 from tokenmill.hf_datasets.features import output_features
 
 log = logging.getLogger(__name__)
 
 _GATHERED_ROWS = 1000
-_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def tokenize_stored(
@@ -110,10 +109,9 @@ def _write(batches: Iterator[pa.RecordBatch], schema: pa.Schema, path: Path) -> 
 
 
 def _is_whole(path: Path) -> bool:
-    """A power cut can leave the start of a file under its name, and Arrow takes a stream that ends early."""
+    """A power cut can leave the start of a file under its name."""
     with suppress(OSError), path.open("rb") as file:
-        file.seek(-len(_END_OF_STREAM), os.SEEK_END)
-        return file.read() == _END_OF_STREAM
+        return has_end_marker(file)
     return False
 
 

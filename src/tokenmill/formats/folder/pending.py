@@ -22,7 +22,7 @@ from tokenmill.formats.folder.resume import Plan
 from tokenmill.formats.folder.settings import Settings, recorded_options
 from tokenmill.formats.storage import MissingFileError
 from tokenmill.formats.writing.options import WriteOptions
-from tokenmill.formats.writing.shards import Shard, ShardWriter, shard_stem
+from tokenmill.formats.writing.shards import Shard, ShardWriter, shard_stem, two_schemas_error
 
 _MOVES_AT_ONCE = 32  # on an object store, each is a copy
 
@@ -59,9 +59,7 @@ class Destination:
         written = sorted(once_each, key=lambda one: (one.notes.chunk or 0, one.notes.number, one.folder))
         schema = written[0].schema if written else empty_schema
         if other := next((one.schema for one in written if not one.schema.equals(schema)), None):
-            raise OutputError(
-                f"shards need one schema, but some rows have {_columns(other)} and some {_columns(schema)}"
-            )
+            raise two_schemas_error(schema, other)
         with locked(self.folder.url, self.folder.storage):
             listing = self.check_free()
             if self._owner() != self.run:
@@ -167,7 +165,3 @@ class Draft:
             self._shards.set_result(writer.write(folder, 0, self._taken()))
         except BaseException as error:
             self._shards.set_exception(error)
-
-
-def _columns(schema: pa.Schema) -> str:
-    return f"({', '.join(f'{field.name}: {field.type}' for field in schema)})"

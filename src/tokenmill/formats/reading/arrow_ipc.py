@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import BinaryIO
 
 import pyarrow as pa
 
@@ -16,6 +17,12 @@ _MAGIC = b"ARROW1"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
+def has_end_marker(stream: BinaryIO) -> bool:
+    """Arrow takes a stream that is cut between two batches for a whole one."""
+    stream.seek(max(stream.seek(0, os.SEEK_END) - len(_END_OF_STREAM), 0))
+    return stream.read() == _END_OF_STREAM
+
+
 def _is_mapped(source: Source) -> bool:
     return source.compression == "none" and is_local(source.piece.file.url)
 
@@ -24,9 +31,7 @@ def _is_mapped(source: Source) -> bool:
 def _opened(source: Source) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
     with source.seekable(_MAGIC) as file:
         is_stream = file.read(len(_MAGIC)) != _MAGIC
-        # Arrow takes a stream that is cut between two batches for a whole one.
-        file.seek(max(file.seek(0, os.SEEK_END) - len(_END_OF_STREAM), 0))
-        if is_stream and file.read() != _END_OF_STREAM:
+        if is_stream and not has_end_marker(file):
             raise InputError(f"{source.name}: cut short or not Arrow (it has no end-of-stream marker)")
         file.seek(0)
         try:

@@ -102,10 +102,13 @@ class ShardWriter:
         schema = self.format.schema
         for batch in batches:
             if not batch.schema.equals(schema):
-                raise OutputError(
-                    f"shards need one schema, but ({_columns(batch.schema)}) follows ({_columns(schema)})"
-                )
+                raise two_schemas_error(schema, batch.schema)
             yield batch
+
+
+def two_schemas_error(*schemas: pa.Schema) -> OutputError:
+    first, second = (", ".join(f"{field.name}: {field.type}" for field in schema) for schema in schemas)
+    return OutputError(f"shards need one schema, but some rows have ({first}) and some ({second})")
 
 
 def counted_column(schema: pa.Schema) -> str | None:
@@ -193,7 +196,3 @@ class _Feed:
 def _sortable(number: int, width: int) -> str:
     """Digits that sort as the numbers do, even past the usual width: 998, 999, 999000001000."""
     return f"{number:0{width}d}" if number < 10**width else "9" * width + f"{number:09d}"
-
-
-def _columns(schema: pa.Schema) -> str:
-    return ", ".join(f"{field.name}: {field.type}" for field in schema)
