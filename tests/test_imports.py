@@ -16,12 +16,10 @@ LAYERS = [
     {"transforms"},
     {"mappers", "hf_datasets", "reports"},
     {"config"},
-    {"engine", "examples", "formats", "job", "tokenizers", "vocab"},
+    {"engine", "examples", "formats", "job", "run_options", "tokenizers", "vocab"},
     {"errors", "options"},
 ]
 ONLY_IN = {"apache_beam": {"pipelines", "transforms"}, "datasets": {"mappers", "hf_datasets"}}
-# Every job's config inherits from this group of options, which is kept beside the runners that read it.
-COUNTS_AS = {"tokenmill.pipelines.run_options": "job"}
 
 TREES = {
     ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_bytes())
@@ -40,7 +38,7 @@ def imported(nodes):
 
 
 def part_of(module):
-    return COUNTS_AS.get(module) or module.split(".")[1]
+    return module.split(".")[1]
 
 
 def depth(module):

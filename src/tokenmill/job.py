@@ -5,7 +5,7 @@ from typing import get_type_hints
 
 from tokenmill.errors import ConfigError
 from tokenmill.options import convert, option
-from tokenmill.pipelines.run_options import RunOptions
+from tokenmill.run_options import RunOptions
 
 
 @dataclass(frozen=True, kw_only=True)

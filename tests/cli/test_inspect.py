@@ -135,3 +135,11 @@ def test_refusals(corpus, tmp_path, capsys):
     next(folder.glob("part-*")).unlink()
     assert run(["inspect", str(folder)]) == 5
     assert "part-00000-000.parquet is missing" in capsys.readouterr().err
+
+
+def test_shards_beside_a_vocabulary_are_not_overlooked(tmp_path, capsys):
+    corpus, out = write_jsonl(tmp_path / "in.jsonl", ["a b", "c"]), tmp_path / "out"
+    assert run(["vocab", str(corpus), "--tokenizer", "whitespace", "--output", str(out), "--quiet"]) == 0
+    assert tokenize(corpus, out, "--overwrite", "--quiet") == 0
+    assert run(["inspect", str(out), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["rows"] == 2

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -94,3 +95,14 @@ def test_other_shells_accept_their_scripts(shell, capsys):
     assert "shard-size" in script
     if shutil.which(shell):
         subprocess.run([shell, "-n"], input=script, text=True, check=True, timeout=60)
+
+
+def test_an_encoding_that_lacks_a_character_is_no_error():
+    command = [sys.executable, "-m", "tokenmill", "show", "--tokenizer", "whitespace", "a 水"]
+    done = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"}, timeout=120)
+    assert done.returncode == 0 and rb"\u6c34" in done.stdout
+
+
+def test_a_name_in_an_error_cannot_reorder_its_line(capsys):
+    assert run(["show", "--tokenizer", "./a\u202eb.json", "x"]) == 4
+    assert "a\\u202eb.json" in capsys.readouterr().err

@@ -99,3 +99,22 @@ def test_a_sample_of_a_changed_input_is_refused(corpus, out, capsys):
     write_jsonl(corpus, documents(5))
     assert run(["verify", str(out), "--sample", "5"]) == 3
     assert "has changed since the job ran" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("job", "name"),
+    [
+        (["vocab", "--tokenizer", "whitespace"], "vocab.json"),
+        (["train", "--algorithm", "bpe", "--vocab-size", "60"], "tokenizer.json"),
+    ],
+)
+def test_a_vocabulary_or_a_model_is_checked_too(job, name, corpus, tmp_path, capsys):
+    out = tmp_path / "out"
+    assert run([*job, str(corpus), "--output", str(out), "--on-error", "skip", "--quiet"]) == 0
+    assert run(["verify", str(out)]) == 0
+    assert capsys.readouterr().out == "OK: 3 files match the summary\n"
+    assert run(["verify", str(out), "--sample", "5"]) == 2
+    flip_a_bit(out / name)
+    (out / "__meta__/rejects/00000.jsonl").unlink()
+    assert run(["verify", str(out)]) == 5
+    assert capsys.readouterr().out == f"missing: __meta__/rejects/00000.jsonl\naltered: {name}\n"

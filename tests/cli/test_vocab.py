@@ -8,6 +8,7 @@ from support.counting import command, count_words, in_vocab_order, prose, saved_
 from support.jobs import write_jsonl
 
 from tokenmill import Vocab
+from tokenmill.cli.main import run
 from tokenmill.vocab.count_work import CountChunk
 
 TEXTS = prose(3, 300)
@@ -166,3 +167,11 @@ def test_files_of_others_are_never_replaced(corpus, tmp_path):
     assert vocab(corpus, out) == vocab(corpus, out, "--overwrite") == 5
     assert command("train", corpus, "--vocab-size", 300, "--output", out) == 5
     assert visible_files(out) == {"vocab.json": b"mine"}
+
+
+def test_an_input_linked_from_inside_the_output_is_refused(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "a.txt").write_text("a b\n")
+    (tmp_path / "link.txt").symlink_to(tmp_path / "out" / "a.txt")
+    flags = ["--tokenizer", "whitespace", "--output", str(tmp_path / "out"), "--overwrite"]
+    assert run(["vocab", str(tmp_path / "link.txt"), *flags]) == 2

@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 import sys
@@ -9,10 +10,10 @@ from support import tasks
 from tokenmill.errors import InputError
 from tokenmill.pipelines.lane_pipeline import run_lanes
 from tokenmill.pipelines.lanes import Lanes
+from tokenmill.pipelines.open_runner import open_runner
 from tokenmill.pipelines.progress import Progress
-from tokenmill.pipelines.run_options import RunOptions
-from tokenmill.pipelines.runner import open_runner
 from tokenmill.pipelines.workers import WorkerError
+from tokenmill.run_options import RunOptions
 
 LARGE = 10**8
 
@@ -46,6 +47,20 @@ def test_chunks_are_spread_over_processes_that_end_with_the_job():
     assert all(prepared) and not any(has_beam)
     assert sorted(progress.advances) == [(10, number) for number in range(12)]
     assert not any(map(is_running, pids))
+
+
+def test_the_largest_chunk_goes_first_and_results_come_in_order():
+    begun = []
+    with open_runner(RunOptions(workers=1)) as runner:
+        results = runner.map(lambda n, _: begun.append(n) or -n, range(3), sizes=[5, 9, 1], label="", scratch="unused")
+    assert (begun, results) == ([1, 0, 2], [0, -1, -2])
+
+
+def test_a_note_on_compiling_comes_once():
+    progress, notes = Progress(), []
+    progress.note = notes.append
+    run(lambda *_: logging.getLogger("tokenmill.compile").info("compiling"), 1, 1, progress)
+    assert notes == ["compiling"]
 
 
 def test_one_worker_needs_no_process():
@@ -87,8 +102,8 @@ def refuse(event, arguments):
     if event == "socket.connect" or (event == "socket.bind" and arguments[1] != ("::1", 0)):  # urllib3's IPv6 check
         print(event, arguments)
 sys.addaudithook(refuse)
-from tokenmill.pipelines.run_options import RunOptions
-from tokenmill.pipelines.runner import open_runner
+from tokenmill.run_options import RunOptions
+from tokenmill.pipelines.open_runner import open_runner
 import grpc
 grpc.server = None
 def square(number, report):
@@ -102,6 +117,6 @@ with open_runner(RunOptions(workers=2)) as runner:
 
 def test_beam_runs_all_lanes_at_once():
     meeting = threading.Barrier(3, timeout=60)
-    lanes = Lanes([lambda chunk: meeting.wait()] * 3, range(3), [1] * 3, stop=meeting.abort)
+    lanes = Lanes([lambda chunk: meeting.wait()] * 3, range(3), stop=meeting.abort)
     run_lanes(lanes)
     assert sorted(lanes.results()) == [0, 1, 2]

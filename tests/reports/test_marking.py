@@ -4,7 +4,8 @@ from support.awkward import awkward_texts
 
 import tokenmill
 from tokenmill.reports.figures import Lengths, Reason, by_reason
-from tokenmill.reports.marking import Decoder, mark, visible
+from tokenmill.reports.marking import Decoder, mark
+from tokenmill.reports.wording import visible
 
 TEXTS = awkward_texts(5, 60)
 

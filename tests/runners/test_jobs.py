@@ -11,8 +11,10 @@ from support.engines import FETCHED, started, wait_until
 from support.jobs import SAMPLE_TOKENIZER, checksums, documents, write_jsonl
 
 from tokenmill.cli.main import run
-from tokenmill.pipelines.run_options import RunOptions
-from tokenmill.pipelines.runner import open_runner
+from tokenmill.formats.folder.output_folder import OutputFolder
+from tokenmill.formats.storage import Storage
+from tokenmill.pipelines.open_runner import open_runner
+from tokenmill.run_options import RunOptions
 
 JOBS = {
     "tokenize": ["tokenize", "--tokenizer", SAMPLE_TOKENIZER, "--keep", "id"],
@@ -68,7 +70,8 @@ def test_the_runner_starts_and_stops_its_own_engine(engine):
 
 def test_a_bad_record_is_reported_as_it_is_locally(engine, capsys):
     assert job("tokenize", "out", *engine.command_line, on_error="fail") == 3
-    assert re.search(r"error: \S+2\.jsonl, line 501", capsys.readouterr().err)
+    assert re.search(r"error: \S+2\.jsonl, line 501", printed := capsys.readouterr().err)
+    assert "Traceback" not in printed
     assert not Path("out/__meta__/manifest.json").exists()
 
 
@@ -90,7 +93,9 @@ def test_chunks_run_side_by_side_and_each_process_loads_the_task_once(engine, tm
             return number, os.getpid()
 
     with open_runner(RunOptions(runner=engine.name, beam_options=tuple(engine.flags))) as runner:
-        results = runner.map(Meet(), range(8), sizes=range(8), label="Meeting", scratch=str(tmp_path))
+        results = runner.map(
+            Meet(), range(8), sizes=range(8), label="Meeting", scratch=OutputFolder(str(tmp_path), Storage())
+        )
     assert [number for number, _ in results] == list(range(8))
     processes = {process for _, process in results}
     assert sorted(map(int, (tmp_path / "loads").read_text().split())) == sorted(processes)

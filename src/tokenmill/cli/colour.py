@@ -1,13 +1,22 @@
 """Marked text on a terminal."""
 
+import argparse
 import os
 import sys
 import unicodedata
+from typing import TYPE_CHECKING
 
-from tokenmill.reports.marking import Marked, visible
+from tokenmill.reports.wording import visible
+
+if TYPE_CHECKING:
+    from tokenmill.reports.marking import Marked
 
 _BACKGROUNDS = (153, 223, 157, 218, 183)  # pale, so that black on them reads on any theme
 _BAR = "│"
+
+
+def add_colour_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--color", choices=("auto", "always", "never"), default="auto", help="auto: on a terminal")
 
 
 def wants_colour(when: str = "auto") -> bool:
@@ -16,7 +25,7 @@ def wants_colour(when: str = "auto") -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def marked_line(marked: Marked, colour: bool) -> str:
+def marked_line(marked: "Marked", colour: bool) -> str:
     """Each token has a background, or without colour lies between bars. One that covers no text is named in ⟨⟩."""
     parts, number = [], 0
     for text, tokens in marked.pieces():

@@ -7,19 +7,18 @@ from tokenmill.cli.progress_bar import progress_for
 from tokenmill.cli.terminal import print_summary
 from tokenmill.config import TokenizeJob, TrainJob, VocabJob
 from tokenmill.formats.storage_options import redact
-from tokenmill.pipelines import startup
 from tokenmill.pipelines.dry_run import Preview, preview
-from tokenmill.pipelines.run_options import LOCAL
-from tokenmill.reports.marking import visible
-from tokenmill.reports.wording import byte_size, counted
+from tokenmill.pipelines.progress import announce_compiling
+from tokenmill.reports.wording import byte_size, counted, visible
+from tokenmill.run_options import LOCAL
 
 _LONGEST_VALUE = 100
 
 
 def print_dry_run(job: TokenizeJob | VocabJob | TrainJob, quiet: bool = False) -> None:
-    with startup.announce_compiling(progress_for(quiet).note):
+    with announce_compiling(progress_for(quiet).note):
         found = preview(job)
-    print_summary((label, visible(text)) for label, text in (*_plan(job, found), *_estimates(job, found)))
+    print_summary([*_plan(job, found), *_estimates(job, found)])
     for place, marked, columns in found.examples:
         print(f"\n{visible(place)}")
         if marked:

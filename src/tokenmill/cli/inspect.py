@@ -9,10 +9,11 @@ examples:
 import argparse
 from typing import TYPE_CHECKING
 
+from tokenmill.cli.colour import add_colour_flag, marked_line, wants_colour
+from tokenmill.cli.folder_flags import add_folder_arguments, folder_of
 from tokenmill.cli.terminal import print_json, print_summary
 from tokenmill.errors import ConfigError
-from tokenmill.formats.storage import Storage, absolute
-from tokenmill.formats.storage_options import StorageOptions
+from tokenmill.formats.storage import absolute
 from tokenmill.reports import wording
 
 if TYPE_CHECKING:
@@ -23,27 +24,23 @@ _MOST_ROWS = 1000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s DIR [OPTION]..."
-    parser.add_argument("folder", metavar="DIR", help="the output of a job, as a folder or URL")
+    add_folder_arguments(parser)
     parser.add_argument("--rows", type=int, default=5, metavar="N", help="decode this many rows (default: 5)")
     parser.add_argument("--all", action="store_true", help=f"read every token, not only about {_MOST_TOKENS:,}")
     parser.add_argument("--json", action="store_true", help="print JSON, for a script")
     parser.add_argument("--html", metavar="FILE", help="also write a page with charts, which holds corpus text")
-    parser.add_argument("--color", choices=("auto", "always", "never"), default="auto", help="auto: on a terminal")
+    add_colour_flag(parser)
     parser.add_argument("--tokenizer", metavar="SPEC", help="where the job's tokenizer is now")
     parser.add_argument("--vocab", metavar="FILE", help="where the job's vocabulary is now")
-    parser.add_argument("--storage-option", action="append", default=[], metavar="KEY=VALUE", help="as for tokenize")
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from tokenmill.formats.folder.output_folder import OutputFolder
     from tokenmill.pipelines.survey import survey
     from tokenmill.reports.page import page
 
     if not 0 <= arguments.rows <= _MOST_ROWS:
         raise ConfigError(f"--rows must be from 0 to {_MOST_ROWS}, not {arguments.rows}")
-    settings = StorageOptions(storage_option=tuple(arguments.storage_option)).storage_option
-    folder = OutputFolder(absolute(arguments.folder), Storage(settings))
+    folder = folder_of(arguments)
     if arguments.html is not None:
         # The name guards against `--html DIR`, or a slip that would replace some other file.
         if not arguments.html.lower().endswith((".html", ".htm")):
@@ -61,15 +58,12 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _print(report: "Report", colour: str) -> None:
-    from tokenmill.cli.colour import marked_line, wants_colour
-    from tokenmill.reports.marking import visible
-
     lines = list(wording.totals(report))
     if report.frequencies:
         commonest = report.frequencies.commonest[:8]
         lines.append(("Commonest", ", ".join(f"{one.token or one.id!r} ×{one.count:,}" for one in commonest)))
     lines += [("Rejected", f"{reason.count:,}: {reason.reason}") for reason in report.rejects]
     lines += [("Note", note) for note in report.notes]
-    print_summary((label, visible(text)) for label, text in lines)
+    print_summary(lines)
     for row in report.samples:
-        print(f"\n{visible(wording.row_heading(row))}\n{marked_line(row.decoded, wants_colour(colour))}")
+        print(f"\n{wording.visible(wording.row_heading(row))}\n{marked_line(row.decoded, wants_colour(colour))}")

@@ -11,6 +11,7 @@ exit status:
 """
 
 import argparse
+import io
 import logging
 import os
 import signal
@@ -37,6 +38,8 @@ def main() -> NoReturn:
     startup.own_process()
     signal.signal(signal.SIGINT, _interrupted)
     logging.basicConfig(handlers=[_errors_only()])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # as on stderr, a character that its encoding lacks is no error
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
     try:

@@ -13,11 +13,12 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
+from tokenmill.cli.colour import add_colour_flag, marked_line, padded, wants_colour, width
 from tokenmill.cli.flags import add_group, job_values
 from tokenmill.cli.terminal import print_json
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.pipelines import startup
-from tokenmill.reports.wording import counted
+from tokenmill.reports.wording import counted, visible
 from tokenmill.tokenizers.options import TokenizerOptions, make_tokenizer
 
 if TYPE_CHECKING:
@@ -38,15 +39,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=True,
         help="add the model's markers, as a job does",
     )
-    parser.add_argument("--color", choices=("auto", "always", "never"), default="auto", help="auto: on a terminal")
+    add_colour_flag(parser)
     parser.add_argument("--json", action="store_true", help="print JSON, for a script")
     add_group(parser, TokenizerOptions, "for every tokenizer", without=("tokenizer", "engine"))
 
 
 def execute(arguments: argparse.Namespace) -> None:
     startup.preload()
-    from tokenmill.cli.colour import marked_line, wants_colour
-    from tokenmill.reports.marking import mark, visible
+    from tokenmill.reports.marking import mark
 
     text, shared = _text(arguments), job_values(TokenizerOptions, arguments)
     tokenizers = [make_tokenizer(TokenizerOptions(**shared | {"tokenizer": spec})) for spec in arguments.tokenizer]
@@ -75,16 +75,11 @@ def _text(arguments: argparse.Namespace) -> str:
 
 
 def _spelled(token: str) -> str:
-    from tokenmill.reports.marking import visible
-
     return visible(token) if token == token.strip(" ") else f"'{visible(token)}'"
 
 
 def _table(names: Sequence[str], results: Sequence["Marked"]) -> Iterator[str]:
     """A column for each tokenizer, in which tokens that start at the same character share a line."""
-    from tokenmill.cli.colour import padded, width
-    from tokenmill.reports.marking import visible
-
     columns: list[defaultdict[tuple[int, bool], list[str]]] = []
     heads = []
     for name, marked in zip(names, results, strict=True):

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 from collections.abc import Iterable, Sequence
 from typing import NoReturn, Self
 
@@ -10,8 +9,7 @@ import msgspec
 
 from tokenmill.formats.storage_options import redact
 from tokenmill.options import suggestion
-
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+from tokenmill.reports.wording import visible
 
 
 class Parser(argparse.ArgumentParser):
@@ -39,8 +37,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def printable(text: str) -> str:
-    """Text from a file or a file's name, with the characters that would drive a terminal spelled out."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+    """A message of several lines, any of which may quote a file or its name."""
+    return "\n".join(map(visible, text.split("\n")))
 
 
 def print_json(value: object) -> None:
@@ -51,4 +49,4 @@ def print_json(value: object) -> None:
 def print_summary(rows: Iterable[tuple[str, str]]) -> None:
     """Print labelled lines on stdout."""
     for label, text in rows:
-        print(f"{label:<12}{printable(text)}")
+        print(f"{label:<12}{visible(text)}")

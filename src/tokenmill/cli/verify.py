@@ -1,6 +1,7 @@
 """Check an output folder against its manifest: missing, extra and altered files, and every count.
 
 With --sample, some records are also read from the input again and tokenized by the reference library.
+In the output of vocab or train, the job's files are compared with their checksums.
 Each problem is a line on stdout, and the exit status is 5 if there are any.
 
 examples:
@@ -9,37 +10,63 @@ examples:
 """
 
 import argparse
+from typing import TYPE_CHECKING
 
+from tokenmill.cli.folder_flags import add_folder_arguments, folder_of
 from tokenmill.cli.progress_bar import progress_for
-from tokenmill.cli.terminal import printable
 from tokenmill.errors import ConfigError, OutputError
-from tokenmill.formats.storage import Storage, absolute
-from tokenmill.formats.storage_options import StorageOptions
-from tokenmill.reports.wording import counted
+from tokenmill.reports.wording import counted, visible
+
+if TYPE_CHECKING:
+    from tokenmill.formats.folder.manifest import Manifest
+    from tokenmill.formats.folder.output_folder import OutputFolder
+    from tokenmill.vocab.summary import Summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", help="the output of a job, as a folder or URL")
+    add_folder_arguments(parser)
     parser.add_argument("--sample", type=int, default=0, metavar="N", help="tokenize about N records again")
     parser.add_argument("--tokenizer", metavar="SPEC", help="for --sample, where the job's tokenizer is now")
-    parser.add_argument("--storage-option", action="append", default=[], metavar="KEY=VALUE", help="as for tokenize")
     parser.add_argument("-q", "--quiet", action="store_true", help="show problems only")
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from tokenmill.formats.folder.manifest import load_manifest
-    from tokenmill.formats.folder.output_folder import OutputFolder
-    from tokenmill.formats.folder.verify import find_problems
-    from tokenmill.pipelines.reencode import Sample
+    from tokenmill.pipelines.survey import record_of
+    from tokenmill.vocab.summary import Summary
 
     if arguments.sample < 0 or (arguments.tokenizer and not arguments.sample):
         raise ConfigError("--sample takes a number above zero, and --tokenizer needs it")
-    settings = StorageOptions(storage_option=tuple(arguments.storage_option)).storage_option
-    folder = OutputFolder(absolute(arguments.folder), Storage(settings))
-    manifest = load_manifest(folder.url, folder.storage)
-    overrides = {"storage_option": settings} | ({"tokenizer": arguments.tokenizer} if arguments.tokenizer else {})
-    sample = Sample(folder, manifest, arguments.sample, overrides) if arguments.sample else None
+    folder = folder_of(arguments)
+    if isinstance(record := record_of(folder), Summary):
+        if arguments.sample:
+            raise ConfigError(f"--sample looks for rows in shards, but {folder} is the output of vocab or train")
+        name, (problems, verdict) = "summary", _check_result(folder, record)
+    else:
+        name, (problems, verdict) = "manifest", _check_shards(folder, record, arguments)
+    if problems:
+        print("\n".join(map(visible, problems)))
+        raise OutputError(f"{folder} does not match its {name}: {counted(len(problems), 'problem')}")
+    if not arguments.quiet:
+        print(f"OK: {verdict}")
 
+
+def _check_result(folder: "OutputFolder", summary: "Summary") -> tuple[list[str], str]:
+    from tokenmill.vocab.folder import ResultFolder
+
+    listing, files = folder.listing(), (*summary.files, *summary.rejects)
+    describe = ResultFolder(folder.url, folder.storage).describe
+    problems = [f"missing: {file.name}" for file in files if file.name not in listing]
+    problems += [f"altered: {file.name}" for file in files if file.name in listing and describe(file.name) != file]
+    return problems, f"{counted(len(files), 'file')} match the summary"
+
+
+def _check_shards(folder: "OutputFolder", manifest: "Manifest", arguments: argparse.Namespace) -> tuple[list[str], str]:
+    from tokenmill.formats.folder.verify import find_problems
+    from tokenmill.pipelines.reencode import Sample
+
+    overrides = {"storage_option": arguments.storage_option}
+    overrides |= {"tokenizer": arguments.tokenizer} if arguments.tokenizer else {}
+    sample = Sample(folder, manifest, arguments.sample, overrides) if arguments.sample else None
     progress = progress_for(arguments.quiet)
     progress.start("Verifying", sum(file.size for shard in manifest.shards for file in shard.files))
     try:
@@ -48,11 +75,7 @@ def execute(arguments: argparse.Namespace) -> None:
         progress.finish()
     if sample and not problems:
         problems = list(sample.problems())
-    if problems:
-        print("\n".join(map(printable, problems)))
-        raise OutputError(f"{folder} does not match its manifest: {counted(len(problems), 'problem')}")
-    if not arguments.quiet:
-        rows, tokens = sum(shard.rows for shard in manifest.shards), sum(shard.tokens for shard in manifest.shards)
-        sampled = f"; the library gives the same for {counted(sample.size, 'sampled row')}" if sample else ""
-        shards = counted(len(manifest.shards), "shard")
-        print(f"OK: {shards}, {counted(rows, 'row')} and {counted(tokens, 'token')} match the manifest{sampled}")
+    rows, tokens = sum(shard.rows for shard in manifest.shards), sum(shard.tokens for shard in manifest.shards)
+    sampled = f"; the library gives the same for {counted(sample.size, 'sampled row')}" if sample else ""
+    shards = counted(len(manifest.shards), "shard")
+    return problems, f"{shards}, {counted(rows, 'row')} and {counted(tokens, 'token')} match the manifest{sampled}"

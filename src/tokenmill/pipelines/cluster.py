@@ -5,58 +5,40 @@ numbers: the task and the chunks wait in storage, so the job graph stays small w
 """
 
 import uuid
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 from tokenmill.errors import TokenmillError
 from tokenmill.formats.folder.metadata import META
-from tokenmill.formats.storage import Storage, StorageError, join
 from tokenmill.pipelines.engines import Engine
-from tokenmill.pipelines.progress import Progress, Report
-from tokenmill.pipelines.run_options import RunOptions
-from tokenmill.pipelines.runner import Item, Result
+from tokenmill.pipelines.progress import Progress
+from tokenmill.pipelines.runner import Runner, Step
+from tokenmill.run_options import RunOptions
 from tokenmill.transforms.chunks import Done, RunChunks, StagedWork
 
 
-class ClusterRunner:
+class ClusterRunner(Runner):
     def __init__(self, options: RunOptions, progress: Progress) -> None:
+        super().__init__(progress)
         self._name, self._engine = options.runner, Engine(options)
-        self._progress = progress
-        self._storage = Storage(getattr(options, "storage_option", ()))
 
-    def map(
-        self,
-        task: Callable[[Item, Report], Result],
-        chunks: Sequence[Item],
-        *,
-        sizes: Sequence[int],
-        label: str,
-        scratch: str,
-    ) -> list[Result]:
-        if not chunks:
-            return []
-        # Flink and Spark deal elements out in turn and never rebalance, which is even only if they come by size.
-        order = sorted(range(len(chunks)), key=lambda index: -sizes[index])
-        work = StagedWork(self._storage, join(scratch, META, "runner", uuid.uuid4().hex))
-        self._progress.start(label, 0)
+    def _run(self, step: Step) -> list[Any]:
+        work = StagedWork(step.scratch.storage, step.scratch.path(f"{META}/runner/{uuid.uuid4().hex}"))
+        self._progress.start(step.label, 0)
         try:
-            work.stage(task, [chunks[index] for index in order])
-            self._engine.run(label >> RunChunks(work, len(chunks)))
-            done = work.results(len(chunks))
+            work.stage(step.task, step.chunks)
+            self._engine.run(step.label >> RunChunks(work, len(step.chunks)))
+            done = work.results(len(step.chunks))
         except TokenmillError:
             raise
         except Exception as error:
             raise work.error() or TokenmillError(f"the {self._name} runner failed: {error}") from None
         finally:
-            self._progress.finish()
-            with suppress(StorageError):
-                for file in self._storage.files(work.folder):
-                    self._storage.remove(file.url)
+            work.clear()
         if len(done) > 1:
-            self._progress.note(f"{label}: {_spread(done)}")
-        results = dict(zip(order, done, strict=True))
-        return [results[index].result for index in range(len(chunks))]
+            self._progress.note(f"{step.label}: {_spread(done)}")
+        return [one.result for one in done]
 
     def close(self) -> None:
         self._engine.close()

@@ -1,38 +1,45 @@
 """Start a Beam runner's engine once for all the pipelines of a job, and stop it afterwards."""
 
 import logging
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest import mock
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import create_runner
+from apache_beam.runners.worker import sdk_worker
 
 from tokenmill.errors import ConfigError, TokenmillError
-from tokenmill.pipelines.run_options import RunOptions
+from tokenmill.run_options import RunOptions
 from tokenmill.transforms.dask_runner import DASK_RUNNER, is_dask
+
+# `--workers` in each runner's own terms.
+_WORKERS = {"flink": "--parallelism={}", "spark": "--spark_master_url=local[{}]"}
 
 
 class Engine:
     """Nothing starts before the first `run`, so a job that has nothing to do needs no engine."""
 
     def __init__(self, options: RunOptions) -> None:
-        self._options = options
+        self._options, name = options, options.runner.rpartition(".")[2].lower().removesuffix("runner")
         self._started = ExitStack()
         self._job_server: Any = None
-        self._flags = [*_parallelism(options), *options.beam_options]  # of a repeated flag, the last counts
+        self._flags = [_WORKERS[name].format(options.workers)] if options.workers and name in _WORKERS else []
+        self._flags += options.beam_options  # of a repeated flag, the last counts
         try:
-            if _short_name(options) == "dask":
+            if name == "dask":
                 import distributed  # noqa: F401 - without it, Beam fails with an AttributeError
-            runner: Any = create_runner(DASK_RUNNER if _short_name(options) == "dask" else options.runner)
+            runner: Any = create_runner(DASK_RUNNER if name == "dask" else options.runner)
         except ImportError as error:
-            advice = "; pip install 'tokenmill[dask]'" if _short_name(options) == "dask" else ""
+            advice = "; pip install 'tokenmill[dask]'" if name == "dask" else ""
             raise ConfigError(f"--runner {options.runner} cannot be loaded: {error}{advice}") from None
         except (ValueError, AttributeError):
             raise ConfigError(f"--runner {options.runner} is neither local nor a runner that Beam knows") from None
-        if _short_name(options) == "prism":  # or we would stop one that the caller's own pipelines share
+        if name == "prism":  # or we would stop one that the caller's own pipelines share
             self._flags.append("--experiments=disable_prism_server_singleton")
-        if _short_name(options) in ("flink", "spark", "prism"):
+        if name in ("flink", "spark", "prism"):
             self._new_job_server, runner.default_job_server = runner.default_job_server, self._one_job_server
         self._runner = runner
 
@@ -41,10 +48,7 @@ class Engine:
             self._find_dask_cluster()
         pipeline = beam.Pipeline(self._runner, PipelineOptions(self._flags))
         pipeline | transform
-        with ExitStack() as stack:
-            for handler in logging.getLogger().handlers:
-                handler.addFilter(_is_news)
-                stack.callback(handler.removeFilter, _is_news)
+        with _without_our_stacks(), ExitStack() as stack:
             result: Any = pipeline.run()
             if is_dask(self._runner):
                 stack.enter_context(result.client)  # Beam leaves it open, and with it the tasks of a failed pipeline
@@ -78,20 +82,22 @@ class Engine:
             self._flags.append(f"--dask_client_address={self._started.enter_context(cluster).scheduler_address}")
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """A task's own error is raised at the end. Beam would also log pages of stack for each try."""
-    is_ours = record.exc_info and isinstance(record.exc_info[1], TokenmillError)
-    return not is_ours and f"{TokenmillError.__module__}." not in record.getMessage()
+@contextmanager
+def _without_our_stacks() -> Iterator[None]:
+    """A task's own error is raised at the end. For each try, Beam would also log and print pages of stack."""
 
+    def is_news(text: object) -> bool:
+        return f"{TokenmillError.__module__}." not in str(text)
 
-def _short_name(options: RunOptions) -> str:
-    return options.runner.rpartition(".")[2].lower().removesuffix("runner")
+    def keep(record: logging.LogRecord) -> bool:
+        return is_news(record.getMessage()) and not isinstance(record.exc_info and record.exc_info[1], TokenmillError)
 
+    def print_news(*values: object, **settings: Any) -> None:
+        if all(map(is_news, values)):
+            print(*values, **settings)
 
-def _parallelism(options: RunOptions) -> list[str]:
-    """`--workers` in each runner's own terms."""
-    flags = {
-        "flink": ["--parallelism={}"],
-        "spark": ["--spark_master_url=local[{}]"],
-    }
-    return [flag.format(options.workers) for flag in flags.get(_short_name(options), []) if options.workers]
+    with mock.patch.object(sdk_worker, "print", print_news, create=True), ExitStack() as stack:
+        for handler in logging.getLogger().handlers:
+            handler.addFilter(keep)
+            stack.callback(handler.removeFilter, keep)
+        yield

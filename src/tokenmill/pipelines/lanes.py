@@ -13,17 +13,12 @@ class Lanes:
     """Lane `i` runs chunks with `workers[i]`. The first failure calls `stop` and ends every lane."""
 
     def __init__(
-        self,
-        workers: Sequence[Callable[[Any], Any]],
-        chunks: Sequence[Any],
-        sizes: Sequence[int],
-        stop: Callable[[], None],
+        self, workers: Sequence[Callable[[Any], Any]], chunks: Sequence[Any], stop: Callable[[], None]
     ) -> None:
         self._workers = workers
         self._chunks = chunks
         self._stop = stop
-        # Largest first, so that the last chunks are short and no core waits long at the end.
-        self._waiting = deque(sorted(range(len(chunks)), key=lambda index: -sizes[index]))
+        self._waiting = deque(range(len(chunks)))
         self._results: dict[int, Any] = {}
         self._errors: list[BaseException] = []
         self._early: dict[int, tuple[threading.Thread, threading.Event]] = {}

@@ -1,50 +1,33 @@
 """The local runner: Beam's in-memory runner, with one lane for each worker process."""
 
 import sys
-from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from tokenmill.pipelines import startup
 from tokenmill.pipelines.lanes import Lanes
-from tokenmill.pipelines.progress import Progress, Report
-from tokenmill.pipelines.runner import Item, Result
+from tokenmill.pipelines.progress import Progress
+from tokenmill.pipelines.runner import Runner, Step
 from tokenmill.pipelines.workers import WorkerPool
 
 SMALL_JOB_BYTES = 2_000_000
 
 
-class LocalRunner:
+class LocalRunner(Runner):
     def __init__(self, workers: int, progress: Progress) -> None:
+        super().__init__(progress)
         self._workers = workers
-        self._progress = progress
         # Importing Beam takes as long as loading a tokenizer, so with both still to do even a small job gains.
         self._pool = WorkerPool(workers) if workers > 1 and "apache_beam" not in sys.modules else None
 
-    def map(
-        self,
-        task: Callable[[Item, Report], Result],
-        chunks: Sequence[Item],
-        *,
-        sizes: Sequence[int],
-        label: str,
-        scratch: str,
-    ) -> list[Result]:
-        if not chunks:
-            return []
-        if self._pool is None and self._workers > 1 and len(chunks) > 1 and sum(sizes) > SMALL_JOB_BYTES:
+    def _run(self, step: Step) -> list[Any]:
+        if self._pool is None and self._workers > 1 and len(step.chunks) > 1 and step.size > SMALL_JOB_BYTES:
             self._pool = WorkerPool(self._workers)
-        self._progress.start(label, sum(sizes))
-        try:
-            return self._run(task, chunks, sizes)
-        finally:
-            self._progress.finish()
-
-    def _run(self, task: Callable[[Any, Report], Any], chunks: Sequence[Any], sizes: Sequence[int]) -> list[Any]:
+        self._progress.start(step.label, step.size)
         if self._pool is None:
-            lanes = Lanes([partial(_run_here, task, self._progress)], chunks, sizes, stop=lambda: None)
+            lanes = Lanes([lambda chunk: step.task(chunk, self._progress.advance)], step.chunks, stop=lambda: None)
         else:
-            lanes = Lanes(self._pool.load(task, self._progress)[: len(chunks)], chunks, sizes, stop=self._pool.kill)
+            workers = self._pool.load(step.task, self._progress)
+            lanes = Lanes(workers[: len(step.chunks)], step.chunks, stop=self._pool.kill)
             lanes.start_early()
         try:
             startup.import_beam()
@@ -58,8 +41,3 @@ class LocalRunner:
     def close(self) -> None:
         if self._pool is not None:
             self._pool.close()
-
-
-def _run_here(task: Callable[[Any, Report], Any], progress: Progress, chunk: Any) -> Any:
-    with startup.announce_compiling(progress.note):
-        return task(chunk, progress.advance)

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 
 from tokenmill.formats.folder import metadata
+from tokenmill.formats.folder.output_folder import OutputFolder
 from tokenmill.formats.folder.receipts import Receipt
 from tokenmill.formats.writing.shards import ShardFile, ShardWriter
 from tokenmill.formats.writing.shuffle import Bucket, KeyRange, Shuffle
@@ -19,15 +20,16 @@ class ShuffleSteps:
 
     shuffle: Shuffle
     writer: ShardWriter
+    folder: OutputFolder
     identity: str
 
     def run(self, runner: Runner, spills: Sequence[ShardFile], done: Mapping[str, Receipt]) -> list[Receipt]:
         """The receipts of the shards, in order."""
-        buckets = plan_buckets(runner, self.shuffle, spills, identity=self.identity, scratch=self.shuffle.folder)
+        buckets = plan_buckets(runner, self.shuffle, spills, identity=self.identity, scratch=self.folder)
         receipts = dict(done)
         left = [bucket for bucket in buckets if self._key(bucket) not in receipts]
         sizes = [bucket.size for bucket in left]
-        for receipt in runner.map(self._write, left, sizes=sizes, label="Shuffling", scratch=self.shuffle.folder):
+        for receipt in runner.map(self._write, left, sizes=sizes, label="Shuffling", scratch=self.folder):
             receipts[receipt.key] = receipt
         return [receipts[self._key(bucket)] for bucket in buckets]
 
@@ -43,7 +45,7 @@ class ShuffleSteps:
 
 
 def plan_buckets(
-    runner: Runner, shuffle: Shuffle, spills: Sequence[ShardFile], *, identity: str, scratch: str
+    runner: Runner, shuffle: Shuffle, spills: Sequence[ShardFile], *, identity: str, scratch: OutputFolder
 ) -> list[Bucket]:
     """The buckets to write, given every chunk's spills in order. Only a very large job runs anything here.
 

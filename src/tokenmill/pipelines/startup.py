@@ -1,12 +1,11 @@
-"""Make a process start quickly. Start-up is much of a short job's time."""
+"""Make a process start and end quickly, which is much of a short job's time."""
 
 import atexit
 import ctypes
 import gc
-import logging
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
@@ -41,6 +40,12 @@ def import_beam() -> None:
     """Import Beam for a local run, without the optional parts that would take half the time."""
     with suppress(ImportError), _hidden("pandas", "dill", "bson", "pymongo", "apache_beam.io.gcp.bigquery"):
         import apache_beam  # noqa: F401 - should a later Beam need one of them, its next import brings it in
+    if _owned:
+        from apache_beam.runners.worker.statesampler import DEFAULT_SAMPLING_PERIOD_MS, StateSampler
+
+        # A bundle cannot end until the thread that times it wakes up, by default every 200 ms.
+        defaults = StateSampler.__init__.__defaults__ or ()
+        StateSampler.__init__.__defaults__ = tuple(10 if one == DEFAULT_SAMPLING_PERIOD_MS else one for one in defaults)
 
 
 @contextmanager
@@ -58,27 +63,6 @@ def _hidden(*modules: str) -> Iterator[None]:
         yield
     finally:
         sys.meta_path = [finder for finder in sys.meta_path if not isinstance(finder, Hide)]
-
-
-@contextmanager
-def announce_compiling(note: Callable[[str], None]) -> Iterator[None]:
-    """Pass on the engine's word that it has to compile, which makes a first run slow."""
-    log, handler = logging.getLogger("tokenmill.compile"), _Forward(note)
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
-
-
-class _Forward(logging.Handler):
-    def __init__(self, note: Callable[[str], None]) -> None:
-        super().__init__()
-        self._note = note
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._note(record.getMessage())
 
 
 def leave(status: int) -> NoReturn:

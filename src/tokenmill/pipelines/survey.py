@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from tokenmill.errors import OutputError, TokenmillError
 from tokenmill.formats.folder import metadata
-from tokenmill.formats.folder.manifest import Manifest, load_manifest
-from tokenmill.formats.folder.output_folder import OutputFolder, absent, some
+from tokenmill.formats.folder.manifest import MANIFEST, Manifest, load_manifest
+from tokenmill.formats.folder.output_folder import PLAN, OutputFolder, absent, some
 from tokenmill.formats.lists import numbers
 from tokenmill.formats.writing.shards import ShardFile
 from tokenmill.pipelines.decoder_of import decoder_of
@@ -21,11 +21,19 @@ from tokenmill.vocab.count_file import COUNTS_FILE
 from tokenmill.vocab.summary import SUMMARY, Summary, VocabFigures
 
 
+def record_of(folder: OutputFolder) -> Manifest | Summary:
+    """What a finished job left to describe its output. Shards may have been written beside a vocabulary."""
+    if folder.storage.info(folder.path(PLAN)) or folder.storage.info(folder.path(MANIFEST)):
+        return load_manifest(folder.url, folder.storage)
+    if summary := metadata.load(folder.storage, folder.path(SUMMARY), Summary):
+        return summary
+    raise OutputError(f"{folder} has no {MANIFEST} or {SUMMARY}: no job wrote there, or the job has not finished")
+
+
 def survey(folder: OutputFolder, rows: int, most_tokens: int | None, overrides: Mapping[str, Any]) -> Report:
     """`rows` are decoded, and about `most_tokens` are read. `overrides` say where the job's tokenizer is now."""
-    if summary := metadata.load(folder.storage, folder.path(SUMMARY), Summary):
-        return _of_counts(folder, summary)
-    manifest = load_manifest(folder.url, folder.storage)
+    if isinstance(manifest := record_of(folder), Summary):
+        return _of_counts(folder, manifest)
     report = _of_manifest(folder, manifest)
     decoder = None
     if "input_ids" in manifest.schema.names:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import tokenmill
 from tokenmill.config import TokenizeJob
-from tokenmill.errors import ConfigError, InputError
 from tokenmill.examples.builder import ExampleBuilder
 from tokenmill.formats.chunk_work import TokenizeChunk
 from tokenmill.formats.folder import metadata
@@ -13,10 +12,9 @@ from tokenmill.formats.folder.lock import locked
 from tokenmill.formats.folder.manifest import Manifest, ShardEntry, TokenizerEntry, Totals, encode_schema
 from tokenmill.formats.folder.output_folder import OutputFolder, some
 from tokenmill.formats.folder.receipts import Receipt, receipt_name
-from tokenmill.formats.folder.rejects import REJECTS
 from tokenmill.formats.folder.resume import Earlier, input_file
 from tokenmill.formats.folder.settings import Settings, recorded_options
-from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Chunk, ReadCounts
+from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Chunk
 from tokenmill.formats.reading.listing import list_inputs
 from tokenmill.formats.reading.plan import plan_files
 from tokenmill.formats.reading.schema import Spread, Surveyed
@@ -24,6 +22,7 @@ from tokenmill.formats.storage import Storage, StoredFile, absolute
 from tokenmill.formats.storage_options import redact
 from tokenmill.formats.writing.shards import ShardWriter
 from tokenmill.formats.writing.shuffle import Shuffle
+from tokenmill.pipelines.checks import check_rejected, refuse_inputs_inside
 from tokenmill.pipelines.progress import Progress
 from tokenmill.pipelines.runner import Runner
 from tokenmill.pipelines.shuffle_steps import ShuffleSteps
@@ -59,9 +58,9 @@ class TokenizeRun:
 
         def spread(task: Any, chunks: Sequence[Chunk]) -> list[Any]:
             sizes = [chunk.size for chunk in chunks]
-            return runner.map(task, chunks, sizes=sizes, label="Finding column types", scratch=folder.url)
+            return runner.map(task, chunks, sizes=sizes, label="Finding column types", scratch=folder)
 
-        self._refuse_inputs_inside()
+        refuse_inputs_inside(self._folder, self.files)
         folder.refuse_others_files(listing := folder.listing(), self._job.overwrite)
         # Bad input is best found before the lock makes the folder. A used folder decides the plan, so it must wait.
         planned = None if listing else self.plan([self.files], spread=spread)
@@ -77,7 +76,7 @@ class TokenizeRun:
 
     def preview(self) -> tuple[TokenizeChunk, list[Chunk], list[Chunk]]:
         """The task, all the chunks and those that `run` would do. It takes no lock and writes nothing."""
-        self._refuse_inputs_inside()
+        refuse_inputs_inside(self._folder, self.files)
         earlier = Earlier(self._folder, self._settings, self._job.overwrite)
         arrivals = earlier.arrange(self.files, shuffled=self._job.shuffle is not None)
         task, chunks = self.plan(arrivals, earlier.surveyed(self.files))
@@ -85,10 +84,6 @@ class TokenizeRun:
         keys = [task.key(chunk) for chunk in chunks]
         done = set(keys) if earlier.finished(metadata.digest(keys)) else earlier.reusable(keys)
         return task, chunks, [chunk for chunk, key in zip(chunks, keys, strict=True) if key not in done]
-
-    def _refuse_inputs_inside(self) -> None:
-        if inside := [file.name for file in self.files if self._folder.holds(file.url)]:
-            raise ConfigError(f"the output folder holds the input {some(inside)}; choose another --output")
 
     def plan(
         self, arrivals: Sequence[Sequence[StoredFile]], surveyed: Surveyed | None = None, spread: Spread | None = None
@@ -126,7 +121,7 @@ class TokenizeRun:
         identity = metadata.digest(keys)
         if manifest := earlier.finished(identity):
             earlier.tidy(manifest)
-            self._check_rejected(manifest.totals or Totals())
+            check_rejected(self._folder, (manifest.totals or Totals()).records, self._job)
             return Outcome(manifest, 0, len(chunks), 0)
         done = earlier.reusable(keys)
         left = [chunk for chunk, key in zip(chunks, keys, strict=True) if key not in done]
@@ -135,24 +130,18 @@ class TokenizeRun:
         earlier.start(arrivals, chunks, [*done.values(), *shuffled.values()], task.reading.kept)
 
         sizes = [chunk.size for chunk in left]
-        for receipt in runner.map(task, left, sizes=sizes, label="Tokenizing", scratch=self._folder.url):
+        for receipt in runner.map(task, left, sizes=sizes, label="Tokenizing", scratch=self._folder):
             done[receipt.key] = receipt
         receipts = written = [done[key] for key in keys]
-        self._check_rejected(sum((receipt.totals for receipt in receipts), Totals()))
+        check_rejected(self._folder, sum((receipt.totals for receipt in receipts), Totals()).records, self._job)
         if task.shuffle:
             spills = [spill for receipt in receipts for spill in receipt.spills]
-            written = ShuffleSteps(task.shuffle, task.writer, identity).run(runner, spills, shuffled)
+            written = ShuffleSteps(task.shuffle, task.writer, self._folder, identity).run(runner, spills, shuffled)
 
         manifest = self._manifest(task, identity, arrivals, receipts, written)
         check_lock()
         self._folder.finish(manifest, [receipt_name(receipt.key) for receipt in (*receipts, *written)])
         return Outcome(manifest, len(left), len(chunks) - len(left), sum(sizes))
-
-    def _check_rejected(self, totals: Totals) -> None:
-        try:
-            ReadCounts(totals.records.read, totals.records.rejected).check_rejected(self._job)
-        except InputError as error:
-            raise InputError(f"{error}; each is in {self._folder}/{REJECTS} with its reason") from None
 
     def _manifest(
         self,

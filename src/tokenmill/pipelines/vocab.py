@@ -3,9 +3,8 @@
 from typing import TYPE_CHECKING
 
 from tokenmill.config import TrainJob, VocabJob
-from tokenmill.pipelines import startup
+from tokenmill.pipelines.open_runner import open_runner
 from tokenmill.pipelines.progress import Progress
-from tokenmill.pipelines.runner import open_runner
 
 if TYPE_CHECKING:
     from tokenmill.vocab.summary import Summary
@@ -13,17 +12,16 @@ if TYPE_CHECKING:
 
 def run_vocab(job: VocabJob, progress: Progress | None = None) -> "Summary":
     """Count a corpus and write its counts and vocabulary, as `tokenmill vocab` does."""
-    return _run(job, progress or Progress())
+    return _run(job, progress)
 
 
 def run_train(job: TrainJob, progress: Progress | None = None) -> "Summary":
     """Count a corpus's words and write a tokenizer trained on them, as `tokenmill train` does."""
-    return _run(job, progress or Progress())
+    return _run(job, progress)
 
 
-def _run(job: VocabJob | TrainJob, progress: Progress) -> "Summary":
-    with open_runner(job, progress) as runner, startup.announce_compiling(progress.note):
-        startup.preload()
+def _run(job: VocabJob | TrainJob, progress: Progress | None) -> "Summary":
+    with open_runner(job, progress) as runner:
         from tokenmill.pipelines.vocab_run import CountingRun
 
         return CountingRun(job).run(runner)

@@ -10,14 +10,14 @@ from tokenmill.errors import ConfigError, InputError
 from tokenmill.formats.folder import metadata
 from tokenmill.formats.folder.lock import locked
 from tokenmill.formats.folder.manifest import RecordCounts
-from tokenmill.formats.folder.rejects import REJECTS
 from tokenmill.formats.folder.resume import input_file
 from tokenmill.formats.folder.settings import Settings, recorded_options
-from tokenmill.formats.reading.chunks import Chunk, ReadCounts
+from tokenmill.formats.reading.chunks import Chunk
 from tokenmill.formats.reading.listing import list_inputs
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import plan_files
 from tokenmill.formats.storage import Storage, StoredFile, absolute
+from tokenmill.pipelines.checks import check_rejected, refuse_inputs_inside
 from tokenmill.pipelines.runner import Runner
 from tokenmill.tokenizers.options import make_tokenizer
 from tokenmill.vocab.count_file import common_origin, list_count_files
@@ -57,7 +57,7 @@ class CountingRun:
         else:
             assert counter is not None
             self._files, self._origin = list_inputs(job.inputs, storage, output=folder.url), counter.origin
-            folder.refuse_inputs(self._files)
+            refuse_inputs_inside(folder, self._files)
             reading, self._chunks = plan_files(self._files, job, binary=counter.binary)
             how_read = ReadOptions(**{field.name: getattr(job, field.name) for field in fields(ReadOptions)})
             identity = metadata.digest(Settings.of(how_read, self._origin.fingerprint).identity, job.document_frequency)
@@ -88,15 +88,12 @@ class CountingRun:
             folder.check(identity, self._write.names, job.overwrite)
             receipts = self._count_all(runner)
             records = sum((receipt.records for receipt in receipts), RecordCounts())
-            try:
-                ReadCounts(records.read, records.rejected).check_rejected(job)
-            except InputError as error:
-                raise InputError(f"{error}; each is in {folder}/{REJECTS} with its reason") from None
+            check_rejected(folder, records, job)
             counts = self._merge(runner, receipts)
             check_lock()
             try:
                 label = "Training" if isinstance(job, TrainJob) else "Writing"
-                result: Any = runner.map(self._write, [counts], sizes=[0], label=label, scratch=folder.url)[0]
+                result: Any = runner.map(self._write, [counts], sizes=[0], label=label, scratch=folder)[0]
             except (ConfigError, InputError):
                 folder.clear_work_if_small()
                 raise
@@ -130,7 +127,7 @@ class CountingRun:
         return done
 
     def _count_all(self, runner: Runner) -> list[Counted]:
-        scratch = self._folder.url
+        scratch = self._folder
         if (task := self._count) is None:
             sizes = [file.size for file in self._files]
             return runner.map(LoadCounts(self._space), self._files, sizes=sizes, label="Reading", scratch=scratch)
@@ -148,5 +145,5 @@ class CountingRun:
         if len(spills) <= 1 or sum(spill.footprint for spill in spills) <= memory:
             return AllCounts(self._space, spills, False, tokens)
         groups, task = partition_groups(spills, memory), MergePartitions(self._space, spills)
-        merged = runner.map(task, groups, sizes=[0] * len(groups), label="Merging", scratch=self._folder.url)
+        merged = runner.map(task, groups, sizes=[0] * len(groups), label="Merging", scratch=self._folder)
         return AllCounts(self._space, merged, True, tokens)

@@ -14,8 +14,8 @@ from tokenmill.formats.storage import Storage, StoredFile, absolute, is_local
 from tokenmill.formats.storage_options import redact
 from tokenmill.options import option
 from tokenmill.pipelines import startup
+from tokenmill.pipelines.open_runner import open_runner
 from tokenmill.pipelines.progress import Progress
-from tokenmill.pipelines.runner import open_runner
 
 if TYPE_CHECKING:
     from tokenmill.pipelines.tokenize_run import Outcome
@@ -70,7 +70,7 @@ def watch(job: WatchJob, stop: threading.Event, progress: Progress | None = None
         elif whole and whole != done:
             run.files = whole
             try:
-                with open_runner(job, progress) as runner, startup.announce_compiling(progress.note):
+                with open_runner(job, progress) as runner:
                     outcome = run.run(runner, progress)
             except InputError:
                 if set(whole) <= set(_list(job)):

@@ -12,13 +12,14 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from tokenmill.pipelines import startup
+from tokenmill.pipelines.progress import announce_compiling
 
 
 def main(fds: list[int]) -> NoReturn:
     """Serve the first connection, and fork a process for each other one once the first task is prepared."""
     startup.own_process()
     worker = _Worker(fds)
-    with suppress(EOFError, ConnectionError), startup.announce_compiling(worker.note):
+    with suppress(EOFError, ConnectionError), announce_compiling(worker.note):
         worker.serve()
     worker.end()
 

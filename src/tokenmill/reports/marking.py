@@ -13,7 +13,6 @@ from tokenmill.tokenizers.markers import Marker
 from tokenmill.vocab.vocab import Vocab
 
 _PART_OF_A_CHARACTER = "\ufffd"
-_JOINERS = "\u200c\u200d"
 
 
 class Token(msgspec.Struct, frozen=True):
@@ -130,8 +129,3 @@ def mark_words(words: Sequence[str]) -> Marked:
         tokens.append(Token(None, word, start, start + len(word)))
         start += len(word) + 1
     return Marked(" ".join(words), tokens)
-
-
-def visible(text: str) -> str:
-    """One line in which nothing hides, reorders its neighbours or drives a terminal: such characters are escaped."""
-    return "".join(char if char.isprintable() or char in _JOINERS else ascii(char)[1:-1] for char in text)

@@ -7,7 +7,8 @@ from importlib.resources import files
 from tokenmill.reports import charts, wording
 from tokenmill.reports.charts import Bar
 from tokenmill.reports.figures import Frequencies, Report, ShardSize
-from tokenmill.reports.marking import Marked, visible
+from tokenmill.reports.marking import Marked
+from tokenmill.reports.wording import visible
 
 _MOST_BARS = 120
 _COLOURS = 5

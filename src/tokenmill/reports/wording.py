@@ -1,4 +1,4 @@
-"""Numbers and totals in words, alike in a job's summary, in `inspect` and on its page."""
+"""Text, numbers and totals as they are shown, alike in a job's summary, in `inspect` and on its page."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -7,6 +7,14 @@ if TYPE_CHECKING:
     from tokenmill.examples.counts import TokenCounts
     from tokenmill.formats.folder.manifest import RecordCounts
     from tokenmill.reports.figures import Report, Row
+
+
+_JOINERS = "\u200c\u200d"
+
+
+def visible(text: str) -> str:
+    """One line in which nothing hides, reorders its neighbours or drives a terminal: such characters are escaped."""
+    return "".join(char if char.isprintable() or char in _JOINERS else ascii(char)[1:-1] for char in text)
 
 
 def byte_size(count: float) -> str:

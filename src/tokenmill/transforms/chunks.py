@@ -17,7 +17,7 @@ from apache_beam.pvalue import AsList, PBegin, PCollection
 from cryptography.fernet import Fernet, InvalidToken
 
 from tokenmill.errors import OutputError, TokenmillError
-from tokenmill.formats.storage import MissingFileError, Storage, join
+from tokenmill.formats.storage import MissingFileError, Storage, StorageError, join
 from tokenmill.formats.storage_options import redact
 from tokenmill.transforms import metrics
 from tokenmill.transforms.dask_runner import adapt_to_dask
@@ -88,6 +88,11 @@ class StagedWork:
             error: TokenmillError = self.load("error")
             return error
         return None
+
+    def clear(self) -> None:
+        with suppress(StorageError):
+            for file in self.storage.files(self.folder):
+                self.storage.remove(file.url)
 
 
 class RunChunks(beam.PTransform[PBegin, PCollection[None]]):
