@@ -32,12 +32,12 @@ def test_a_crash_before_any_one_write_or_removal_is_recovered(tmp_path, monkeypa
     steps_left = None
 
     def crashing(method):
-        def step(*arguments):
+        def step(*arguments, **keywords):
             nonlocal steps_left
             if steps_left == 0:
                 raise Crash
             steps_left = steps_left and steps_left - 1
-            return method(*arguments)
+            return method(*arguments, **keywords)
 
         return step
 
