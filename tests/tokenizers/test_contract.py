@@ -156,6 +156,15 @@ def test_a_fresh_process_needs_no_file_and_no_numba_for_short_texts(models, mode
     assert pickle.loads(child.stdout) == (expected, False)
 
 
+def test_a_loop_over_documents_moves_to_the_engine(make, monkeypatch):
+    monkeypatch.setattr("tokenmill.tokenizers.base._WORTH_BUILDING", 2500)
+    tokenizer, document = make("hf_tokenizer"), "the mill, " * 100
+    expected = [tokenizer.encode_with_offsets(document, int) for _ in range(2)]
+    assert "_engine" not in vars(tokenizer)
+    monkeypatch.setattr(type(tokenizer), "_split", None)
+    assert [tokenizer.encode_with_offsets(document, int) for _ in range(2)] == expected
+
+
 def test_copies_share_what_is_built_but_not_changes(make):
     original = make("moses")
     first, second = (pickle.loads(pickle.dumps(original)) for _ in range(2))

@@ -11,6 +11,7 @@ import pytest
 import transformers
 
 import tokenmill
+from tokenmill.engine import store
 from tokenmill.errors import ConfigError, InputError, ModelError, TokenmillError
 from tokenmill.tokenizers import registry
 from tokenmill.tokenizers.options import TokenizerOptions, make_tokenizer
@@ -190,3 +191,24 @@ def test_an_installed_package_can_offer_a_tokenizer(tmp_path, monkeypatch):
     monkeypatch.setattr(registry, "_registered", {})
     monkeypatch.setattr(registry, "_plugins", registry._plugins.__wrapped__)
     assert tokenmill.load("letters").encode("ab") == ["a", "b"]
+
+
+def test_a_mistyped_name_gets_a_suggestion(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    for spec, meant in [("mosses", "moses"), ("mosses:de", "moses:de")]:
+        with pytest.raises(ModelError, match=f"did you mean {meant}\\?"):
+            tokenmill.load(spec)
+
+
+@pytest.mark.parametrize("name", ["hf_tokenizer", "spm", "t5", "tiktoken"])
+def test_a_model_that_was_seen_before_is_not_parsed_again(name, make, monkeypatch):
+    def describe(tokenizer):
+        encoded = tokenizer.encode_arrow(["the mill"])
+        return encoded, tokenizer.markers, tokenizer.max_id, tokenizer.eos_id, tokenizer.special_tokens
+
+    expected = describe(make(name))
+    monkeypatch.setattr(store, "_WORTH_KEEPING", -1)
+    describe(make(name))
+    again = make(name)
+    assert describe(again) == expected
+    assert not {"library", "model", "_saved"} & vars(again).keys()

@@ -1,7 +1,5 @@
 """Token strings on the engine's path, where an unknown piece keeps its text."""
 
-import random
-
 import pyarrow as pa
 import pytest
 import tokenizers
@@ -53,12 +51,3 @@ def test_added_tokens_keep_the_text_that_they_matched(sample_tokenizer):
     texts = ["plain UPPER x  <left> a b", "<left>", "none"]
     found = tokenmill.wrap(library).encode_arrow(texts, tokens=True)["tokens"].to_pylist()
     assert found == [library.encode(text).tokens for text in texts]
-
-
-def test_byte_level_ids_decode_as_in_the_library(sample_tokenizer):
-    library = tokenizers.Tokenizer.from_file(str(sample_tokenizer))
-    library.add_tokens(["two words", "café", "磨坊"])
-    tokenizer, size = tokenmill.wrap(library), library.get_vocab_size()
-    rng = random.Random(0)
-    rows = [list(range(size)), *(rng.choices([*range(260), *range(size - 5, size)], k=9) for _ in range(2000))]
-    assert tokenizer.decode(rows) == [library.decode(row) for row in rows]

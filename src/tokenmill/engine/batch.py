@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tokenmill.errors import InputError
 
 CODE_POINTS = 0x110000
+_FEW = 8192  # items, for which NumPy is quicker and has pages at hand
 _STAGGER = itertools.cycle(range(0, 4096, 320))
 Int32s = NDArray[np.int32]
 Int64s = NDArray[np.int64]
@@ -99,6 +100,8 @@ class Encoded(NamedTuple):
 
 def allocate(count: int, dtype: type[Scalar]) -> NDArray[Scalar]:
     """An uninitialised array from Arrow's pool, which reuses pages where NumPy would fault in new ones."""
+    if count < _FEW:
+        return np.empty(count, dtype)
     # Arrays written in step must not start a power of two apart, or they evict each other from the CPU's cache.
     skip = next(_STAGGER)
     size = skip + int(count) * np.dtype(dtype).itemsize

@@ -108,7 +108,7 @@ class Cutter:
     def __init__(self, rules: CutRules, in_bytes: bool) -> None:
         self._rules, self._in_bytes = rules, in_bytes
         self._edges, self._offsets, self._section_ends = np.empty((3, BLOCK_SPANS + 80), np.uint32)
-        self._kinds = np.empty(BLOCK_SPANS + 8, np.uint8)
+        self._kinds = np.full(BLOCK_SPANS + 8, INNER, np.uint8)
         self._window = _Window(
             np.full(_WINDOW + 256, _UNSEEN, np.uint8), np.zeros(_WINDOW + 256, np.uint16), np.zeros(64, np.uint64)
         )
@@ -116,12 +116,12 @@ class Cutter:
     def blocks(self, data: Bytes, sections: Sections) -> Iterator[Block]:
         section, at, offset = 0, int(sections.bounds[0]), 0
         while section < len(sections.kinds):
-            self._kinds[:] = INNER
             room = Block(data[at:], self._edges, self._offsets, self._kinds, section, self._section_ends)
             spans, touched = _cut(self._rules, self._in_bytes, sections, at, offset, self._window, room)
             yield room._replace(
                 edges=self._edges[: spans + 1], kinds=self._kinds[:spans], section_ends=self._section_ends[:touched]
             )
+            self._kinds[: spans + 2] = INNER
             at, offset = at + int(self._edges[spans]), int(self._offsets[spans])
             section += touched - int(at < sections.bounds[section + touched])
 

@@ -1,16 +1,21 @@
-"""The folder that keeps compiled kernels and character tables between runs."""
+"""The folder that keeps compiled kernels, character tables and what is worked out from each model between runs."""
 
 import contextlib
 import functools
 import hashlib
 import os
 import pickle
+import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
+
+_WORTH_KEEPING = 0.02  # CPU seconds
+_MAX_MODEL_BYTES = 2**29
 
 
 @functools.cache
@@ -50,7 +55,7 @@ def save(name: str, key: object, value: object) -> None:
             draft.replace(path)
 
 
-def trim(name: str, max_bytes: int) -> None:
+def _trim(name: str, max_bytes: int) -> None:
     """Remove the oldest entries of one name that are beyond a size."""
     place = folder()
     with contextlib.suppress(OSError):
@@ -67,6 +72,26 @@ def stored(name: str, key: object, compute: Callable[[], T]) -> T:
         value = compute()
         save(name, key, value)
     return cast(T, value)
+
+
+def for_model(key: object, compute: Callable[[], T]) -> T:
+    """As `stored`, for what follows from a user's model. Only slow results are kept, and only the newest of those."""
+    key = key, sys.version, _tokenizer_sources()
+    value = load("model", key)
+    if value is None:
+        started = time.thread_time()
+        value = compute()
+        if time.thread_time() - started > _WORTH_KEEPING:
+            save("model", key, value)
+            _trim("model", _MAX_MODEL_BYTES)
+    return cast(T, value)
+
+
+@functools.cache
+def _tokenizer_sources() -> list[str]:
+    package = Path(__file__).parents[1]
+    paths = [*package.glob("engine/**/*.py"), *package.glob("tokenizers/*.py")]
+    return sorted(source_digest(str(path)) for path in paths)
 
 
 @functools.cache

@@ -16,9 +16,7 @@ from tokenmill.tokenizers.columns import Pieces, RowError
 from tokenmill.tokenizers.numbering import Numbering
 from tokenmill.tokenizers.state import derived
 
-# In the Python forms, the characters in one call from which the engine repays being built, and being called.
-_WORTH_BUILDING = 4_000_000
-_WORTH_CALLING = 2_000
+_WORTH_BUILDING = 1_000_000  # characters that the library takes about as long for as the engine takes to load
 _PLAIN = {str: Wanted(tokens=True), int: Wanted()}
 _WITH_OFFSETS = {str: Wanted("char", tokens=True), int: Wanted("char")}
 
@@ -46,6 +44,7 @@ class Tokenizer(Numbering):
 
     takes: ClassVar[Literal["text", "bytes", "integers"]] = "text"
     _library_limit: ClassVar[int] = 8 * 2**20  # libraries take up to 150 bytes of memory for each byte of a text
+    _worth_calling: ClassVar[float] = 400  # in the Python forms, the characters from which the engine is the faster
     _matches_special_itself: ClassVar[bool] = False
     _NOT_IN_FINGERPRINT = ("name", "_use_engine", "_chosen_limit")
 
@@ -167,6 +166,8 @@ class Tokenizer(Numbering):
         return self._special_text.split_around(text, wanted, self._split, self.token_id)
 
     def _check_sizes(self, texts: Texts, limit: int) -> None:
+        if texts.bounds[-1] - texts.bounds[0] <= limit:
+            return
         sizes = np.diff(texts.bounds)
         for row in np.flatnonzero(sizes > limit):
             raise RowError(
@@ -176,8 +177,11 @@ class Tokenizer(Numbering):
             )
 
     def _engine_pays(self, size: int) -> bool:
-        """Whether a call from Python of this size should use the engine, which may have to be compiled first."""
-        return size >= (_WORTH_CALLING if "_engine" in self._built else _WORTH_BUILDING) and self._engine is not None
+        """Whether a call from Python should use the engine. It is loaded once such calls have added up."""
+        if size < self._worth_calling:
+            return False
+        seen = self._built["_characters_seen"] = self._built.get("_characters_seen", 0) + size
+        return (seen >= _WORTH_BUILDING or "_engine" in self._built) and self._engine is not None
 
     @derived
     def _engine(self) -> FastPath | None:
@@ -198,7 +202,7 @@ class Tokenizer(Numbering):
     def encode(self, text: str | Sequence[str], output_type: type = str) -> list[Any]:
         """Token strings, or ids if `output_type` is `int`: a list for a text, a list of lists for several."""
         # One sentence is the usual call, and takes the library only microseconds.
-        if type(text) is str and len(text) < _WORTH_CALLING and not self.match_special_tokens:
+        if type(text) is str and len(text) < self._worth_calling and not self.match_special_tokens:
             try:
                 if output_type is str:
                     return self._split_to_strings(text)

@@ -106,9 +106,7 @@ def string_array(strings: Sequence[str]) -> pa.Array:
     joined = "".join(strings)
     data = np.frombuffer(joined.encode(), np.uint8)
     bounds = lists.splits_of(np.fromiter(map(len, strings), np.int64, len(strings)))
-    if len(data) != len(joined):
-        bounds = _character_starts(data)[bounds]
-    return Texts(data, bounds).to_strings()
+    return Texts(data, _byte_positions(_continuations(data), bounds)).to_strings()
 
 
 def flat_columns(encoded: Encoded) -> dict[str, pa.Array]:
@@ -184,12 +182,18 @@ def _int32(values: list[int]) -> NDArray[np.int32]:
     return np.fromiter(values, np.int32, len(values))
 
 
-def _character_starts(utf8: NDArray[np.uint8]) -> NDArray[np.int64]:
-    return np.append(np.flatnonzero(utf8 & 0xC0 != 0x80), len(utf8))
+def _continuations(utf8: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """Where the bytes are that start no character."""
+    return np.flatnonzero(utf8.view(np.int8) < -64)
 
 
-def in_bytes(spans: NDArray[np.int32], texts: Texts, row_splits: NDArray[np.int64]) -> NDArray[np.int32]:
-    starts = _character_starts(texts.data[texts.bounds[0] : texts.bounds[-1]])
-    first = np.repeat(np.searchsorted(starts, texts.bounds[:-1] - texts.bounds[0]), np.diff(row_splits))
-    converted: NDArray[np.int32] = (starts[first + spans] - starts[first]).astype(np.int32)
-    return converted
+def _byte_positions(continuations: NDArray[np.int64], characters: NDArray[np.int64]) -> NDArray[np.int64]:
+    return characters + np.searchsorted(continuations - np.arange(len(continuations)), characters, "right")
+
+
+def in_bytes(spans: NDArray[np.integer[Any]], texts: Texts, row_splits: NDArray[np.int64]) -> NDArray[np.int32]:
+    """Starts and ends that count characters of their rows, as ones that count bytes."""
+    origins, counts = texts.bounds[:-1] - texts.bounds[0], np.diff(row_splits)
+    continuations = _continuations(texts.data[texts.bounds[0] : texts.bounds[-1]])
+    characters = np.repeat(origins - np.searchsorted(continuations, origins), counts) + spans
+    return np.asarray(_byte_positions(continuations, characters) - np.repeat(origins, counts), np.int32)

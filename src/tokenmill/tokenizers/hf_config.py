@@ -27,12 +27,23 @@ def model_type(model: Config) -> str:
 
 
 def steps(component: Config | None) -> Iterator[Config]:
-    """A normalizer, pre-tokenizer or post-processor as its steps, with sequences opened."""
+    """A normalizer, pre-tokenizer, post-processor or decoder as its steps, with sequences opened."""
     if component is not None and component.get("type") == "Sequence":
-        for step in component.get("normalizers") or component.get("pretokenizers") or component.get("processors") or ():
-            yield from steps(step)
+        for key in ("normalizers", "pretokenizers", "processors", "decoders"):
+            for step in component.get(key, ()):
+                yield from steps(step)
     elif component is not None:
         yield component
+
+
+def decodes_tokenwise(decoders: list[Config]) -> bool:
+    """Whether a token's text depends only on whether it is the first, unless it is a byte."""
+    match decoders:
+        case [{"type": "WordPiece" | "Metaspace"}]:
+            return True
+        case [{"type": "Replace"}, {"type": "ByteFallback"}, {"type": "Fuse"}, *last]:
+            return last in ([], [{"type": "Strip", "content": " ", "start": 1, "stop": 0}])
+    return False
 
 
 def model_ids(model: Config) -> dict[str, int]:
@@ -66,6 +77,14 @@ def read_markers(post_processor: Config | None) -> Markers:
     if single is None:
         raise ModelError("its template for a single text must hold the text exactly once")
     return Markers(single, template("a", "bb"))
+
+
+def special_tokens(config: Config, markers: Markers) -> list[str]:
+    """Those that are marked so, then any marker or unknown token that the file does not list."""
+    added = {token["content"]: token["special"] for token in config["added_tokens"]}
+    implied = [*(marker.token for marker in markers.all()), unknown_token(config["model"])]
+    unlisted = [token for token in implied if token is not None and token not in added]
+    return list(dict.fromkeys([*(token for token, special in added.items() if special), *unlisted]))
 
 
 def roles_in_tokenizer(config: Config, markers: Markers) -> dict[str, str]:

@@ -4,23 +4,37 @@ import codecs
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, NamedTuple, Self, TypeVar, Unpack
 
 import msgspec
 import tokenizers
 
+from tokenmill.engine import store
 from tokenmill.engine.batch import Wanted
 from tokenmill.errors import ConfigError, InputError, ModelError
 from tokenmill.tokenizers import hf_config
 from tokenmill.tokenizers.base import Common, FastPath, Tokenizer
-from tokenmill.tokenizers.byte_alphabet import TokenBytes
 from tokenmill.tokenizers.columns import Pieces
 from tokenmill.tokenizers.files import FilePath, Folder, read_model
 from tokenmill.tokenizers.hf_config import Config
+from tokenmill.tokenizers.joining import Decode, check_range, joining_bytes, joining_text
 from tokenmill.tokenizers.markers import Markers
 from tokenmill.tokenizers.numbering import distinct_roles
 from tokenmill.tokenizers.state import derived
-from tokenmill.vocab.vocab import IdRangeError, Vocab, VocabSource, check_highest_id, load_vocab
+from tokenmill.vocab.vocab import Vocab, VocabSource, check_highest_id, load_vocab
+
+T = TypeVar("T")
+
+
+class _Outline(NamedTuple):
+    """All that a job needs beside the engine. It is kept on disk, which spares parsing a large file."""
+
+    markers: Markers
+    max_id: int
+    roles: dict[str, str]
+    special_tokens: list[str]
+    special_ids: dict[str, int]
+    spelled_by_text: list[int]
 
 
 class HuggingFaceTokenizer(Tokenizer):
@@ -65,15 +79,23 @@ class HuggingFaceTokenizer(Tokenizer):
         self.name = name
         self._content = content.removeprefix(codecs.BOM_UTF8)
         self._named_roles = dict(roles)
-        if checked:
-            return
+        if not checked:
+            with self._loading():
+                _ = self._outline
+            self._once("valid", self._validate)
+
+    def _once(self, what: str, compute: Callable[[], T]) -> T:
+        return store.for_model((what, self.fingerprint, tokenizers.__version__), compute)
+
+    def _validate(self) -> bool:
         with self._loading():
-            _ = self.library, self.markers, self.max_id
+            _ = self.library
         model = self._saved["model"]
         if model.get("unk_token") is not None and model["type"] != "BPE" and model["unk_token"] not in model["vocab"]:
-            raise ModelError(f"{name} lacks its own unknown token {model['unk_token']!r}")
+            raise ModelError(f"{self.name} lacks its own unknown token {model['unk_token']!r}")
         if self.seed is not None and model.get("dropout"):
-            raise ConfigError(f"{name} uses dropout, which the tokenizers library cannot seed: leave out the seed")
+            raise ConfigError(f"{self.name} uses dropout, which the tokenizers library cannot seed: leave out the seed")
+        return True
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
@@ -160,34 +182,32 @@ class HuggingFaceTokenizer(Tokenizer):
         return self._join_ids(found)  # type: ignore[arg-type]
 
     def _join_ids(self, ids: Sequence[int]) -> str:
-        if self._token_bytes is not None:
-            return b"".join(map(self._token_bytes.__getitem__, ids)).decode(errors="replace")
-        if ids and max(ids) > self.max_id:
-            raise IdRangeError(max(ids), self.max_id + 1)
-        if self._unmarked_special_ids:
-            ids = [index for index in ids if index not in self._unmarked_special_ids]
-        try:
-            return str(self.library.decode(ids))
-        except OverflowError:
-            raise IdRangeError(min(ids), self.max_id + 1) from None
+        return self._decoder(ids)
 
     @derived
-    def _token_bytes(self) -> TokenBytes | None:
-        if (self._saved.get("decoder") or {}).get("type") != "ByteLevel":
-            return None
-        special = [self._ids[token] for token in self.special_tokens if token in self._ids]
-        return TokenBytes(self.library.id_to_token, self.max_id, special)
+    def _decoder(self) -> Decode:
+        """Leaves out special tokens, also those that the file does not mark."""
+        library, size, special = self.library, self.max_id + 1, set(self._outline.special_ids.values())
 
-    @derived
-    def _unmarked_special_ids(self) -> set[int]:
-        """Those that the library would not leave out of decoded text."""
-        marked = {added["content"] for added in self._saved["added_tokens"] if added["special"]}
-        return {self._ids[token] for token in self.special_tokens if token not in marked and token in self._ids}
+        def token_of(index: int) -> str:
+            check_range([index], size)
+            return "" if index in special else library.id_to_token(index) or ""
+
+        def decode(ids: Sequence[int]) -> str:
+            check_range(ids, size)
+            return str(library.decode(ids if special.isdisjoint(ids) else [i for i in ids if i not in special]))
+
+        def later_text(index: int) -> str | None:
+            return None if token_of(index).startswith("<0x") else decode([index, index])[len(decode([index])) :]
+
+        steps = list(hf_config.steps(self._saved.get("decoder")))
+        if [step.get("type") for step in steps] == ["ByteLevel"]:
+            return joining_bytes(token_of)
+        return joining_text(decode, later_text) if hf_config.decodes_tokenwise(steps) else decode
 
     def ids_spelled_by_text(self) -> Collection[int]:
-        return self._ids_spelled_by_text
+        return self._outline.spelled_by_text
 
-    @derived
     def _ids_spelled_by_text(self) -> list[int]:
         """Unigram's unknown piece, and added tokens whose match can differ from their spelling."""
         normalize = hf_config.normalize_with(list(hf_config.steps(self._saved.get("normalizer"))))
@@ -217,7 +237,8 @@ class HuggingFaceTokenizer(Tokenizer):
         return Vocab.from_ids(ids, {role: token for role, token in roles.items() if token in ids})
 
     def token_id(self, token: str) -> int | None:
-        return self._ids.get(token)
+        special = self._outline.special_ids
+        return special[token] if token in special else self._ids.get(token)
 
     @derived
     def has_ids(self) -> bool:
@@ -225,25 +246,34 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @derived
     def max_id(self) -> int:
-        highest = max([*self._ids.values(), *(marker.id for marker in self.markers.all())])
-        check_highest_id(highest, len(self._ids))
-        return highest
+        return self._outline.max_id
 
-    @derived
+    @property
     def markers(self) -> Markers:
-        return hf_config.read_markers(self._saved.get("post_processor"))
+        return self._outline.markers
 
-    @derived
+    @property
     def roles(self) -> dict[str, str]:
-        roles = {**hf_config.roles_in_tokenizer(self._saved, self.markers), **self._named_roles}
-        return {role: token for role, token in roles.items() if token in self._ids}
+        return self._outline.roles
+
+    @property
+    def special_tokens(self) -> list[str]:
+        return self._outline.special_tokens
 
     @derived
-    def special_tokens(self) -> list[str]:
-        added = {token["content"]: token["special"] for token in self._saved["added_tokens"]}
-        implied = [marker.token for marker in self.markers.all()] + [hf_config.unknown_token(self._saved["model"])]
-        unlisted = [token for token in implied if token is not None and token not in added]
-        return list(dict.fromkeys([*(token for token, special in added.items() if special), *unlisted]))
+    def _outline(self) -> _Outline:
+        return self._once("outline", self._read_outline)
+
+    def _read_outline(self) -> _Outline:
+        saved, ids = self._saved, self._ids
+        markers = hf_config.read_markers(saved.get("post_processor"))
+        highest = max([*ids.values(), *(marker.id for marker in markers.all())])
+        check_highest_id(highest, len(ids))
+        roles = {**hf_config.roles_in_tokenizer(saved, markers), **self._named_roles}
+        roles = {role: token for role, token in roles.items() if token in ids}
+        special = hf_config.special_tokens(saved, markers)
+        special_ids = {token: ids[token] for token in special if token in ids}
+        return _Outline(markers, highest, roles, special, special_ids, self._ids_spelled_by_text())
 
 
 def _deleted_prefix(text: str, normalize: Callable[[str], str]) -> int:

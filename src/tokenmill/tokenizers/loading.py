@@ -1,6 +1,7 @@
 """From a SPEC to a tokenizer: a registered name, a model file, a folder or a Hub repository."""
 
 import codecs
+import difflib
 import os
 import re
 from itertools import chain
@@ -51,8 +52,14 @@ def load(spec: FilePath, *, revision: str | None = None, kind: str | None = None
         return _from_file(path, kind, options)
     if path.suffix in (".json", ".model", ".txt", ".tiktoken", ".codes") and not path.is_dir():
         raise ModelError(f"there is no tokenizer file {spec}")
-    folder = Folder(path) if path.is_dir() else HubFolder(os.fspath(spec), revision)
-    return _from_folder(folder, kind, options)
+    if path.is_dir():
+        return _from_folder(Folder(path), kind, options)
+    try:
+        return _from_folder(HubFolder(os.fspath(spec), revision), kind, options)
+    except ModelError as error:
+        if nearest := difflib.get_close_matches(name, registry.list_all(), 1, cutoff=0.8):
+            raise ModelError(f"{error}; did you mean {nearest[0]}{colon}{argument}?") from None
+        raise
 
 
 def _from_file(path: Path, kind: str | None, options: dict[str, Any]) -> Tokenizer:

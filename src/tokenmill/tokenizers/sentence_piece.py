@@ -6,19 +6,32 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 import sentencepiece
 
+from tokenmill.engine import store
 from tokenmill.engine.batch import Encoded, Texts, Wanted
 from tokenmill.errors import ConfigError, ModelError
 from tokenmill.tokenizers.base import Common, FastPath, Tokenizer, check_probability
 from tokenmill.tokenizers.columns import Pieces, Span, in_bytes, number_words
 from tokenmill.tokenizers.files import FilePath, read_model
+from tokenmill.tokenizers.joining import Decode, check_range, joining_text
 from tokenmill.tokenizers.markers import Marker, Markers, Template
 from tokenmill.tokenizers.numbering import distinct_roles
 from tokenmill.tokenizers.state import derived
-from tokenmill.vocab.vocab import IdRangeError, Vocab
+from tokenmill.vocab.vocab import Vocab
+
+
+class _Outline(NamedTuple):
+    """All that a job needs beside the engine. It is kept on disk, which spares parsing a large file."""
+
+    size: int
+    roles: dict[str, str]
+    special_ids: dict[str, int]
+    has_sentinels: bool
 
 
 class SentencePieceTokenizer(Tokenizer):
     """A unigram or BPE `.model` file. `nbest` of -1 or above 1 turns sampling on, with `alpha` as its parameter."""
+
+    _worth_calling = 2_500
 
     def __init__(
         self,
@@ -28,31 +41,48 @@ class SentencePieceTokenizer(Tokenizer):
         alpha: float = 0.0,
         **common: Unpack[Common],
     ) -> None:
-        from google.protobuf.message import DecodeError
-
         super().__init__(**common)
         self.name = str(model_path)
         self.lowercase, self.nbest, self.alpha = lowercase, nbest, alpha
         self._content = read_model(model_path)
+        _ = self._outline
+        self._check_sampling()
+
+    @derived
+    def _outline(self) -> _Outline:
+        return store.for_model(("outline", self.fingerprint, sentencepiece.__version__), self._read_outline)
+
+    def _read_outline(self) -> _Outline:
+        from google.protobuf.message import DecodeError
+
         try:
             # The pieces come first in the file, so one that is cut among them can still parse.
             if not self.model.HasField("normalizer_spec") or not self.model.HasField("trainer_spec"):
                 raise ValueError("it ends before its settings")
-            self.library.id_to_piece(list(range(len(self.library))))  # each must be UTF-8
+            pieces = self.library.id_to_piece(list(range(len(self.library))))  # each must be UTF-8
         except (DecodeError, RuntimeError, ValueError, OSError) as error:
-            raise ModelError(f"{model_path} is not a whole, valid SentencePiece model: {error}") from None
-        self._check_sampling()
+            raise ModelError(f"{self.name} is not a whole, valid SentencePiece model: {error}") from None
+        roles = {f"{role}_token": getattr(self.library, f"{role}_id")() for role in ("unk", "bos", "eos", "pad")}
+        special = (self.model.SentencePiece.UNKNOWN, self.model.SentencePiece.CONTROL)
+        return _Outline(
+            len(pieces),
+            {role: pieces[index] for role, index in roles.items() if index >= 0},
+            {piece.piece: index for index, piece in enumerate(self.model.pieces) if piece.type in special},
+            "<extra_id_0>" in pieces,
+        )
 
     def _check_sampling(self) -> None:
         if not -1 <= self.nbest <= 512:
             raise ConfigError(f"nbest must be between -1 and 512, not {self.nbest}")
-        if self.samples and self.seed is not None:
+        if not self.samples:
+            return
+        if self.seed is not None:
             # It has a seed function, but mixes in a value that is new in each process.
             raise ConfigError("sentencepiece samples differently in each process and cannot seed: leave out the seed")
         trainer = self.model.trainer_spec
-        if self.samples and trainer.model_type == trainer.BPE:
+        if trainer.model_type == trainer.BPE:
             check_probability("alpha, the dropout of a BPE model,", self.alpha)
-        elif self.samples and trainer.model_type != trainer.UNIGRAM:
+        elif trainer.model_type != trainer.UNIGRAM:
             raise ConfigError(f"{self.name} is a word or character model, which cannot sample: leave out nbest")
 
     @derived
@@ -111,18 +141,32 @@ class SentencePieceTokenizer(Tokenizer):
         return str(self.library.decode(tokens))
 
     def _join_ids(self, ids: Sequence[int]) -> str:
-        try:
-            return str(self.library.decode(ids))
-        except (IndexError, TypeError):
-            if outside := [index for index in ids if not 0 <= index <= self.max_id]:
-                raise IdRangeError(outside[0], self.max_id + 1) from None
-            raise
+        return self._decoder(ids)
+
+    @derived
+    def _decoder(self) -> Decode:
+        library, size = self.library, self.max_id + 1
+
+        def decode(ids: Sequence[int]) -> str:
+            check_range(ids, size)
+            return str(library.decode(ids))
+
+        def later_text(index: int) -> str | None:
+            alone = decode([index])
+            if library.is_byte(index) or library.is_unknown(index):
+                return None
+            return alone if library.is_control(index) else library.id_to_piece(index).replace("▁", " ")
+
+        rewrites = (
+            self.model.trainer_spec.treat_whitespace_as_suffix or self.model.denormalizer_spec.precompiled_charsmap
+        )
+        return decode if rewrites else joining_text(decode, later_text)
 
     def is_first_subword(self, tokens: Any) -> Any:
         return self._test_each(tokens, lambda token: token.startswith("▁"))
 
     def ids_spelled_by_text(self) -> Collection[int]:
-        return [self.library.unk_id()]
+        return [self._outline.special_ids[self.roles["unk_token"]]]
 
     @derived
     def _added_tokens(self) -> list[str]:
@@ -131,17 +175,15 @@ class SentencePieceTokenizer(Tokenizer):
 
     @derived
     def max_id(self) -> int:
-        return len(self.library) + len(self._added_tokens) - 1
+        return self._outline.size + len(self._added_tokens) - 1
 
-    @derived
+    @property
     def roles(self) -> dict[str, str]:
-        ids = {f"{role}_token": getattr(self.library, f"{role}_id")() for role in ("unk", "bos", "eos", "pad")}
-        return {role: self.library.id_to_piece(index) for role, index in ids.items() if index >= 0}
+        return self._outline.roles
 
     @derived
     def special_tokens(self) -> list[str]:
-        special = (self.model.SentencePiece.UNKNOWN, self.model.SentencePiece.CONTROL)
-        return [piece.piece for piece in self.model.pieces if piece.type in special] + self._added_tokens
+        return [*self._outline.special_ids, *self._added_tokens]
 
     @derived
     def vocab(self) -> Vocab:
@@ -149,6 +191,8 @@ class SentencePieceTokenizer(Tokenizer):
         return Vocab(tokens, None, None, **distinct_roles(self.roles, self.special_tokens))
 
     def token_id(self, token: str) -> int | None:
+        if token in self._outline.special_ids:
+            return self._outline.special_ids[token]
         index: int = self.library.piece_to_id(token)
         return index if self.library.id_to_piece(index) == token else super().token_id(token)
 
@@ -170,7 +214,7 @@ class T5Tokenizer(SentencePieceTokenizer):
             raise ConfigError(f"extra_ids cannot be negative, not {extra_ids}")
         self.extra_ids = extra_ids
         super().__init__(vocab_path, lowercase, nbest, alpha, **common)
-        if extra_ids and self.library.piece_to_id("<extra_id_0>") != self.library.unk_id():
+        if extra_ids and self._outline.has_sentinels:
             raise ConfigError(f"{vocab_path} already holds <extra_id_0>: set extra_ids to 0")
 
     @derived
@@ -186,7 +230,7 @@ class T5Tokenizer(SentencePieceTokenizer):
 
     @derived
     def _sentinels(self) -> set[str | int]:
-        return {*self._added_tokens, *range(len(self.library), self.max_id + 1)}
+        return {*self._added_tokens, *range(self._outline.size, self.max_id + 1)}
 
     def _join(self, tokens: Sequence[str]) -> str:
         return super()._join(self._without_sentinels(tokens))

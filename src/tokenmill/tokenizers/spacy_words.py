@@ -91,6 +91,7 @@ class _Segmenter:
                 pipeline.tokenizer.from_bytes(self._rules)
         except Exception as error:
             raise ModelError(f"the spaCy pipeline's tokenizer file is not valid: {error}") from None
+        pipeline.vocab.lex_attr_getters = {}  # a word's shape, norm and so on cost more than finding it
         return pipeline
 
     def run(self, text: str) -> list[tuple[str, int]]:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Unpack
 
 import msgspec
 
+from tokenmill.engine import store
 from tokenmill.errors import ConfigError, ModelError
 from tokenmill.tokenizers.base import Common
 from tokenmill.tokenizers.byte_alphabet import ALPHABET
@@ -48,29 +49,34 @@ class TiktokenTokenizer(HuggingFaceTokenizer):
         **common: Unpack[Common],
     ) -> None:
         text = read_model_text(model_path, "a tiktoken rank file").replace("\r\n", "\n")
-        ids = _read_ranks(text, str(model_path))
-        published = _PUBLISHED.get(hashlib.sha256(text.encode()).hexdigest()[:16], _Published("", {}))
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        published = _PUBLISHED.get(digest[:16], _Published("", {}))
         self.pattern = pattern or published.pattern
-        if not self.pattern:
-            raise ConfigError(
-                f"{model_path} does not say how text is split before merging: set the tokenizer option pattern to "
-                f"{', '.join(PATTERNS)} or a regular expression"
-            )
-        split = {"Regex": split_expression(self.pattern, "the option pattern")}
         special = published.special_tokens if special_tokens is None else special_tokens
-        model: Config = {"type": "BPE", "ignore_merges": True, "merges": _merges(ids), "vocab": _with(ids, special)}
-        steps = [
-            {"type": "Split", "pattern": split, "behavior": "Isolated", "invert": False},
-            byte_level(use_regex=False),
-        ]
-        config = {
-            "added_tokens": special_entries(special, special),
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
-            "model": model,
-            "decoder": byte_level(),
-        }
+        content = store.for_model(
+            (digest, self.pattern, special), lambda: _convert(text, str(model_path), self.pattern, special)
+        )
         roles = {_ROLES[token]: token for token in special if token in _ROLES}
-        self._open(msgspec.json.encode(config), str(model_path), roles, common, checked=True)
+        self._open(content, str(model_path), roles, common, checked=True)
+
+
+def _convert(text: str, name: str, pattern: str, special: Mapping[str, int]) -> bytes:
+    ids = _read_ranks(text, name)
+    if not pattern:
+        raise ConfigError(
+            f"{name} does not say how text is split before merging: set the tokenizer option pattern to "
+            f"{', '.join(PATTERNS)} or a regular expression"
+        )
+    expression = {"Regex": split_expression(pattern, "the option pattern")}
+    split = {"type": "Split", "pattern": expression, "behavior": "Isolated", "invert": False}
+    model: Config = {"type": "BPE", "ignore_merges": True, "merges": _merges(ids), "vocab": _with(ids, special)}
+    config = {
+        "added_tokens": special_entries(special, special),
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, byte_level(use_regex=False)]},
+        "model": model,
+        "decoder": byte_level(),
+    }
+    return msgspec.json.encode(config)
 
 
 def _read_ranks(text: str, name: str) -> dict[str, int]:

@@ -1,5 +1,7 @@
 """Splitting as `str.split()` does."""
 
+import math
+
 from tokenmill.tokenizers.base import FastPath
 from tokenmill.tokenizers.word_level import WordTokenizer
 
@@ -8,6 +10,7 @@ class WhitespaceTokenizer(WordTokenizer):
     """The runs between white space, U+001C to U+001F included."""
 
     _library_limit = 16 * 2**20
+    _worth_calling = math.inf  # nothing makes Python strings faster than `str.split`
 
     def find_tokens(self, text: str) -> list[str]:
         return text.split()

@@ -14,6 +14,7 @@ from tokenmill.engine.intrinsics import u
 from tokenmill.engine.jit import tight_loop
 from tokenmill.engine.utf8 import Bytes, decode
 from tokenmill.engine.words import gather, join, take
+from tokenmill.tokenizers.columns import in_bytes
 
 FindSpans = Callable[[str], tuple[list[str], list[tuple[int, int]]]]
 
@@ -116,15 +117,9 @@ def _sort_out(spans: Texts, places: Int64s, questions: Sequence[str], find_spans
         ranges.append(np.fromiter(chain.from_iterable(offsets), np.int64, 2 * len(offsets)) + size)
         size += len(question)
     starts, ends = np.concatenate(ranges).reshape(-1, 2).T
-    # For each byte that continues a character, how many characters start before it.
-    continuations = np.flatnonzero(spans.data.view(np.int8) < -64)
-    continued = continuations - np.arange(len(continuations))
-    span_starts = spans.bounds - np.searchsorted(continuations, spans.bounds)
     owners = np.searchsorted(firsts, starts, "right") - 1
     kept = np.flatnonzero((owners >= 0) & (starts < lasts[owners]))
-    shifts = (span_starts[owners] - firsts[owners])[kept]
-    starts, ends = (
-        edges + np.searchsorted(continued, edges, "right") for edges in (starts[kept] + shifts, ends[kept] + shifts)
-    )
-    splits = np.searchsorted(owners[kept], np.arange(spans.rows + 1))
+    owners = owners[kept]
+    splits = np.searchsorted(owners, np.arange(spans.rows + 1))
+    starts, ends = in_bytes(np.stack([starts[kept], ends[kept]]) - firsts[owners], spans, splits) + spans.bounds[owners]
     return Words(splits, starts, ends), Texts.from_strings([tokens[index] for index in kept.tolist()])

@@ -41,21 +41,38 @@ def merge(
     A token stays at the position of its first symbol, and its other symbols become `ABSORBED`. With `dropout`, each
     step passes over each candidate with that probability, drawing from `seeds[i]`; passing over all ends the word.
     """
-    lengths = np.diff(splits)
-    if not dropout and len(lengths):
+    longest = 1 if dropout else _LONGEST_SHORT
+    if not dropout:
         pairs = _Pairs(allocate(splits[-1] + 64, np.int32), allocate(splits[-1] + 64, np.int32))
-        pairs.keys[-64:] = NO_PAIR  # read with the last words
-        _rank_all(merges, symbols[: splits[-1]], pairs)
-        group = allocate(_GROUP * _FIELDS, np.int64)
-        for width, shortest in ((16, 2), (64, 18)):
-            words = np.flatnonzero((lengths >= shortest) & (lengths <= min(width + 1, _LONGEST_SHORT)))
-            _merge_short(merges, symbols, splits, words, width, pairs, group)
-    if len(words := np.flatnonzero(lengths > (1 if dropout else _LONGEST_SHORT))):
+        words, group = allocate(len(splits), np.int64), allocate(_GROUP * _FIELDS, np.int64)
+        if not _merge_all_short(merges, symbols, splits, words, pairs, group):
+            return
+    lengths = np.diff(splits)
+    if len(words := np.flatnonzero(lengths > longest)):
         states = np.zeros(len(words), np.uint64) if seeds is None else seeds[words]
         merge_long(merges, symbols, splits[words], lengths[words], dropout, states)
 
 
 @tight_loop
+def _merge_all_short(
+    merges: Merges, symbols: Int32s, splits: Int64s, words: Int64s, pairs: _Pairs, group: Int64s
+) -> bool:
+    """Returns whether any word was too long."""
+    pairs.keys[-64:] = NO_PAIR  # read with the last words
+    _rank_all(merges, symbols[: splits[-1]], pairs)
+    any_long = False
+    for width, shortest, longest in ((16, 2, 17), (64, 18, _LONGEST_SHORT)):
+        count = 0
+        for word in range(len(splits) - 1):
+            length = splits[word + 1] - splits[word]
+            words[u(count)] = word
+            count += (length >= shortest) & (length <= longest)
+            any_long |= length > _LONGEST_SHORT
+        _merge_short(merges, symbols, splits, words[:count], width, pairs, group)
+    return any_long
+
+
+@inline
 def _rank_all(merges: Merges, symbols: Int32s, pairs: _Pairs) -> None:
     last, right = len(merges.common) - 1, 0
     for at in range(len(symbols) - 1, -1, -1):
@@ -68,7 +85,7 @@ def _rank_all(merges: Merges, symbols: Int32s, pairs: _Pairs) -> None:
         pairs.keys[u(at)], pairs.slots[u(at)], right = key, slot, left
 
 
-@tight_loop
+@inline
 def _merge_short(
     merges: Merges, symbols: Int32s, splits: Int64s, words: Int64s, width: int, pairs: _Pairs, group: Int64s
 ) -> None:
