@@ -75,6 +75,8 @@ class Storage:
     """`settings` are the `KEY=VALUE` texts of `StorageOptions`. URLs are as `absolute` gives them."""
 
     settings: tuple[str, ...] = field(default=(), repr=False)
+    durable: bool = True
+    """If not, writing a local file saves the wait for the disk, and it may hold anything after a power cut."""
 
     def info(self, url: str) -> StoredFile | None:
         """The file at `url` as it is now, or None if there is nothing or a folder."""
@@ -119,11 +121,10 @@ class Storage:
                 return file.read()
 
     @contextmanager
-    def create(self, url: str, *, durable: bool = True) -> Iterator[BinaryIO]:
+    def create(self, url: str) -> Iterator[BinaryIO]:
         """Write a file that appears whole when the block ends, replacing any other, or not at all.
 
-        Missing folders are made. A killed process can leave a file that `TEMPORARY_NAME` matches. A local file
-        that is not `durable` saves the wait for the disk, and may hold anything after a power cut.
+        Missing folders are made. A killed process can leave a file that `TEMPORARY_NAME` matches.
         """
         # A remote file is gathered on the local disk, so that its upload can be repeated. No other user may read it.
         draft = temporary_name(url if is_local(url) else join(tempfile.gettempdir(), "tokenmill"))
@@ -136,7 +137,7 @@ class Storage:
             with self.reporting("write", url):
                 if not is_local(url):
                     self._remote(url).upload(draft)
-                elif durable:
+                elif self.durable:
                     _sync(draft)
                     os.replace(draft, url)
                     _sync(os.path.dirname(url))
@@ -146,8 +147,8 @@ class Storage:
             with suppress(OSError):
                 os.unlink(draft)
 
-    def write(self, url: str, content: bytes, *, durable: bool = True) -> None:
-        with self.create(url, durable=durable) as file:
+    def write(self, url: str, content: bytes) -> None:
+        with self.create(url) as file:
             file.write(content)
 
     def move(self, source: str, target: str) -> None:

@@ -21,8 +21,8 @@ class Versioned(msgspec.Struct, frozen=True):
     format_version: int
 
 
-def save(storage: Storage, url: str, content: Versioned, *, durable: bool = True) -> None:
-    storage.write(url, msgspec.json.format(msgspec.json.encode(content), indent=1) + b"\n", durable=durable)
+def save(storage: Storage, url: str, content: Versioned) -> None:
+    storage.write(url, msgspec.json.format(msgspec.json.encode(content), indent=1) + b"\n")
 
 
 def load(storage: Storage, url: str, kind: type[T]) -> T | None:

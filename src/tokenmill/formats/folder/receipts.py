@@ -1,5 +1,7 @@
 """A receipt is written after all the files of one piece of work, and is what makes that work count as done."""
 
+from dataclasses import replace
+
 from tokenmill.formats.folder import metadata
 from tokenmill.formats.folder.manifest import Source, Totals
 from tokenmill.formats.storage import Storage, join
@@ -26,7 +28,7 @@ class Receipt(metadata.Versioned, frozen=True):
 
     def save(self, storage: Storage, folder: str) -> None:
         # A receipt that is lost or damaged only has its work done again.
-        metadata.save(storage, join(folder, receipt_name(self.key)), self, durable=False)
+        metadata.save(replace(storage, durable=False), join(folder, receipt_name(self.key)), self)
 
 
 def receipt_name(key: str) -> str:

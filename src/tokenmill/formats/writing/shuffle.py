@@ -7,7 +7,7 @@ too large for that, each cell is first spilled again by the keys' next byte.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -127,7 +127,7 @@ class Shuffle:
         _sort(columns, cells)
         rows = pa.record_batch(columns, [str(index) for index in range(len(columns))])
         # A first spill is not worth the wait for the disk, since a resumed job checks it against its receipt.
-        with self.storage.create(join(self.folder, name), durable=depth > 0) as file:
+        with replace(self.storage, durable=depth > 0).create(join(self.folder, name)) as file:
             # Arrow makes many small writes for each cell, which it gathers here before it calls Python.
             stream = pa.BufferedOutputStream(pa.PythonFile(sink := HashingSink(name, file), "w"), _WRITE_BYTES)
             with pa.ipc.new_file(stream, rows.schema) as writer:
