@@ -1,9 +1,8 @@
 """Train a subword tokenizer on a corpus."""
 
-import apache_beam as beam
 from example_flags import parse
 
-from tokenmill.transforms import ReadCorpus, TrainTokenizer
+from tokenmill.transforms import ReadCorpus, TrainTokenizer, WriteTokenizer
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -15,7 +14,7 @@ def main(argv: list[str] | None = None) -> None:
             pipeline
             | ReadCorpus(flags.input)
             | TrainTokenizer(algorithm=flags.algorithm, vocab_size=flags.vocab_size, lowercase=True)
-            | "Save" >> beam.Map(lambda trained, folder: trained.save(folder), flags.output)
+            | WriteTokenizer(flags.output, overwrite=True)
         )
 
 

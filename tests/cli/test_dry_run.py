@@ -1,16 +1,22 @@
 import gzip
 import re
+from collections import Counter
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support.counting import prose
 from support.jobs import SAMPLE_TOKENIZER, checksums, documents, manifest, tokenize, write_jsonl
 
 from tokenmill.cli.commands import COMMANDS
 from tokenmill.cli.main import run
-from tokenmill.config import TokenizeJob
-from tokenmill.pipelines import estimate
+from tokenmill.config import TokenizeJob, TrainJob
+from tokenmill.formats.reading.options import ReadOptions
+from tokenmill.formats.reading.plan import plan_chunks
+from tokenmill.pipelines import dry_run, estimate
 from tokenmill.pipelines.dry_run import preview
+from tokenmill.pipelines.vocab import run_train
 
 
 def line(capsys, label):
@@ -95,3 +101,34 @@ def test_configs_and_earlier_counts_have_one(repo_root, tmp_path, capsys, monkey
     )
     assert line(capsys, "Tokens") == foretold
     assert not (tmp_path / "out").exists()
+
+
+def test_more_workers_do_not_shorten_the_largest_chunk(tmp_path, capsys, monkeypatch):
+    (tmp_path / "in").mkdir()
+    for name, count in (("a", 90_000), ("b", 5000), ("c", 5000)):
+        (tmp_path / "in" / f"{name}.csv").write_text("text\n" + "a\n" * count)
+    hundred_seconds = estimate.Estimate(estimate.Amounts(), estimate.Amounts(seconds=100), [])
+    monkeypatch.setattr(dry_run, "estimate", lambda *_: hundred_seconds)
+    assert tokenize(tmp_path / "in", tmp_path / "out", "--chunk-size", "12kB", "--workers", 3, "--dry-run") == 0
+    assert line(capsys, "Time").startswith("about 90 s with 3 workers")
+
+
+def test_little_of_the_sample_is_cached_before_it_is_timed(tmp_path):
+    corpus = write_jsonl(tmp_path / "in.jsonl", ["a b c " * 100] * 5000)
+    reading, chunks = plan_chunks(corpus, ReadOptions(chunk_size="1GB"))
+    records = Counter()
+
+    def work(name, slices, scratch):
+        records[name] += sum(len(part) for part, _ in slices)
+        return estimate.Amounts()
+
+    estimate.estimate(reading, chunks, partial(work, "timed"), partial(work, "warm-up"))
+    assert records["warm-up"] < records["timed"] / 4
+
+
+@pytest.mark.parametrize("algorithm", ["byte-bpe", "bpe", "wordpiece", "unigram"])
+def test_a_models_size_is_foretold_roughly(algorithm, tmp_path):
+    corpus = write_jsonl(tmp_path / "in.jsonl", prose(1, 400))
+    job = TrainJob(inputs=corpus, algorithm=algorithm, vocab_size=600, output=tmp_path / "out", workers=1)
+    foretold = preview(job).whole.output_bytes
+    assert 0.5 < foretold / sum(file.size for file in run_train(job).files) < 2

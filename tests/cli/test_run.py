@@ -43,7 +43,7 @@ def test_a_config_saved_on_windows_is_the_same(repo_root, tmp_path):
         ("tokeniser: x", "unknown option 'tokeniser'; did you mean 'tokenizer'?"),
         ("offsets: chars", "offsets must be one of"),
         ("pack: lots", "pack has the wrong type"),
-        ("keep: [no]", "keep has the wrong type"),
+        ("keep: [[id]]", "keep has the wrong type"),
         ("output: twice", "'output' is given 2 times"),
         ("job: tokenise", "job must be one of"),
         ("storage_option: secret=hunter2: [", "line 3: not valid YAML"),
@@ -54,3 +54,13 @@ def test_a_mistake_is_named(tmp_path, capsys, line, words):
     assert run(["run", str(tmp_path / "job.yaml")]) == 2
     error = capsys.readouterr().err
     assert "job.yaml" in error and words in error and "hunter2" not in error
+
+
+@pytest.mark.parametrize("name", ["010", "2024_01", "12:30", "1.50", "NO", "2024-01-31", "2024-13-45"])
+def test_a_name_stays_as_it_is_written(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in.jsonl").write_text(f'{{"text": "a", "{name}": 1}}\n')
+    lines = ["inputs: in.jsonl", "tokenizer: whitespace", f"output: {name}", f"keep: [{name}]", "max_length: 1_000"]
+    (tmp_path / "job.yaml").write_text("\n".join([*lines, "revision:"]))
+    assert run(["run", "job.yaml"]) == 0
+    assert pq.read_table(tmp_path / name)[name].to_pylist() == [1]

@@ -164,3 +164,11 @@ def test_a_first_run_on_a_terminal_says_it_is_compiling_and_shows_a_bar(corpus, 
     assert process.wait() == 0
     assert shown.count(b"compiling") == 1
     assert all(word in shown for word in (b"Tokenizing", b"tokens", b"B/s", b"left"))
+
+
+def test_closed_standard_streams_are_no_error(tmp_path):
+    corpus = write_jsonl(tmp_path / "in.jsonl", ["a b"])
+    job = ["tokenize", corpus, "--tokenizer", "whitespace", "--output", tmp_path / "out", "--workers", "2"]
+    command = ["sh", "-c", '"$@" <&- >&- 2>&-', "sh", sys.executable, "-m", "tokenmill", *job]
+    assert subprocess.run(command, timeout=120).returncode == 0
+    assert run(["verify", str(tmp_path / "out")]) == 0

@@ -1,6 +1,7 @@
 """What any runner may do to a job, tried on Beam's in-memory one. The real engines are in tests/runners."""
 
 import pickle
+import re
 from collections import Counter
 
 import apache_beam as beam
@@ -120,3 +121,26 @@ def test_staged_work_is_unreadable_and_cannot_be_replaced(tmp_path):
     (tmp_path / "task").write_bytes(pickle.dumps(("other", [])))
     with pytest.raises(OutputError, match="altered"):
         work.load("task")
+
+
+def test_a_wrong_beam_option_is_told_before_anything_is_written(corpus, tmp_path, capsys):
+    assert tokenize(corpus, tmp_path / "out", *IN_MEMORY, "--", "--parallelism", "many") == 2
+    assert capsys.readouterr().err.splitlines() == [
+        "tokenmill: error: a Beam option is wrong: argument --parallelism: invalid int value: 'many'"
+    ]
+    assert not (tmp_path / "out").exists()
+    assert tokenize(corpus, tmp_path / "out", *IN_MEMORY, "--", "--flink_mastr", "head", "--parallelism=2") == 0
+    assert re.findall(r"no option (\S+);", capsys.readouterr().err) == ["--flink_mastr"]
+
+
+def test_a_worker_that_outlives_its_driver_leaves_the_next_run_alone(corpus, tmp_path, monkeypatch):
+    abandoned = []
+    with monkeypatch.context() as patch:
+        patch.setattr(chunks.StagedWork, "clear", lambda work: abandoned.append(work))
+        patch.setattr(engines.Engine, "run", lambda *_: 1 / 0)
+        assert tokenize(corpus, tmp_path / "out", "--chunk-size", "4kB", *IN_MEMORY) == 1
+    abandoned[0].run(0)
+    assert tokenize(corpus, tmp_path / "out", "--chunk-size", "4kB", "--append-eos", "--overwrite") == 0
+    with pytest.raises(RuntimeError, match="the job is over"):
+        abandoned[0].run(1)
+    assert run(["verify", str(tmp_path / "out")]) == 0

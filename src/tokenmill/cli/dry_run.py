@@ -31,7 +31,7 @@ def print_dry_run(job: TokenizeJob | VocabJob | TrainJob, quiet: bool = False) -
 def _plan(job: TokenizeJob | VocabJob | TrainJob, found: Preview) -> Iterator[tuple[str, str]]:
     yield "Input", f"{counted(len(found.files), 'file')}, {byte_size(sum(file.size for file in found.files))}"
     yield "Tokenizer", redact(found.tokenizer)
-    done = f", {found.chunks - found.chunks_left:,} already done" if found.chunks_left < found.chunks else ""
+    done = f", {found.chunks - len(found.left):,} already done" if len(found.left) < found.chunks else ""
     yield "Plan", f"{counted(found.chunks, 'chunk')}{done}, on the {job.runner} runner"
     content = f": {job.format} with {', '.join(found.columns)}" if isinstance(job, TokenizeJob) else ""
     yield "Output", redact(job.output) + content
@@ -54,8 +54,8 @@ def _estimates(job: TokenizeJob | VocabJob | TrainJob, found: Preview) -> Iterat
     if found.commonest:
         yield "Commonest", ", ".join(map(repr, found.commonest))
     yield "Size", f"{'about' if isinstance(job, TokenizeJob) else 'roughly'} {byte_size(whole.output_bytes)}"
-    workers = max(min(job.local_workers if job.runner == LOCAL else job.workers or 1, found.chunks_left), 1)
-    seconds = whole.seconds * found.share_left / workers
+    workers = max(min(job.local_workers if job.runner == LOCAL else job.workers or 1, len(found.left)), 1)
+    seconds = whole.seconds * max([sum(found.left) / workers, *found.left])  # no chunk is shared out
     yield "Time", f"about {_duration(seconds)} with {counted(workers, 'worker')}, plus {_not_timed(job)}"
 
 

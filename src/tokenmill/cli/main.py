@@ -35,6 +35,9 @@ EXIT_CODES = {ConfigError: 2, InputError: 3, ModelError: 4, OutputError: 5, Toke
 
 def main() -> NoReturn:
     """The `tokenmill` command, in a process of its own."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # it is closed, and the next file to be opened would take its place
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     startup.own_process()
     signal.signal(signal.SIGINT, _interrupted)
     logging.basicConfig(handlers=[_errors_only()])

@@ -9,15 +9,17 @@ examples:
 """
 
 import argparse
-from collections import Counter
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 import yaml
 
-from tokenmill.cli.commands import COMMANDS
+from tokenmill.cli.commands import COMMANDS, Command
 from tokenmill.cli.terminal import Parser
 from tokenmill.errors import ConfigError
+
+_TEXT = (str, str | None, tuple[str, ...], tuple[str, ...] | None)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,37 +29,45 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    values = _load(arguments.config)
-    name = values.pop("job", "tokenize")
-    jobs = [job for job, command in COMMANDS.items() if command.is_job]
-    if name not in jobs:
-        raise ConfigError(f"{arguments.config}: job must be one of {', '.join(jobs)}, not {name!r}")
-    command = COMMANDS[name]
-    parser = Parser.described("tokenmill run", __doc__)
-    command.add_arguments(parser)
-    overrides = parser.parse([*arguments.unknown, "--", *arguments.passed_on])
     try:
+        command, values = _load(arguments.config)
+        parser = Parser.described("tokenmill run", __doc__)
+        command.add_arguments(parser)
+        overrides = parser.parse([*arguments.unknown, "--", *arguments.passed_on])
         config = command.configure(values, overrides)
-    except ConfigError as error:
+    except OSError as error:
+        raise ConfigError(f"cannot read {arguments.config}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        # The full message quotes the line, which may hold a password.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{arguments.config}{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
         raise ConfigError(f"{arguments.config}: {error}") from None
     command.start(config, overrides)
 
 
-def _load(path: str) -> dict[str, Any]:
-    try:
-        content = Path(path).read_bytes()
-        document, values = yaml.compose(content, yaml.SafeLoader), yaml.safe_load(content)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    except yaml.MarkedYAMLError as error:
-        # The full message quotes the line, which may hold a password.
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}") from None
-    except yaml.YAMLError as error:
-        raise ConfigError(f"{path}: not valid YAML: {error}") from None
-    if document is None or not isinstance(values, dict):
-        raise ConfigError(f"{path}: expected keys and values, such as 'output: out'")
-    for key, count in Counter(str(key.value).replace("-", "_") for key, _ in document.value).items():
-        if count > 1:
-            raise ConfigError(f"{path}: the key {key!r} is given {count} times")
-    return {str(key).replace("-", "_"): value for key, value in values.items()}
+def _load(path: str) -> tuple[Command, dict[str, Any]]:
+    document = yaml.compose(Path(path).read_bytes(), yaml.SafeLoader)
+    if not isinstance(document, yaml.MappingNode):
+        raise ConfigError("expected keys and values, such as 'output: out'")
+    nodes: dict[str, yaml.Node] = {}
+    for key, node in document.value:
+        if (name := str(key.value).replace("-", "_")) in nodes:
+            raise ConfigError(f"the key {name!r} is given 2 times")
+        nodes[name] = node
+    build = partial(yaml.SafeLoader("").construct_object, deep=True)
+    job = build(nodes.pop("job")) if "job" in nodes else "tokenize"
+    jobs = [name for name, command in COMMANDS.items() if command.is_job]
+    if job not in jobs:
+        raise ConfigError(f"job must be one of {', '.join(jobs)}, not {job!r}")
+    for name, hint in get_type_hints(COMMANDS[job].load().CONFIG).items():
+        if name in nodes and hint in _TEXT:
+            _keep_as_text(nodes[name])
+    return COMMANDS[job], {name: build(node) for name, node in nodes.items()}
+
+
+def _keep_as_text(node: yaml.Node) -> None:
+    """YAML would read the folder 010 as 8, and the label NO as false."""
+    for item in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+        if isinstance(item, yaml.ScalarNode) and not item.tag.endswith(":null"):
+            item.tag = yaml.SafeLoader.DEFAULT_SCALAR_TAG

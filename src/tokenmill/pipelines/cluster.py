@@ -11,7 +11,7 @@ from typing import Any
 
 from tokenmill.errors import TokenmillError
 from tokenmill.formats.folder.metadata import META
-from tokenmill.pipelines.engines import Engine
+from tokenmill.pipelines.engines import Engine, unknown_options
 from tokenmill.pipelines.progress import Progress
 from tokenmill.pipelines.runner import Runner, Step
 from tokenmill.run_options import RunOptions
@@ -22,6 +22,8 @@ class ClusterRunner(Runner):
     def __init__(self, options: RunOptions, progress: Progress) -> None:
         super().__init__(progress)
         self._name, self._engine = options.runner, Engine(options)
+        for name in unknown_options(options.beam_options):
+            progress.note(f"Beam's Python SDK has no option --{name}; it is ignored unless the runner knows it")
 
     def _run(self, step: Step) -> list[Any]:
         work = StagedWork(step.scratch.storage, step.scratch.path(f"{META}/runner/{uuid.uuid4().hex}"))

@@ -27,7 +27,9 @@ _RECORDS_SHOWN = 3
 _CHARACTERS_SHOWN = 200
 _ITEMS_SHOWN = 12
 # What a token takes in each file beside its own text, about.
-_BYTES_IN_COUNTS, _BYTES_IN_VOCAB, _BYTES_IN_MODEL = 1, 4, 70
+_BYTES_IN_COUNTS, _BYTES_IN_VOCAB = 1, 4
+# A model's bytes: those for its normaliser's table, and those for each token.
+_MODEL_BYTES = {"byte-bpe": (0, 70), "bpe": (0, 60), "wordpiece": (0, 22), "unigram": (570_000, 78)}
 
 
 class Example(NamedTuple):
@@ -39,13 +41,12 @@ class Example(NamedTuple):
 
 
 class Preview(NamedTuple):
-    """`whole` is the estimate for all the chunks, done or not."""
+    """`whole` is the estimate for all the chunks, done or not. `left` is the share of it in each that is not done."""
 
     files: Sequence[StoredFile]
     tokenizer: str
     chunks: int
-    chunks_left: int
-    share_left: float
+    left: Sequence[float]
     sample: Amounts
     whole: Amounts
     columns: Sequence[str] = ()
@@ -69,8 +70,7 @@ def _preview_tokenize(job: TokenizeJob) -> Preview:
         run.files,
         f"{tokenizer.name}, through the {tokenizer.path_used}",
         len(chunks),
-        len(left),
-        _size(left) / max(_size(chunks), 1),
+        _shares(left, chunks),
         found.sample,
         found.whole,
         task.writer.format.schema.names,
@@ -133,8 +133,7 @@ def _preview_counting(job: VocabJob | TrainJob) -> Preview:
         files,
         name,
         len(chunks),
-        len(left),
-        _size(left) / max(_size(chunks), 1),
+        _shares(left, chunks),
         found.sample,
         found.whole + Amounts(output_bytes=size),
         examples=examples,
@@ -153,13 +152,15 @@ def _preview_adding(job: VocabJob | TrainJob, files: Sequence[StoredFile], name:
             distinct, text_bytes = distinct + table.rows, text_bytes + table.text_bytes
     size = _result_bytes(job, distinct, text_bytes / max(distinct, 1))
     read = Amounts(sum(file.size for file in files), tokens=tokens, seconds=time.perf_counter() - started)
-    return Preview(files, name, len(files), len(files), 1, read, read + Amounts(output_bytes=size), (), (), distinct)
+    whole = read + Amounts(output_bytes=size)
+    return Preview(files, name, len(files), _shares(files, files), read, whole, distinct_tokens=distinct)
 
 
 def _result_bytes(job: VocabJob | TrainJob, distinct: float, token_bytes: float) -> float:
     counts = distinct * (token_bytes / 2 + _BYTES_IN_COUNTS)  # compressed
     if isinstance(job, TrainJob):
-        return (job.vocab_size or 0) * _BYTES_IN_MODEL + counts * job.save_counts
+        fixed, each = _MODEL_BYTES[job.algorithm]
+        return fixed + job.vocab_size * each + counts * job.save_counts
     kept = min(distinct, job.max_size or distinct)
     return counts + kept * (token_bytes + _BYTES_IN_VOCAB) * (1 + job.vocab_txt)
 
@@ -185,5 +186,6 @@ class _Counting:
         return len(counts) * math.pow(max(tokens / self._tokens, 1), (counts == 1).mean())
 
 
-def _size(chunks: Sequence[Chunk]) -> int:
-    return sum(chunk.size for chunk in chunks)
+def _shares(some: Sequence[Chunk | StoredFile], whole: Sequence[Chunk | StoredFile]) -> list[float]:
+    total = max(sum(part.size for part in whole), 1)
+    return [part.size / total for part in some]

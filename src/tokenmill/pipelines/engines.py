@@ -1,8 +1,9 @@
 """Start a Beam runner's engine once for all the pipelines of a job, and stop it afterwards."""
 
+import io
 import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from typing import Any
 from unittest import mock
 
@@ -80,6 +81,16 @@ class Engine:
                 scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             )
             self._flags.append(f"--dask_client_address={self._started.enter_context(cluster).scheduler_address}")
+
+
+def unknown_options(flags: Sequence[str]) -> list[str]:
+    """The options that Beam's Python SDK would pass over, though a job server may know them. A bad value is refused."""
+    try:
+        with redirect_stderr(io.StringIO()) as usage:
+            given = PipelineOptions(list(flags)).get_all_options(retain_unknown_options=True)
+    except SystemExit:
+        raise ConfigError(f"a Beam option is wrong: {usage.getvalue().rpartition('error: ')[2].strip()}") from None
+    return sorted(given.keys() - PipelineOptions([]).get_all_options().keys())
 
 
 @contextmanager

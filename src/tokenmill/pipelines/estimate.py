@@ -1,5 +1,6 @@
 """Estimate a whole job from some records of chunks all over its input, in a few seconds whatever its size."""
 
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +23,7 @@ _STORED_BYTES = 4 << 20
 _MOST_BATCHES = 32
 _FIRST_BYTES = 128 << 10
 _SECONDS_A_STRATUM = 0.4
+_SLICES_TO_WARM_UP = 2
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,8 @@ def estimate(reading: Reading, chunks: Sequence[Chunk], work: Work, warm_up: Wor
         for number, stratum in enumerate(_strata(chunks)):
             chunk = _counted_in_rows(max(stratum, key=lambda chunk: chunk.size), reading)
             if not number:
-                # Compiling is no part of the rate, and some kernels are loaded only for more than the first slice.
-                start = _Start(reading, chunk)
-                start.run(warm_up, scratch, seconds=0)
-                start.run(warm_up, scratch, _SECONDS_A_STRATUM)
+                # Loading kernels is no part of the rate. More text than that needs would be cached, and then seem fast.
+                _Start(reading, chunk).run(warm_up, scratch, math.inf, _SLICES_TO_WARM_UP)
             start = _Start(reading, chunk)
             amounts = start.run(work, scratch, _SECONDS_A_STRATUM)
             sample += amounts
@@ -106,7 +106,7 @@ class _Start:
                 break
         self._read = Amounts(read.bytes, read.rejected, read.rejected, seconds=time.perf_counter() - started)
 
-    def run(self, work: Work, scratch: str, seconds: float) -> Amounts:
+    def run(self, work: Work, scratch: str, seconds: float, most_slices: int | None = None) -> Amounts:
         """Work on growing slices of the records, until they end or the time is up."""
         started, deadline = time.perf_counter(), time.process_time() + seconds
         parts: list[pa.RecordBatch] = []
@@ -120,7 +120,7 @@ class _Start:
                     records, limit = records[len(part) :], 4 * limit
 
         with RejectsFile(Storage(), scratch, 0) as rejects:
-            made = work(slices(), scratch)
+            made = work(islice(slices(), most_slices), scratch)
         done = Amounts(records=sum(map(len, parts)), rejected=rejects.count, seconds=time.perf_counter() - started)
         return made + done + self._read * (self._weight(parts) / self._weight(self.batches) if parts else 1)
 

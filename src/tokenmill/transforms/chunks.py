@@ -60,6 +60,9 @@ class StagedWork:
         self.save("task", (task, chunks))
 
     def run(self, index: int) -> Done:
+        # A cluster may go on after its driver is killed. The next run removes the task, and so is not written over.
+        if self.storage.info(url := join(self.folder, "task")) is None:
+            raise RuntimeError(f"{redact(url)} is not there: the job is over, or this worker cannot reach its output")
         try:
             with _loading:
                 task, chunks = _prepared(self)
@@ -125,10 +128,7 @@ def _save_results(_: int, work: StagedWork, results: list[tuple[int, bytes]]) ->
 @functools.lru_cache(maxsize=2)
 def _prepared(work: StagedWork) -> Any:
     """Once for each process, since some runners make a new DoFn for every element."""
-    try:
-        task, chunks = work.load("task")
-    except MissingFileError as error:
-        raise RuntimeError(f"{error}; every worker must reach the output folder by the same name") from None
+    task, chunks = work.load("task")
     if hasattr(task, "prepare"):
         task.prepare()
     return task, chunks
