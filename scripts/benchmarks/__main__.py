@@ -16,7 +16,9 @@ def main() -> None:
     areas = [name for name in modules if "\ndef run(bench" in (HERE / f"{name}.py").read_text()]
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument("areas", nargs="+", choices=[*areas, "all"])
-    parser.add_argument("--corpora", type=Path, required=True, help="a folder with {en,code,multi,zh}.jsonl")
+    parser.add_argument(
+        "--corpora", type=Path, required=True, help="the folder of text, which the area `corpora` fills"
+    )
     parser.add_argument("--quick", action="store_true", help="tiny samples: shows that the benchmark runs, no more")
     arguments = parser.parse_args()
     for area in areas if "all" in arguments.areas else arguments.areas:

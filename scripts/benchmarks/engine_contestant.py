@@ -27,6 +27,7 @@ def ours(offsets):
 
         tokenizer = tokenmill.load(model["spec"])
         assert tokenizer.path_used == "engine"
+        tokenizer.encode("a")  # loads the library behind it, as no side's loading is timed
         return as_arrow, lambda batch: tokenizer.encode_arrow(batch, offsets=offsets)
 
     return load

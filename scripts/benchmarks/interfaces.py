@@ -1,12 +1,15 @@
-"""Each tokenizer through each interface, and each reader, writer and option through the command, as whole processes.
+"""Each tokenizer through each interface, and each reader, writer and option, as whole processes.
 
 Reads `unseen.jsonl`: text that nothing was tuned on.
 """
 
+import json
 import shutil
 import sys
 import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.csv
@@ -14,46 +17,68 @@ import pyarrow.parquet
 
 import tokenmill
 from benchmarks.harness import MB, TOKENMILL, Bench, time_command
-from benchmarks.models import MODELS
+from benchmarks.models import every_kind
 
-NAMES = (
-    "GPT-2",
-    "Llama 3",
-    "BERT uncased",
-    "T5 .model",
-    "XLM-R .json",
-    "Mistral .model",
-    "White space",
-    "jieba",
-    "Moses",
-)
+SUBWORD_MODELS = ("GPT-2", "Llama 3", "BERT uncased", "T5 .model", "XLM-R .json", "Mistral .model")
+WORD_MODELS = ("GPT-1", "White space", "jieba", "Moses")
+PREAMBLE = """
+import json, sys, tokenmill
+spec, options, source, reading, rows, writing = json.loads(sys.argv[1])
+tok, output = tokenmill.load(spec, **options), sys.argv[2]
+"""
 PROGRAMS = {
     "Python": """
 import pyarrow as pa
-for batch in pa.ipc.open_stream(arrow): tok.encode_arrow(batch["text"])""",
+for batch in pa.ipc.open_stream(source): tok.encode_arrow(batch["text"])""",
     "datasets": """
 import datasets, os
-os.link(arrow, output + "/data.arrow")  # its cache files are written beside it
-tokenmill.tokenize_dataset(datasets.Dataset.from_file(output + "/data.arrow"), tok)""",
+os.link(source, output + "/data.arrow")  # its cache files are written beside it
+tokenmill.tokenize_dataset(datasets.Dataset.from_file(output + "/data.arrow"), tok, **rows)""",
     "Beam": """
 import apache_beam as beam
 from tokenmill.transforms import ReadCorpus, Tokenize, WriteShards
-with beam.Pipeline("FnApiRunner") as p: p | ReadCorpus(jsonl) | Tokenize(tok) | WriteShards(output)""",
+with beam.Pipeline("FnApiRunner") as p:
+    p | ReadCorpus(source, **reading) | Tokenize(tok, **rows) | WriteShards(output, **writing)""",
 }
-PREAMBLE = "import sys, tokenmill; spec, jsonl, arrow, output = sys.argv[1:]; tok = tokenmill.load(spec)"
-OPTIONS = [
-    "--offsets none",
-    "--offsets byte",
-    "--tokens",
-    "--word-ids",
-    "--keep id",
-    "--max-length 512 --overlap 64",
-    "--pack 2048",
-    "--shuffle 1",
-    "--format megatron",
-    "--format tfrecord",
-    "--format tfrecord --compression gzip",
+ROW_OPTIONS = [
+    {"offsets": "none"},
+    {"offsets": "byte"},
+    {"tokens": True},
+    {"word_ids": True},
+    {"max_length": 512, "overlap": 64},
+    {"pack": 2048},
 ]
+
+
+class Case(NamedTuple):
+    spec: str
+    options: Mapping[str, object]
+    suffix: str = "jsonl"
+    reading: Mapping[str, object] = {}
+    rows: Mapping[str, object] = {}
+    writing: Mapping[str, object] = {}
+
+    def flags(self) -> Iterator[str]:
+        for key, value in {**self.reading, **self.rows, **self.writing}.items():
+            yield f"--{key.replace('_', '-')}"
+            yield from () if value is True else value if isinstance(value, list) else [str(value)]
+
+    def command(self, interface: str, forms: Mapping[str, Path]) -> list[object]:
+        """It takes the output folder as one more argument."""
+        if interface in PROGRAMS:
+            source = str(forms[self.suffix if interface == "Beam" else "arrow"])
+            return [sys.executable, "-c", PREAMBLE + PROGRAMS[interface], json.dumps(self._replace(suffix=source))]
+        options = (f"--tokenizer-option={key}={value}" for key, value in self.options.items())
+        return [
+            *TOKENMILL,
+            interface,
+            forms[self.suffix],
+            "--tokenizer",
+            self.spec,
+            *options,
+            *self.flags(),
+            "--output",
+        ]
 
 
 def _forms(bench: Bench, megabytes: float) -> dict[str, Path]:
@@ -82,72 +107,78 @@ def _seconds(bench: Bench, command: list[object]) -> float:
     return seconds
 
 
-def _command(bench: Bench, source: Path, spec: str, options: str = "") -> float:
-    return _seconds(bench, [*TOKENMILL, "tokenize", source, "--tokenizer", spec, *options.split(), "--output"])
-
-
-def _cell(megabytes: float, small: float, large: float) -> str:
-    return f"{small:.1f} s, {megabytes / large:.0f} MB/s"
-
-
-def _library_rate(spec: str, texts: list[str]) -> float:
-    tokenizer = tokenmill.load(spec, engine=False)
+def _library_rate(case: Case, texts: list[str]) -> float:
+    tokenizer = tokenmill.load(case.spec, engine=False, **case.options)
     tokenizer.encode_arrow(texts[:1])
     started = time.perf_counter()
     tokenizer.encode_arrow(texts)
     return sum(len(text.encode()) for text in texts) / MB / (time.perf_counter() - started)
 
 
-def _per_string(name: str, spec: str, lines: list[str]) -> None:
+def _per_string(spec: str, texts: list[str]) -> Iterator[str]:
+    """Each side sees the first half of the texts, and is timed on the second."""
     tokenizer = tokenmill.load(spec)
-    library, ids = tokenizer.library, tokenizer.encode(lines, int)
-    encode = (
-        library.encode
-        if spec.endswith(("model", "v1"))
-        else lambda line: library.encode(line, add_special_tokens=False).ids
-    )
+    library, ids = tokenizer.library, tokenmill.load(spec).encode(texts, int)
+    is_sentencepiece = not hasattr(library, "to_str")
     calls = (
-        (lambda line: tokenizer.encode(line, int), lines),
-        (encode, lines),
+        (lambda text: tokenizer.encode(text, int), texts),
+        (
+            library.encode if is_sentencepiece else lambda text: library.encode(text, add_special_tokens=False).ids,
+            texts,
+        ),
         (tokenizer.decode, ids),
         (library.decode, ids),
     )
+    for call, items in calls:
+        for half in (items[: len(items) // 2], items[len(items) // 2 :]):
+            started = time.perf_counter()
+            for item in half:
+                call(item)
+        yield f"{(time.perf_counter() - started) / len(half) * 1e6:,.1f}"
 
-    def microseconds(call, items) -> float:
-        started = time.perf_counter()
-        for item in items:
-            call(item)
-        return (time.perf_counter() - started) / len(items) * 1e6
 
-    print(
-        f"| {name} | {' | '.join(f'{min(microseconds(*call) for _ in range(3)):.1f}' for call in calls)} |", flush=True
-    )
+def _print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def _print_heading(title: str, *columns: str) -> None:
+    print(f"\n### {title}\n\n| {' | '.join(columns)} |\n|---|{'---:|' * (len(columns) - 1)}")
 
 
 def run(bench: Bench) -> None:
-    sizes = [_forms(bench, megabytes) for megabytes in ((0.1, 1) if bench.quick else (1, 250))]
-    megabytes, specs = sizes[1]["jsonl"].stat().st_size / MB, {name: MODELS[name]()["spec"] for name in NAMES}
-    print(f"\n### Each interface: seconds for 1 MB, and the rate on {megabytes:.0f} MB, start-up included\n")
-    print(f"| Tokenizer | Command | {' | '.join(PROGRAMS)} | Library alone |\n|---|{'---:|' * 5}")
-    for name, spec in specs.items():
-        _command(bench, bench.sample("unseen", 10), spec)  # compiles
-        cells = [_cell(megabytes, *(_command(bench, forms["jsonl"], spec) for forms in sizes))]
-        for program in PROGRAMS.values():
-            commands = (
-                [sys.executable, "-c", PREAMBLE + program, spec, forms["jsonl"], forms["arrow"]] for forms in sizes
-            )
-            cells.append(_cell(megabytes, *(_seconds(bench, command) for command in commands)))
-        print(
-            f"| {name} | {' | '.join(cells)} | {_library_rate(spec, bench.texts('unseen', 1)):.1f} MB/s |", flush=True
-        )
+    small, large = (_forms(bench, megabytes) for megabytes in ((0.1, 1) if bench.quick else (1, 250)))
+    megabytes = large["jsonl"].stat().st_size / MB
+    cases = {name: Case(*model) for name, model in every_kind(bench, SUBWORD_MODELS + WORD_MODELS).items()}
 
-    print("\n### The command with GPT-2, by input and option\n\n| Case | Time and rate |\n|---|---:|")
-    for suffix, options in [*((suffix, "") for suffix in sizes[0]), *(("jsonl", options) for options in OPTIONS)]:
-        times = [_command(bench, forms[suffix], specs["GPT-2"], options) for forms in sizes]
-        print(f"| `{options or '.' + suffix}` | {_cell(megabytes, *times)} |", flush=True)
+    def cell(case: Case, interface: str) -> str:
+        # The first run may have to compile, or to work out the model's tables.
+        _, short, long = (_seconds(bench, case.command(interface, forms)) for forms in (small, small, large))
+        return f"{short:.1f} s, {megabytes / long:.0f}"
 
-    print("\n### Microseconds for one line\n\n| Tokenizer | `encode` | The library's | `decode` | The library's |")
-    print("|---|---:|---:|---:|---:|")
-    lines = [line for text in bench.texts("unseen", 0.3) for line in text.splitlines() if line.strip()]
-    for name in NAMES[:6]:
-        _per_string(name, specs[name], lines)
+    title = f"Seconds for 1 MB, and MB/s on {megabytes:.0f} MB, start-up included"
+    _print_heading(title, "Tokenizer", "`tokenize`", "`vocab`", *PROGRAMS, "Library alone")
+    for name, case in cases.items():
+        cells = [cell(case, interface) for interface in ("tokenize", "vocab", *PROGRAMS)]
+        _print_row(name, *cells, f"{_library_rate(case, bench.texts('unseen', 1)):.1f}")
+
+    _print_heading("The same with GPT-2, by input and option", "Case", "`tokenize`", "Beam", "datasets")
+    gpt2, both = cases["GPT-2"], ("tokenize", "Beam")
+    variants = [
+        *((gpt2._replace(suffix=suffix), both) for suffix in small),
+        (gpt2._replace(reading={"keep": ["id"]}), both),
+        *((gpt2._replace(rows=options), (*both, "datasets")) for options in ROW_OPTIONS),
+        (gpt2._replace(rows={"offsets": "none"}, writing={"format": "megatron"}), both),
+        (gpt2._replace(writing={"format": "tfrecord"}), both),
+        (gpt2._replace(writing={"format": "tfrecord", "compression": "gzip"}), both),
+        (gpt2._replace(writing={"shuffle": 1}), ("tokenize",)),
+    ]
+    for case, interfaces in variants:
+        cells = (cell(case, interface) if interface in interfaces else "" for interface in (*both, "datasets"))
+        _print_row(f"`{' '.join(case.flags()) or '.' + case.suffix}`", *cells)
+
+    documents = bench.texts("unseen", 0.3 if bench.quick else 10)
+    lines = [line for text in documents[: len(documents) // 4] for line in text.splitlines() if line.strip()]
+    _print_heading("Microseconds for one call", "Tokenizer", "`encode`", "The library's", "`decode`", "The library's")
+    for unit, texts in (("line", lines), ("document", documents)):
+        for name in SUBWORD_MODELS:
+            _print_row(f"{name}, a {unit}", *_per_string(cases[name].spec, texts))

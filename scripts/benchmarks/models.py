@@ -4,9 +4,10 @@ import functools
 import io
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks.harness import CACHE, Bench
+from benchmarks.harness import CACHE, ROOT, Bench
 
 CORPORA = ("en", "code", "multi", "zh")
 FOLDER = CACHE / "models"
@@ -72,13 +73,37 @@ def mistral(form: str) -> dict[str, str]:
     return {**files, "spec": files[form]}
 
 
-def nmt_codes(bench: Bench) -> dict[str, str]:
+def _nmt_codes(bench: Bench) -> str:
     from subword_nmt.learn_bpe import learn_bpe
 
     codes = io.StringIO()
     learn_bpe(io.StringIO(" ".join(" ".join(bench.texts("en", 0.5)).split())), codes, 2000)
     (bench.scratch / "en.codes").write_bytes(codes.getvalue().encode())
-    return {"spec": str(bench.scratch / "en.codes"), "kind": "subword_nmt"}
+    return f"subword_nmt:{bench.scratch / 'en.codes'}"
+
+
+def _yttm_model(bench: Bench) -> str:
+    sys.path.append(str(ROOT / "tests"))
+    from support.models import write_yttm
+
+    write_yttm(bench.texts("en", 2) + bench.texts("multi", 2), bench.scratch / "yttm.model", 16_000)
+    return str(bench.scratch / "yttm.model")
+
+
+def every_kind(bench: Bench, names: Iterable[str]) -> dict[str, tuple[str, dict[str, object]]]:
+    """The SPEC and the options of these `MODELS`, and of each kind of tokenizer that has no peer."""
+    bert = "google-bert/bert-base-uncased"
+    return {
+        **{name: (MODELS[name]()["spec"], {}) for name in names},
+        "Llama 3 ranks": (llama(3)["ranks"], {}),
+        "Moses, Chinese": ("moses:zh", {}),
+        "spaCy": ("spacy", {}),
+        "subword-nmt": (_nmt_codes(bench), {}),
+        "YouTokenToMe": (_yttm_model(bench), {}),
+        "bert_full": (f"bert_full:{bert}", {"do_lower_case": True}),
+        **{name: (f"{name}:{bert}", {}) for name in ("bert_wordpiece", "ort_wordpiece")},
+        **{name: (name, {}) for name in ("bert_basic", "unicode_char", "unicode_decode", "whitespace_bytes")},
+    }
 
 
 _T5, _XLMR = ("google-t5/t5-small", "spiece.model"), ("FacebookAI/xlm-roberta-base", "sentencepiece.bpe.model")

@@ -42,7 +42,7 @@ def build_models(folder):
     learn_bpe(io.StringIO("\n".join(texts)), codes, 200)
     (folder / "nmt.codes").write_bytes(codes.getvalue().encode())
     _write_ranks(folder / "byte-vocab.json", folder / "ranks.tiktoken")
-    _write_yttm(texts, folder / "yttm.model")
+    write_yttm(texts, folder / "yttm.model")
     Vocab(Counter(" ".join(texts).split()), pad_token="<pad>", eos_token="</s>").save(folder / "words.json")
 
     def path(name):
@@ -82,10 +82,10 @@ def _write_ranks(vocab_file, path):
     path.write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(bytes(map(byte_of.get, t))), r) for t, r in ranks))
 
 
-def _write_yttm(texts, path):
+def write_yttm(texts, path, size=800):
     model = tokenizers.Tokenizer(tokenizers.models.BPE())
     model.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    trainer = tokenizers.trainers.BpeTrainer(vocab_size=800, special_tokens=BERT_SPECIAL[:4], show_progress=False)
+    trainer = tokenizers.trainers.BpeTrainer(vocab_size=size, special_tokens=BERT_SPECIAL[:4], show_progress=False)
     model.train_from_iterator(["▁" + word for text in texts for word in text.split()], trainer)
     saved = json.loads(model.to_str())["model"]
     ids = saved["vocab"]

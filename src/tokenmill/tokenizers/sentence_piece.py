@@ -157,10 +157,9 @@ class SentencePieceTokenizer(Tokenizer):
                 return None
             return alone if library.is_control(index) else library.id_to_piece(index).replace("▁", " ")
 
-        rewrites = (
-            self.model.trainer_spec.treat_whitespace_as_suffix or self.model.denormalizer_spec.precompiled_charsmap
-        )
-        return decode if rewrites else joining_text(decode, later_text)
+        if self.model.trainer_spec.treat_whitespace_as_suffix or self.model.denormalizer_spec.precompiled_charsmap:
+            return decode
+        return joining_text(decode, later_text)
 
     def is_first_subword(self, tokens: Any) -> Any:
         return self._test_each(tokens, lambda token: token.startswith("▁"))
