@@ -14,7 +14,7 @@ from datasets import ClassLabel, Dataset, DatasetDict, Features, IterableDataset
 from support.examples import END, build_rows
 
 import tokenmill
-from tokenmill import Mapper, mappers, tokenize_dataset
+from tokenmill import Mapper, tokenize_dataset
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.examples import python_values, tables
 from tokenmill.examples.python_values import to_python
@@ -35,7 +35,6 @@ def tok(sample_tokenizer):
 def small_batches(monkeypatch):
     monkeypatch.setattr(tables, "_SMALL_BYTES", 60)
     monkeypatch.setattr(tables, "_LARGE_BYTES", 200)
-    monkeypatch.setattr(mappers, "_BYTES_WORTH_THREADS", 200)
     monkeypatch.setattr(lazy_batch, "_ITEMS_WORTH_AN_ARRAY", 1)
     monkeypatch.setattr(streaming, "_BATCH_ROWS", 4)
 

@@ -16,9 +16,6 @@ from tokenmill.tokenizers.base import Tokenizer
 
 Data = TypeVar("Data")
 
-_THREADS = 2  # few, as `map` may run in a process for each core
-_BYTES_WORTH_THREADS = 2**21
-
 
 def tokenize_dataset(
     dataset: Data,
@@ -164,7 +161,7 @@ def _map_table(builder: ExampleBuilder, table: pa.Table, first_row: int | None) 
     run = shaper.builder.start()
     run.records_seen = first_row or 0
     try:
-        batches = list(shaper.build(run, table.to_batches(), _THREADS if table.nbytes > _BYTES_WORTH_THREADS else 0))
+        batches = list(shaper.build(run, table.to_batches(), threads=0))
     except InputError as error:
         raise InputError(f"in this batch, {error}" if first_row is None else str(error)) from None
     return pa.Table.from_batches(batches, None if batches else shaper.schema())
