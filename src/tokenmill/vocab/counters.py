@@ -1,5 +1,6 @@
 """What turns a batch of texts into counts."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
@@ -81,16 +82,22 @@ class TokenCounter(Portable):
             from tokenmill.engine.words import split_whitespace
 
             return add_words(tally, texts, split_whitespace(texts), documents)  # in place, with no token strings
-        if self._spellings is not None:
+        if self._spellings is not None and not self._met_unknown.is_set():
             encoded = self.tokenizer.encode_flat(texts, Wanted())
             assert encoded.ids is not None
             if not np.isin(encoded.ids, list(self.tokenizer.ids_spelled_by_text())).any():
                 tally.add_ids(encoded.ids, encoded.row_splits[documents], self._spellings)
                 return len(encoded.ids)
+            self._met_unknown.set()
         encoded = self.tokenizer.encode_flat(texts, Wanted(tokens=True))
         if encoded.tokens is None:
             raise ConfigError(f"{self.tokenizer.name} gives no token strings to count")
         return _add_strings(tally, Texts.from_arrow(encoded.tokens), encoded.row_splits[documents])
+
+    @derived
+    def _met_unknown(self) -> threading.Event:
+        """Once a batch has needed strings the next will too, and should not be tokenized twice."""
+        return threading.Event()
 
     @derived
     def _spellings(self) -> Texts | None:

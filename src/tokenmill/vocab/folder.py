@@ -1,15 +1,15 @@
 """The output folder of a vocab or train job. An earlier result stays in it until the new one is ready."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 
-from tokenmill.errors import ConfigError, OutputError
+from tokenmill.errors import OutputError
 from tokenmill.formats.folder import metadata
 from tokenmill.formats.folder.manifest import MANIFEST
 from tokenmill.formats.folder.output_folder import PLAN, OutputFolder, is_hidden, some
 from tokenmill.formats.folder.rejects import REJECTS
-from tokenmill.formats.storage import TEMPORARY_NAME, StoredFile, is_local
+from tokenmill.formats.storage import TEMPORARY_NAME, is_local
 from tokenmill.formats.writing.shards import ShardFile, checksum
 from tokenmill.vocab.summary import SUMMARY, Summary
 
@@ -18,10 +18,6 @@ _WORTH_KEEPING_BYTES = 64 << 20
 
 
 class ResultFolder(OutputFolder):
-    def refuse_inputs(self, files: Iterable[StoredFile]) -> None:
-        if inside := [file.name for file in files if file.url.startswith(f"{self.url}/")]:
-            raise ConfigError(f"the output folder holds the input {some(inside)}; choose another --output")
-
     def check(self, identity: str, names: Collection[str], overwrite: bool) -> Summary | None:
         """Refuse a folder in which the files `names` may not be written. Returns its summary if the work is done."""
         listing = self.listing()
