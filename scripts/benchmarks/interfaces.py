@@ -60,8 +60,8 @@ class Case(NamedTuple):
 
     def flags(self) -> Iterator[str]:
         for key, value in {**self.reading, **self.rows, **self.writing}.items():
-            yield f"--{key.replace('_', '-')}"
-            yield from () if value is True else value if isinstance(value, list) else [str(value)]
+            yield f"--{'no-' * (value is False)}{key.replace('_', '-')}"
+            yield from () if isinstance(value, bool) else value if isinstance(value, list) else [str(value)]
 
     def command(self, interface: str, forms: Mapping[str, Path]) -> list[object]:
         """It takes the output folder as one more argument."""
@@ -167,7 +167,7 @@ def run(bench: Bench) -> None:
         *((gpt2._replace(suffix=suffix), both) for suffix in small),
         (gpt2._replace(reading={"keep": ["id"]}), both),
         *((gpt2._replace(rows=options), (*both, "datasets")) for options in ROW_OPTIONS),
-        (gpt2._replace(rows={"offsets": "none"}, writing={"format": "megatron"}), both),
+        (gpt2._replace(reading={"trace": False}, rows={"offsets": "none"}, writing={"format": "megatron"}), both),
         (gpt2._replace(writing={"format": "tfrecord"}), both),
         (gpt2._replace(writing={"format": "tfrecord", "compression": "gzip"}), both),
         (gpt2._replace(writing={"shuffle": 1}), ("tokenize",)),

@@ -1,6 +1,5 @@
 """The whole `tokenmill tokenize` command, start-up included, beside what people run instead."""
 
-import os
 import shutil
 import sys
 import time
@@ -161,7 +160,7 @@ def _in_files(bench: Bench, sources: Sequence[Path], megabytes: float) -> list[P
 def _repeated(bench: Bench, files: Sequence[Path], times: int) -> list[Path]:
     folder = bench.new_folder()
     for index, file in enumerate([*files] * times):
-        os.link(file, folder / f"{index:03d}.jsonl")
+        shutil.copy(file, folder / f"{index:03d}.jsonl")
     return sorted(folder.iterdir())
 
 

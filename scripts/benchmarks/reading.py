@@ -1,37 +1,23 @@
-"""Reading in one thread, each format beside a bare loop; a plan of many files; and what the job's checks cost."""
+"""Reading in one thread, each format beside a bare loop, and a plan of many files."""
 
-import cProfile
 import csv
 import gzip
 import io
 import json
 import pickle
-import pstats
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.harness import MB, Bench, Table
-from tokenmill.config import TokenizeJob
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import plan_chunks
 from tokenmill.formats.reading.read import read_chunk
-from tokenmill.pipelines.progress import Progress
-from tokenmill.pipelines.tokenize_run import TokenizeRun
-
-# The functions that do each kind of check, as the profiler names them. None of them calls another.
-CHECKS = {
-    "checksums": ["'update' of 'xxhash"],
-    "receipts, plan and manifest": ["metadata.py:save", "chunk_work.py:key", "output_folder.py:listing"],
-    "lock, and inputs unchanged": ["lock.py:locked", "source.py:check_unchanged"],
-    "balances": ["lists.py:count_items", "manifest.py:imbalances", "chunk_work.py:totals"],
-}
 
 
 class Record(msgspec.Struct):
@@ -127,7 +113,6 @@ def run(bench: Bench) -> None:
     for case, path, peer, read in other_formats(bench, samples["en"], bench.texts("en", megabytes)):
         compare(f"{case}, en", path, size, peer, read)
     many_files(bench, files)
-    cost_of_checks(bench, samples["en"])
 
 
 def many_files(bench: Bench, count: int) -> None:
@@ -142,29 +127,3 @@ def many_files(bench: Bench, count: int) -> None:
     started = time.perf_counter()
     records = sum(batch.counts.records for chunk in plan.chunks for batch in read_chunk(chunk, plan.reading))
     table.measure("read", records / (time.perf_counter() - started), unit="files/s")
-
-
-class InThisThread:
-    """A runner that the profiler can see into."""
-
-    def map(self, task: Any, chunks: Sequence[Any], **_: object) -> list[Any]:
-        return [task(chunk, lambda *_: None) for chunk in chunks]
-
-
-def cost_of_checks(bench: Bench, sample: Path) -> None:
-    """From a profile of the job's second run. Start-up is left out, which makes each share larger."""
-    for _ in range(2):
-        job = TokenizeJob(inputs=(str(sample),), output=str(bench.new_folder()), tokenizer="openai-community/gpt2")
-        profile = cProfile.Profile(time.process_time)
-        profile.runcall(TokenizeRun(job).run, InThisThread(), Progress())
-    stats = pstats.Stats(profile).strip_dirs()
-    seconds = {f"{file}:{name}": entry[3] for (file, _, name), entry in stats.stats.items()}
-    table, total = Table("Share of the main job's CPU time that its checks take"), 0.0
-    for check, functions in CHECKS.items():
-        # A function that is no longer there is an error, not a saving.
-        spent = sum(max(value for name, value in seconds.items() if function in name) for function in functions)
-        table.measure(check, 100 * spent / stats.total_tt, unit="%")
-        total += spent
-    table.measure("all of these", 100 * total / stats.total_tt, unit="%", at_most=5)
-    # One kernel parses the lines and tests their limits and their UTF-8, so this is a ceiling on those tests.
-    table.measure("parsing, limits included", 100 * seconds["json_lines.py:_scanned"] / stats.total_tt, unit="%")

@@ -150,6 +150,13 @@ def test_a_piped_run_says_nothing_on_stderr_but_an_error(corpus, tmp_path):
     assert done.returncode == 3 and "c.jsonl, line 2" in done.stderr and len(done.stderr.splitlines()) == 2
 
 
+def test_a_file_that_is_read_under_one_of_its_names_is_named_on_stderr(corpus, tmp_path):
+    (corpus / "latest\x1b[0m.jsonl").symlink_to("a.jsonl")
+    done = subprocess.run([*command(corpus, tmp_path / "out"), "--workers", "1"], capture_output=True, text=True)
+    assert done.returncode == 0 and "400 tokenized" in done.stdout
+    assert f"latest\\x1b[0m.jsonl is another name for {corpus}/a.jsonl" in done.stderr
+
+
 def test_a_first_run_on_a_terminal_says_it_is_compiling_and_shows_a_bar(corpus, tmp_path):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 120))

@@ -229,3 +229,11 @@ def test_the_example_beam_yaml_job(repo_root, tmp_path, monkeypatch):
     main.run(["--yaml_pipeline_file", str(repo_root / "pipelines" / "tokenize_corpus.yaml"), "--runner", "FnApiRunner"])
     assert tokenize("samples/corpus", "job", "--keep", "id", "--append-eos") == 0
     assert pq.read_table("out/beam-yaml").equals(pq.read_table("job"))
+
+
+@pytest.mark.parametrize("records", [["the mill"], [Record(1, "the mill")]])
+def test_tokenizing_records_again_leaves_no_field_about_the_old_tokens(records):
+    with pipeline() as p:
+        rows = p | beam.Create(records) | "Old" >> Tokenize("whitespace") | Tokenize(SAMPLE_TOKENIZER, offsets="none")
+        names = rows | beam.Map(lambda row: [*(row if isinstance(row, dict) else row._asdict())][-2:])
+        assert_that(names, equal_to([["text", "input_ids"]]))

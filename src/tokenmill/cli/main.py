@@ -40,7 +40,7 @@ def main() -> NoReturn:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     startup.own_process()
     signal.signal(signal.SIGINT, _interrupted)
-    logging.basicConfig(handlers=[_errors_only()])
+    logging.basicConfig(handlers=[_Messages()], format="%(message)s")
     if isinstance(sys.stdout, io.TextIOWrapper):  # as on stderr, a character that its encoding lacks is no error
         sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.warnoptions:
@@ -87,10 +87,12 @@ def _top_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _errors_only() -> logging.Handler:
-    handler = logging.StreamHandler()
-    handler.setLevel(logging.ERROR)
-    return handler
+class _Messages(logging.Handler):
+    """Our own warnings, and only the errors of dependencies."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= (logging.WARNING if record.name.startswith("tokenmill.") else logging.ERROR):
+            print(printable(redact(self.format(record))), file=sys.stderr)
 
 
 def _interrupted(number: int, frame: FrameType | None) -> NoReturn:

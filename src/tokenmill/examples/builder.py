@@ -25,9 +25,10 @@ OnBad = Callable[[int, str], None]
 _PIECE_TOKENS = 2**22
 # Raise this when the same options come to give other rows, so that caches and resumed jobs notice.
 _RULES_VERSION = 1
-# A tokenizer's columns start with one of the first two.
+FIRST_COLUMNS = ("input_ids", "token_starts")
+"""A tokenizer's columns start with one of these."""
 _ABOUT_TOKENS = (
-    *("input_ids", "token_starts", "token_ends", "tokens", "word_ids", "attention_mask", "token_type_ids"),
+    *(*FIRST_COLUMNS, "token_ends", "tokens", "word_ids", "attention_mask", "token_type_ids"),
     *("sequence_ids", "offset_mapping", "special_tokens_mask", "labels", *ANSWER_POSITIONS, DOCUMENT_LENGTHS),
 )
 
@@ -118,13 +119,19 @@ class ExampleBuilder:
         stale = []
         for prefix in self.recipes:
             known = [prefix + name for name in _ABOUT_TOKENS]
-            first = next((index for index, name in enumerate(schema.names) if name in known[:2]), len(schema))
+            first = next(
+                (index for index, name in enumerate(schema.names) if name in known[: len(FIRST_COLUMNS)]), len(schema)
+            )
             stale += [
                 field.name
                 for field in list(schema)[first:]
                 if field.name in known and (field.name != f"{prefix}labels" or field.type == pa.list_(pa.int32()))
             ]
         return [name for name in stale if name not in (*self.input_columns, *self.output_columns)]
+
+    def stale_names(self, names: Iterable[str]) -> list[str]:
+        """As `stale_columns`, for fields whose types are not known. `labels` then always stays."""
+        return self.stale_columns(pa.schema((name, pa.null()) for name in names))
 
     def prepare(self, batch: pa.RecordBatch) -> "Prepared":
         """Tokenize a batch and set its bad records aside. This is most of the work, and any thread may do it."""

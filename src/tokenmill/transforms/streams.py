@@ -11,7 +11,7 @@ from apache_beam.utils.windowed_value import WindowedValue
 
 from tokenmill.errors import InputError
 from tokenmill.examples import elements
-from tokenmill.examples.builder import ExampleBuilder
+from tokenmill.examples.builder import FIRST_COLUMNS, ExampleBuilder
 from tokenmill.formats.batch_notes import BatchNotes
 from tokenmill.formats.folder.manifest import TokenizerEntry
 from tokenmill.formats.folder.rejects import reject_row
@@ -87,6 +87,7 @@ class ElementStream(Stream):
         super().__init__(builder.keeping([elements.NUMBER]), emit_rejects)
         self._keep = builder.keep
         self._texts = self.text_types(builder)
+        self._first_token_fields = {prefix + name for prefix in builder.recipes for name in FIRST_COLUMNS}
         # The elements that rows may still come from, and their fields. A packed row can draw on an earlier batch.
         self._elements: list[WindowedValue] = []
         self._records: list[Mapping[str, Any]] = []
@@ -141,11 +142,19 @@ class ElementStream(Stream):
                 kept: Mapping[str, Any] = {name: [self._field(n - first, name) for n in number] for name in keep or ()}
             else:
                 place = number - first
-                kept = self._records[place] if keep is None else {name: self._field(place, name) for name in keep}
+                kept = self._current(place) if keep is None else {name: self._field(place, name) for name in keep}
             element, result = self._elements[place], {**kept, **made}
             yield element.with_value(Row(**result) if hasattr(element.value, "_asdict") else result)
         if is_packed:
             self._forget(place)  # the last may go on in the next row
+
+    def _current(self, place: int) -> Mapping[str, Any]:
+        """A record's fields, without those about the tokens of an earlier tokenizing."""
+        record = self._records[place]
+        if self._first_token_fields.isdisjoint(record):
+            return record
+        stale = self._builder.stale_names(record)
+        return {name: value for name, value in record.items() if name not in stale}
 
     def _field(self, place: int, name: str) -> Any:
         try:
