@@ -60,8 +60,9 @@ class Case(NamedTuple):
 
     def flags(self) -> Iterator[str]:
         for key, value in {**self.reading, **self.rows, **self.writing}.items():
-            yield f"--{'no-' * (value is False)}{key.replace('_', '-')}"
-            yield from () if isinstance(value, bool) else value if isinstance(value, list) else [str(value)]
+            flag = f"--{key.replace('_', '-')}"
+            items = value if isinstance(value, list) else [value]
+            yield from (flag if item is True else f"{flag}={item}" for item in items)
 
     def command(self, interface: str, forms: Mapping[str, Path]) -> list[object]:
         """It takes the output folder as one more argument."""
@@ -145,40 +146,56 @@ def _print_heading(title: str, *columns: str) -> None:
     print(f"\n### {title}\n\n| {' | '.join(columns)} |\n|---|{'---:|' * (len(columns) - 1)}")
 
 
-def run(bench: Bench) -> None:
-    small, large = (_forms(bench, megabytes) for megabytes in ((0.1, 1) if bench.quick else (1, 250)))
-    megabytes = large["jsonl"].stat().st_size / MB
-    cases = {name: Case(*model) for name, model in every_kind(bench, SUBWORD_MODELS + WORD_MODELS).items()}
+class Timer:
+    def __init__(self, bench: Bench) -> None:
+        sizes = (0.1, 1, 1) if bench.quick else (1, 25, 250)
+        self._bench, (self.small, self._medium, self._large) = bench, (_forms(bench, size) for size in sizes)
 
-    def cell(case: Case, interface: str) -> str:
+    def cell(self, case: Case, interface: str) -> str:
+        large = self._medium if case.spec == "spacy" else self._large
         # The first run may have to compile, or to work out the model's tables.
-        _, short, long = (_seconds(bench, case.command(interface, forms)) for forms in (small, small, large))
-        return f"{short:.1f} s, {megabytes / long:.0f}"
+        inputs = (self.small, self.small, large)
+        _, short, long = (_seconds(self._bench, case.command(interface, forms)) for forms in inputs)
+        return f"{short:.1f} s, {large['jsonl'].stat().st_size / MB / long:.3g}"
 
-    title = f"Seconds for 1 MB, and MB/s on {megabytes:.0f} MB, start-up included"
+
+def by_tokenizer(bench: Bench, timer: Timer, cases: Mapping[str, Case]) -> None:
+    title = "Seconds for 1 MB, and MB/s on 250 MB (for spaCy, 25), start-up included"
     _print_heading(title, "Tokenizer", "`tokenize`", "`vocab`", *PROGRAMS, "Library alone")
     for name, case in cases.items():
-        cells = [cell(case, interface) for interface in ("tokenize", "vocab", *PROGRAMS)]
+        cells = [timer.cell(case, interface) for interface in ("tokenize", "vocab", *PROGRAMS)]
         _print_row(name, *cells, f"{_library_rate(case, bench.texts('unseen', 1)):.1f}")
 
+
+def by_option(timer: Timer, gpt2: Case) -> None:
     _print_heading("The same with GPT-2, by input and option", "Case", "`tokenize`", "Beam", "datasets")
-    gpt2, both = cases["GPT-2"], ("tokenize", "Beam")
+    both = ("tokenize", "Beam")
     variants = [
-        *((gpt2._replace(suffix=suffix), both) for suffix in small),
+        *((gpt2._replace(suffix=suffix), both) for suffix in timer.small),
         (gpt2._replace(reading={"keep": ["id"]}), both),
         *((gpt2._replace(rows=options), (*both, "datasets")) for options in ROW_OPTIONS),
-        (gpt2._replace(reading={"trace": False}, rows={"offsets": "none"}, writing={"format": "megatron"}), both),
+        (gpt2._replace(rows={"offsets": "none", "keep": []}, writing={"format": "megatron"}), both),
         (gpt2._replace(writing={"format": "tfrecord"}), both),
         (gpt2._replace(writing={"format": "tfrecord", "compression": "gzip"}), both),
         (gpt2._replace(writing={"shuffle": 1}), ("tokenize",)),
     ]
     for case, interfaces in variants:
-        cells = (cell(case, interface) if interface in interfaces else "" for interface in (*both, "datasets"))
-        _print_row(f"`{' '.join(case.flags()) or '.' + case.suffix}`", *cells)
+        cells = (timer.cell(case, interface) if interface in interfaces else "" for interface in (*both, "datasets"))
+        _print_row(f"`{' '.join(case.flags()).replace('=', ' ') or '.' + case.suffix}`", *cells)
 
+
+def by_call(bench: Bench, cases: Mapping[str, Case]) -> None:
     documents = bench.texts("unseen", 0.3 if bench.quick else 10)
     lines = [line for text in documents[: len(documents) // 4] for line in text.splitlines() if line.strip()]
     _print_heading("Microseconds for one call", "Tokenizer", "`encode`", "The library's", "`decode`", "The library's")
     for unit, texts in (("line", lines), ("document", documents)):
         for name in SUBWORD_MODELS:
             _print_row(f"{name}, a {unit}", *_per_string(cases[name].spec, texts))
+
+
+def run(bench: Bench) -> None:
+    cases = {name: Case(*model) for name, model in every_kind(bench, SUBWORD_MODELS + WORD_MODELS).items()}
+    timer = Timer(bench)
+    by_tokenizer(bench, timer, cases)
+    by_option(timer, cases["GPT-2"])
+    by_call(bench, cases)

@@ -3,6 +3,7 @@ import runpy
 from typing import NamedTuple
 
 import apache_beam as beam
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -237,3 +238,16 @@ def test_tokenizing_records_again_leaves_no_field_about_the_old_tokens(records):
         rows = p | beam.Create(records) | "Old" >> Tokenize("whitespace") | Tokenize(SAMPLE_TOKENIZER, offsets="none")
         names = rows | beam.Map(lambda row: [*(row if isinstance(row, dict) else row._asdict())][-2:])
         assert_that(names, equal_to([["text", "input_ids"]]))
+
+
+def test_megatron_shards_need_the_other_columns_left_out(corpus, tmp_path):
+    def write(**options):
+        with pipeline() as p:
+            p | ReadCorpus(corpus) | Tokenize(SAMPLE_TOKENIZER, **options) | WriteShards(out, format="megatron")
+
+    out = tmp_path / "out"
+    with pytest.raises(Exception, match=r"give Tokenize keep=\[\] and offsets='none'"):
+        write()
+    write(keep=[], offsets="none")
+    ids = np.frombuffer(b"".join(path.read_bytes() for path in sorted(out.glob("*.bin"))), np.uint16)
+    assert ids.tolist() == [index for row in reference_ids(TEXTS) for index in row]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
+from tokenmill.engine.batch import Encoded, Texts, Wanted
 from tokenmill.errors import ConfigError, InputError, ModelError
 from tokenmill.tokenizers.base import Common, FastPath
 from tokenmill.tokenizers.files import FilePath, read_model
@@ -53,7 +54,7 @@ class SpacyTokenizer(WordTokenizer):
         from tokenmill.engine.spelled import Declining, SpelledEngine
 
         rules = build_tables((self.lang, self._rules, self._version), lambda: cut_rules(self._segmenter.library))
-        return rules and SpelledEngine(rules, Declining, self.encode_with_library)
+        return rules and _OneAtATime(SpelledEngine(rules, Declining, self.encode_with_library))
 
     def find_tokens(self, text: str) -> list[str]:
         return [token for token, _ in self._segmenter.run(text)]
@@ -64,6 +65,17 @@ class SpacyTokenizer(WordTokenizer):
 
     def decode(self, tokens: Sequence[Any]) -> Any:
         raise NotImplementedError("spaCy's tokens do not record the spaces between them, so they cannot be decoded")
+
+
+class _OneAtATime:
+    """A second thread would only wait for spaCy, and ask it about the same words for a cache of its own."""
+
+    def __init__(self, engine: FastPath) -> None:
+        self._engine, self._lock = engine, threading.Lock()
+
+    def encode(self, texts: Texts, wanted: Wanted) -> Encoded:
+        with self._lock:
+            return self._engine.encode(texts, wanted)
 
 
 class _Segmenter:

@@ -77,7 +77,7 @@ class WriteShardsFn(beam.DoFn):
 
     def __init__(self, destination: Destination, schema: pa.Schema | None) -> None:
         self._destination, self._schema = destination, schema
-        self._draft: Draft | None = None
+        self._drafts: list[Draft] = []  # the last takes batches, and the one before it may still be writing
         self._batches = RowBatches(schema)
         self._written: list[Written] = []
 
@@ -92,28 +92,28 @@ class WriteShardsFn(beam.DoFn):
     def finish_bundle(self) -> Iterator[WindowedValue]:
         for batch in self._batches.flush():
             self._add(batch)
-        self._finish_draft()
+        self._close_draft(leave=0)
         return map(GlobalWindows.windowed_value, self._written)
 
     def teardown(self) -> None:
-        if self._draft is not None:
-            self._draft.abandon()
-            self._draft = None
+        while self._drafts:
+            self._drafts.pop().abandon()
 
     def infer_output_type(self, input_type: Any) -> Any:
         return Any
 
     def _add(self, batch: pa.RecordBatch) -> None:
         notes = BatchNotes.of(batch)
-        if self._draft is None or self._draft.notes.chunk != notes.chunk:
-            self._finish_draft()
-            self._draft = Draft(self._destination, notes, batch.schema.remove_metadata())
-        self._draft.add(batch)
+        if not self._drafts or self._drafts[-1].notes.chunk != notes.chunk:
+            self._close_draft(leave=1)
+            self._drafts.append(Draft(self._destination, notes, batch.schema.remove_metadata()))
+        self._drafts[-1].add(batch)
 
-    def _finish_draft(self) -> None:
-        if self._draft is not None:
-            self._written.append(self._draft.finish())
-            self._draft = None
+    def _close_draft(self, leave: int) -> None:
+        if self._drafts:
+            self._drafts[-1].close()
+        while len(self._drafts) > leave:
+            self._written.append(self._drafts.pop(0).written())
 
 
 def _commit(_: None, written: list[Written], destination: Destination, empty_schema: pa.Schema) -> list[str]:

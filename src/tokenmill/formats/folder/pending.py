@@ -140,13 +140,17 @@ class Draft:
     def add(self, batch: pa.RecordBatch) -> None:
         self._put(batch.replace_schema_metadata())
 
-    def finish(self) -> Written:
+    def close(self) -> None:
+        """There are no more batches. The writer goes on with those that it has."""
         self._put(True)
+
+    def written(self) -> Written:
         return Written(self._folder, self.notes, self._schema, self._shards.result())
 
     def abandon(self) -> None:
         with suppress(Exception):
             self._put(False)
+            self._shards.result()
 
     def _put(self, item: pa.RecordBatch | bool) -> None:
         while not self._shards.done():

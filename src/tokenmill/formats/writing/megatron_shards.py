@@ -33,7 +33,8 @@ class MegatronFormat(ShardFormat):
         if others := [name for name in schema.names if name != "input_ids"]:
             raise ConfigError(
                 f"--format megatron holds ids alone, so it would lose {', '.join(others)}; "
-                "leave out the options that add them (in Beam, set trace=False and offsets='none'), or write Parquet"
+                "leave out the options that add them (in Beam, give Tokenize keep=[] and offsets='none'), "
+                "or write Parquet"
             )
         narrowest = "uint16" if max_id is not None and max_id + 1 < _NARROW_VOCABULARY else "int32"
         self.id_type = np.dtype(narrowest if options.id_type == "auto" else options.id_type)
