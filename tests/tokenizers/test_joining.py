@@ -1,15 +1,12 @@
-"""Decoding ids from a table of their texts, against the libraries' decoders."""
+"""Decoding ids from a table of their texts, against the library's decoders."""
 
 import random
 
 import pytest
-import sentencepiece
 import tokenizers
 from tokenizers import decoders
 
 import tokenmill
-
-SPACED = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
 
 
 def rows_of(tokens):
@@ -38,9 +35,7 @@ def test_byte_level(sample_tokenizer):
         decoders.WordPiece(cleanup=False),
         decoders.Metaspace(),
         decoders.Metaspace(prepend_scheme="never"),
-        decoders.Sequence(SPACED),
-        decoders.Sequence([*SPACED, decoders.Strip(" ", left=1)]),
-        decoders.Sequence([*SPACED, decoders.Strip(" ", left=2)]),
+        decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]),
         decoders.BPEDecoder("s"),
     ],
     ids=str,
@@ -51,23 +46,3 @@ def test_tokenizer_json(decoder):
     library.add_special_tokens(["<s>"])
     library.decoder = decoder
     assert_decodes_as(library)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"byte_fallback": True, "remove_extra_whitespaces": False, "user_defined_symbols": ["<tool>", "▁▁"]},
-        {"add_dummy_prefix": False, "remove_extra_whitespaces": False},
-        {"treat_whitespace_as_suffix": True},
-    ],
-    ids=str,
-)
-def test_sentencepiece(options, tmp_path):
-    with (tmp_path / "m.model").open("wb") as file:
-        texts = iter(["the mill isn't   still.", "  stones, sacks?"])
-        settings = {"vocab_size": 300, "hard_vocab_limit": False, "minloglevel": 2, **options}
-        sentencepiece.SentencePieceTrainer.train(sentence_iterator=texts, model_writer=file, **settings)
-    library = sentencepiece.SentencePieceProcessor(model_file=str(tmp_path / "m.model"))
-    rows = rows_of(library.id_to_piece(list(range(len(library)))))
-    assert tokenmill.load(tmp_path / "m.model").decode(rows) == [library.decode(row) for row in rows]

@@ -27,23 +27,13 @@ def model_type(model: Config) -> str:
 
 
 def steps(component: Config | None) -> Iterator[Config]:
-    """A normalizer, pre-tokenizer, post-processor or decoder as its steps, with sequences opened."""
+    """A normalizer, pre-tokenizer or post-processor as its steps, with sequences opened."""
     if component is not None and component.get("type") == "Sequence":
-        for key in ("normalizers", "pretokenizers", "processors", "decoders"):
+        for key in ("normalizers", "pretokenizers", "processors"):
             for step in component.get(key, ()):
                 yield from steps(step)
     elif component is not None:
         yield component
-
-
-def decodes_tokenwise(decoders: list[Config]) -> bool:
-    """Whether a token's text depends only on whether it is the first, unless it is a byte."""
-    match decoders:
-        case [{"type": "WordPiece" | "Metaspace"}]:
-            return True
-        case [{"type": "Replace"}, {"type": "ByteFallback"}, {"type": "Fuse"}, *last]:
-            return last in ([], [{"type": "Strip", "content": " ", "start": 1, "stop": 0}])
-    return False
 
 
 def model_ids(model: Config) -> dict[str, int]:

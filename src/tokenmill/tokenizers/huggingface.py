@@ -17,11 +17,11 @@ from tokenmill.tokenizers.base import Common, FastPath, Tokenizer
 from tokenmill.tokenizers.columns import Pieces
 from tokenmill.tokenizers.files import FilePath, Folder, read_model
 from tokenmill.tokenizers.hf_config import Config
-from tokenmill.tokenizers.joining import Decode, check_range, joining_bytes, joining_text
+from tokenmill.tokenizers.joining import Decode, joining_bytes, joining_text
 from tokenmill.tokenizers.markers import Markers
 from tokenmill.tokenizers.numbering import distinct_roles
 from tokenmill.tokenizers.state import derived
-from tokenmill.vocab.vocab import Vocab, VocabSource, check_highest_id, load_vocab
+from tokenmill.vocab.vocab import IdRangeError, Vocab, VocabSource, check_highest_id, load_vocab
 
 T = TypeVar("T")
 
@@ -190,20 +190,21 @@ class HuggingFaceTokenizer(Tokenizer):
         library, size, special = self.library, self.max_id + 1, set(self._outline.special_ids.values())
 
         def token_of(index: int) -> str:
-            check_range([index], size)
+            if not 0 <= index < size:
+                raise IdRangeError(index, size)
             return "" if index in special else library.id_to_token(index) or ""
 
         def decode(ids: Sequence[int]) -> str:
-            check_range(ids, size)
+            if ids and not 0 <= min(ids) <= max(ids) < size:
+                raise IdRangeError(min(ids) if min(ids) < 0 else max(ids), size)
             return str(library.decode(ids if special.isdisjoint(ids) else [i for i in ids if i not in special]))
 
-        def later_text(index: int) -> str | None:
-            return None if token_of(index).startswith("<0x") else decode([index, index])[len(decode([index])) :]
-
-        steps = list(hf_config.steps(self._saved.get("decoder")))
-        if [step.get("type") for step in steps] == ["ByteLevel"]:
-            return joining_bytes(token_of)
-        return joining_text(decode, later_text) if hf_config.decodes_tokenwise(steps) else decode
+        match (self._saved.get("decoder") or {}).get("type"):
+            case "ByteLevel":
+                return joining_bytes(token_of)
+            case "WordPiece" | "Metaspace":
+                return joining_text(token_of, library.decoder.decode)
+        return decode
 
     def ids_spelled_by_text(self) -> Collection[int]:
         return self._outline.spelled_by_text

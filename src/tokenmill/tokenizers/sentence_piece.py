@@ -12,11 +12,10 @@ from tokenmill.errors import ConfigError, ModelError
 from tokenmill.tokenizers.base import Common, FastPath, Tokenizer, check_probability
 from tokenmill.tokenizers.columns import Pieces, Span, in_bytes, number_words
 from tokenmill.tokenizers.files import FilePath, read_model
-from tokenmill.tokenizers.joining import Decode, check_range, joining_text
 from tokenmill.tokenizers.markers import Marker, Markers, Template
 from tokenmill.tokenizers.numbering import distinct_roles
 from tokenmill.tokenizers.state import derived
-from tokenmill.vocab.vocab import Vocab
+from tokenmill.vocab.vocab import IdRangeError, Vocab
 
 
 class _Outline(NamedTuple):
@@ -141,25 +140,12 @@ class SentencePieceTokenizer(Tokenizer):
         return str(self.library.decode(tokens))
 
     def _join_ids(self, ids: Sequence[int]) -> str:
-        return self._decoder(ids)
-
-    @derived
-    def _decoder(self) -> Decode:
-        library, size = self.library, self.max_id + 1
-
-        def decode(ids: Sequence[int]) -> str:
-            check_range(ids, size)
-            return str(library.decode(ids))
-
-        def later_text(index: int) -> str | None:
-            alone = decode([index])
-            if library.is_byte(index) or library.is_unknown(index):
-                return None
-            return alone if library.is_control(index) else library.id_to_piece(index).replace("▁", " ")
-
-        if self.model.trainer_spec.treat_whitespace_as_suffix or self.model.denormalizer_spec.precompiled_charsmap:
-            return decode
-        return joining_text(decode, later_text)
+        try:
+            return str(self.library.decode(ids))
+        except (IndexError, TypeError):
+            if outside := [index for index in ids if not 0 <= index <= self.max_id]:
+                raise IdRangeError(outside[0], self.max_id + 1) from None
+            raise
 
     def is_first_subword(self, tokens: Any) -> Any:
         return self._test_each(tokens, lambda token: token.startswith("▁"))
