@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 import tokenmill
 from benchmarks.harness import MB, TOKENMILL, Bench, Table, Timing, time_command
+from tokenmill.formats.storage import Storage
 from tokenmill.formats.tfrecord.examples import Example
 from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.formats.writing.shards import ShardWriter
@@ -105,7 +106,9 @@ def _measure(bench: Bench, write: Write, rows: pa.Table, repeats: int = 2) -> tu
 
 def _ours(**options: str) -> Write:
     def write(rows: pa.Table, folder: Path) -> None:
-        ShardWriter(WriteOptions(**options), rows.schema).write(str(folder), 0, rows.to_batches(max_chunksize=1000))
+        # The peers do not wait for the disk either. The whole jobs below do.
+        writer = ShardWriter(WriteOptions(**options), rows.schema, storage=Storage(durable=False))
+        writer.write(str(folder), 0, rows.to_batches(max_chunksize=1000))
 
     return write
 
