@@ -1,6 +1,6 @@
 """Each tokenizer through each interface, and each reader, writer and option, as whole processes.
 
-Reads `unseen.jsonl`: text that nothing was tuned on.
+Reads `unseen.jsonl`: text that no kernel was tuned on.
 """
 
 import json
