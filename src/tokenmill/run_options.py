@@ -32,8 +32,12 @@ class RunOptions(Options):
 
 
 def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     with suppress(OSError, ValueError):  # a container sees all of its host's cores, but may have a quota
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         return min(cores, -(-quota // period))
     return cores
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

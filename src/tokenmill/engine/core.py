@@ -14,7 +14,7 @@ from tokenmill.engine.crossings import NO_CROSSINGS
 from tokenmill.engine.cut import ADDED, Block, CutRules, Cutter
 from tokenmill.engine.normalize import CharacterMap, is_verbatim
 from tokenmill.engine.slices import number_words
-from tokenmill.engine.words import gather
+from tokenmill.engine.words import gather, take
 from tokenmill.tokenizers.columns import RowError, row_of
 
 Library = Callable[[Texts, Wanted], Encoded]
@@ -105,7 +105,7 @@ class Engine:
         tokens, declined = self._recipe.resolver.resolve(spans, kinds, measure)
         cache.store(misses, tokens)
         if len(left := np.flatnonzero(declined | (kinds == ADDED))):
-            rest = gather(spans.data, spans.bounds[left], spans.bounds[left + 1])
+            rest = take(spans, left)
             try:
                 cache.store(misses[left], self._ask_library(rest, measure))
             except RowError as error:

@@ -43,8 +43,9 @@ class Normalization(NamedTuple):
     """Whether to follow the tokenizers library's `Precompiled`, to which CR LF is one character."""
 
     @classmethod
-    def none(cls) -> Self:
-        return cls({}, np.zeros(CODE_POINTS, np.bool_))
+    def plain(cls, replacements: dict[str, str]) -> Self:
+        """One in which no character depends on another."""
+        return cls(replacements, np.zeros(CODE_POINTS, np.bool_))
 
     @property
     def sensitive(self) -> CharacterSet:

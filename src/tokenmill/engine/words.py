@@ -42,8 +42,9 @@ def gather(data: Bytes, starts: Positions, ends: Positions) -> Texts:
     return Texts(read_only(copied[: bounds[-1]]), bounds)
 
 
-def take(texts: Texts, numbers: Int32s) -> Texts:
+def take(texts: Texts, numbers: Positions) -> Texts:
     """Copy the texts that have these numbers."""
+    numbers = numbers.astype(np.int32, copy=False)  # one type, so that the kernels are compiled once
     bounds = allocate(len(numbers) + 1, np.int64)
     _add_up_sizes(texts.bounds, numbers, bounds)
     copied = allocate(bounds[-1] + 16, np.uint8)

@@ -1,11 +1,12 @@
 """Work that is done in threads ahead of its use, and given out in order."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import repeat
 from typing import TypeVar
+
+from tokenmill.run_options import usable_cores
 
 T = TypeVar("T")
 
@@ -13,8 +14,7 @@ _MOST_THREADS = 8  # one thread takes in all rows, and cannot keep up with more
 
 
 def useful_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_THREADS)
+    return min(usable_cores(), _MOST_THREADS)
 
 
 def run_ahead(tasks: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:

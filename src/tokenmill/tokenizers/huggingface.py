@@ -21,7 +21,7 @@ from tokenmill.tokenizers.joining import Decode, joining_bytes, joining_text
 from tokenmill.tokenizers.markers import Markers
 from tokenmill.tokenizers.numbering import distinct_roles
 from tokenmill.tokenizers.state import derived
-from tokenmill.vocab.vocab import IdRangeError, Vocab, VocabSource, check_highest_id, load_vocab
+from tokenmill.vocab.vocab import Vocab, VocabSource, check_highest_id, check_ids, load_vocab
 
 T = TypeVar("T")
 
@@ -190,13 +190,11 @@ class HuggingFaceTokenizer(Tokenizer):
         library, size, special = self.library, self.max_id + 1, set(self._outline.special_ids.values())
 
         def token_of(index: int) -> str:
-            if not 0 <= index < size:
-                raise IdRangeError(index, size)
+            check_ids([index], size)
             return "" if index in special else library.id_to_token(index) or ""
 
         def decode(ids: Sequence[int]) -> str:
-            if ids and not 0 <= min(ids) <= max(ids) < size:
-                raise IdRangeError(min(ids) if min(ids) < 0 else max(ids), size)
+            check_ids(ids, size)
             return str(library.decode(ids if special.isdisjoint(ids) else [i for i in ids if i not in special]))
 
         match (self._saved.get("decoder") or {}).get("type"):

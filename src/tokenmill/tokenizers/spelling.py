@@ -100,4 +100,4 @@ def _ask(tokenizer: "Tokenizer", texts: Texts, around: _Places) -> tuple[Texts, 
     exists = which < splits[asked + 1]
     spans = np.full((2, len(asked)), -1)
     spans[:, exists] = np.stack([found.starts, found.ends])[:, spelled[which[exists]]] + around.starts[exists]
-    return take(Texts.from_arrow(found.tokens), spelled.astype(np.int32)), which, spans
+    return take(Texts.from_arrow(found.tokens), spelled), which, spans

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -88,6 +89,7 @@ class ElementStream(Stream):
         self._keep = builder.keep
         self._texts = self.text_types(builder)
         self._first_token_fields = {prefix + name for prefix in builder.recipes for name in FIRST_COLUMNS}
+        self._stale_names = lru_cache(builder.stale_names)  # most records have the same fields
         # The elements that rows may still come from, and their fields. A packed row can draw on an earlier batch.
         self._elements: list[WindowedValue] = []
         self._records: list[Mapping[str, Any]] = []
@@ -153,7 +155,7 @@ class ElementStream(Stream):
         record = self._records[place]
         if self._first_token_fields.isdisjoint(record):
             return record
-        stale = self._builder.stale_names(record)
+        stale = self._stale_names(tuple(record))
         return {name: value for name, value in record.items() if name not in stale}
 
     def _field(self, place: int, name: str) -> Any:

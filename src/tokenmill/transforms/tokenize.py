@@ -117,7 +117,8 @@ class Tokenize(beam.PTransform[PCollection[Any], PCollection[Any]]):
         if builder.options.pack or builder.options.span_column or builder.options.answer_column:
             return Any
         schema = builder.keeping([]).schema(pa.schema(ElementStream.text_types(builder)))
-        current = [name for name in given if name not in builder.stale_names(given)]
+        stale = builder.stale_names(given)
+        current = [name for name in given if name not in stale]
         kept = {name: given[name] for name in (current if builder.keep is None else builder.keep)}
         return RowTypeConstraint.from_fields(list((kept | {f.name: _python_type(f.type) for f in schema}).items()))
 

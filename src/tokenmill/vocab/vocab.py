@@ -122,9 +122,7 @@ class Vocab:
         if isinstance(ids, int | Integral):
             return self.to_tokens([int(ids)])[0]
         ids = list(ids)
-        for extreme in (min(ids), max(ids)) if ids else ():
-            if not 0 <= extreme < len(self):
-                raise IdRangeError(extreme, len(self))
+        check_ids(ids, len(self))
         return [self._tokens[index] for index in ids]
 
     def __len__(self) -> int:
@@ -217,6 +215,12 @@ def load_vocab(source: VocabSource, **roles: str | None) -> Vocab:
     if not isinstance(source, str | os.PathLike):
         raise ConfigError(f"expected a Vocab or the path of one, not {type(source).__name__}")
     return Vocab.load(source, **roles)
+
+
+def check_ids(ids: Sequence[int], size: int) -> None:
+    for extreme in (min(ids), max(ids)) if ids else ():
+        if not 0 <= extreme < size:
+            raise IdRangeError(extreme, size)
 
 
 def check_highest_id(highest: int, tokens: int) -> None:

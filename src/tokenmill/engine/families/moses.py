@@ -61,11 +61,11 @@ class Asking(NamedTuple):
         plain, others = np.flatnonzero(starts >= 0), np.flatnonzero(starts < 0)
         starts, ends, strings = starts[plain], ends[plain], gather(spans.data, starts[plain], ends[plain])
         if len(others):
-            asked = take(spans, others.astype(np.int32))
+            asked = take(spans, others)
             ranges, answers = self._ask(asked, kinds[others])
             shifts = np.repeat(spans.bounds[others] - asked.bounds[:-1], np.diff(ranges.row_splits))
             starts, ends = np.append(starts, ranges.starts + shifts), np.append(ends, ranges.ends + shifts)
-            order = np.argsort(starts, kind="stable").astype(np.int32)
+            order = np.argsort(starts, kind="stable")
             starts, ends, strings = starts[order], ends[order], take(join([strings, answers]), order)
         return Words(np.searchsorted(starts, spans.bounds), starts, ends), strings
 

@@ -27,7 +27,7 @@ _HANGUL_LETTERS = slice(0x1100, 0x1200)  # composed by arithmetic, so no table l
 def read_normalizers(steps: Sequence[Config]) -> Normalization:
     kinds = [step["type"] for step in steps]
     if not steps:
-        return Normalization.none()
+        return Normalization.plain({})
     require(kinds == ["Precompiled"] or set(kinds) <= _BY_CHARACTER)
     replacements: dict[str, str] = characters.from_library("replacements", lambda: _replacements(steps), steps)
     if kinds == ["Precompiled"]:
@@ -39,7 +39,7 @@ def read_normalizers(steps: Sequence[Config]) -> Normalization:
     if _COMPOSING.intersection(kinds):
         return Normalization(replacements, _non_starters() | _second_halves())
     if not any(map(_decomposes, steps)):
-        return Normalization.none()._replace(replacements=replacements)
+        return Normalization.plain(replacements)
     # Decomposing sorts the marks, which matters only for those that are kept.
     contextual = _non_starters().copy()
     contextual[[ord(source) for source, target in replacements.items() if not target]] = False

@@ -15,7 +15,7 @@ from tokenmill.engine.normalize import Normalization
 def at_spaces(only_ascii_space: bool) -> Splitting:
     classes = np.full(CODE_POINTS, WORD, np.uint8)
     classes[ord(" ") if only_ascii_space else characters.python_spaces()] = WHITE
-    return Splitting(Normalization.none(), classes)
+    return Splitting(Normalization.plain({}), classes)
 
 
 def basic(rewrite: Callable[[str, bool], str], is_punctuation: Callable[[str], bool], lowercase: bool) -> Splitting:

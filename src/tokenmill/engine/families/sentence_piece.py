@@ -52,7 +52,7 @@ def recipe(proto: Any) -> Recipe:
     spacing = Spacing(
         ALWAYS if spec.add_dummy_prefix else NEVER, NEVER, KEEP_FIRST if collapses else KEEP_ALL, collapses
     )
-    mapping = build_map(Normalization.none()._replace(replacements=replacements))
+    mapping = build_map(Normalization.plain(replacements))
     return Recipe(
         rules,
         Subwords(mapping, spacing, whole_spans, model, TILING),
