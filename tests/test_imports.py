@@ -1,4 +1,4 @@
-"""Imports point one way: cli, pipelines, transforms, and then the packages that know nothing of Beam."""
+"""Imports point one way: each package is a layer of its own."""
 
 import ast
 import subprocess
@@ -9,17 +9,13 @@ from pathlib import Path
 import pytest
 
 SOURCE = Path(__file__).parents[1] / "src"
-# A module may import from its own layer and from those below it.
+# A package, or a module at the top, may import only from those before it.
 LAYERS = [
-    {"__main__", "cli"},
-    {"pipelines"},
-    {"transforms"},
-    {"mappers", "hf_datasets", "reports"},
-    {"config"},
-    {"engine", "examples", "formats", "job", "run_options", "tokenizers", "vocab"},
-    {"errors", "options"},
+    *("errors", "options", "arrays", "kernels", "storage", "vocab", "engine", "tokenizers", "rows", "formats"),
+    *("run_options", "job", "output", "counting", "config", "runners", "jobs", "reports", "hf_datasets", "transforms"),
+    *("cli", "__main__"),
 ]
-ONLY_IN = {"apache_beam": {"pipelines", "transforms"}, "datasets": {"mappers", "hf_datasets"}}
+ONLY_IN = {"apache_beam": {"runners", "transforms"}, "datasets": {"hf_datasets"}}
 
 TREES = {
     ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_bytes())
@@ -41,15 +37,9 @@ def part_of(module):
     return module.split(".")[1]
 
 
-def depth(module):
-    found = [number for number, layer in enumerate(LAYERS) if part_of(module) in layer]
-    assert found, f"{module} is in no layer"
-    return found[0]
-
-
 def is_allowed(module, other):
     if other.startswith("tokenmill."):
-        return depth(other) >= depth(module)
+        return LAYERS.index(part_of(other)) <= LAYERS.index(part_of(module))
     return part_of(module) in ONLY_IN.get(other.partition(".")[0], {part_of(module)})
 
 
@@ -63,8 +53,8 @@ def test_no_module_imports_from_a_layer_above_it():
     "edge",
     [
         ("tokenmill.formats.writing.shards", "tokenmill.cli.terminal"),
-        ("tokenmill.transforms.counts", "tokenmill.pipelines.runner"),
-        ("tokenmill.vocab.build", "apache_beam.io"),
+        ("tokenmill.engine.core", "tokenmill.tokenizers.base"),
+        ("tokenmill.counting.build", "apache_beam.io"),
     ],
 )
 def test_the_rule_refuses(edge):

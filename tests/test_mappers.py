@@ -16,9 +16,9 @@ from support.examples import END, build_rows
 import tokenmill
 from tokenmill import Mapper, tokenize_dataset
 from tokenmill.errors import ConfigError, InputError
-from tokenmill.examples import python_values, tables
-from tokenmill.examples.python_values import to_python
 from tokenmill.hf_datasets import lazy_batch, streaming
+from tokenmill.rows import python_values, tables
+from tokenmill.rows.python_values import to_python
 
 TEXTS = ["", "", *(f"the mill turns {'é磨' * (row % 5)} {row}" for row in range(20)), None]
 FEATURES = Features({"text": Value("string"), "kind": ClassLabel(names=["even", "odd"])})

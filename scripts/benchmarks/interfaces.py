@@ -36,7 +36,9 @@ os.link(source, output + "/data.arrow")  # its cache files are written beside it
 tokenmill.tokenize_dataset(datasets.Dataset.from_file(output + "/data.arrow"), tok, **rows)""",
     "Beam": """
 import apache_beam as beam
-from tokenmill.transforms import ReadCorpus, Tokenize, WriteShards
+from tokenmill.transforms import ReadCorpus
+from tokenmill.transforms import Tokenize
+from tokenmill.transforms import WriteShards
 with beam.Pipeline("FnApiRunner") as p:
     p | ReadCorpus(source, **reading) | Tokenize(tok, **rows) | WriteShards(output, **writing)""",
 }

@@ -14,7 +14,7 @@ from benchmarks.harness import MB, TOKENMILL, Bench, Table, Timing, peer_python,
 from tokenmill.config import TokenizeJob
 from tokenmill.formats.reading.read import read_chunk
 from tokenmill.formats.writing import shards
-from tokenmill.pipelines.tokenize_run import TokenizeRun
+from tokenmill.jobs.tokenize_run import TokenizeRun
 
 PEERS_SCRIPT = Path(__file__).with_name("job_peers.py")
 PEER_REQUIREMENTS = {

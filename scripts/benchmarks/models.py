@@ -41,7 +41,7 @@ def _from_package(package: str, path: str) -> Path:
 
 
 def llama(generation: int) -> dict[str, str]:
-    from tokenmill.tokenizers.split_patterns import PATTERNS
+    from tokenmill.engine.split_patterns import PATTERNS
 
     pattern = PATTERNS["llama3" if generation == 3 else "o200k"]
     ranks = _from_package("llama-models", f"llama_models/llama{generation}/tokenizer.model")

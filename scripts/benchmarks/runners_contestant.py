@@ -26,7 +26,7 @@ def runner(name: str, model: str, scratch: str, *inputs: str) -> dict[str, float
     with ExitStack() as stack:
         where: dict[str, object] = {"workers": 2}
         if name == "local":
-            from tokenmill.pipelines import local
+            from tokenmill.runners import local
 
             local.SMALL_JOB_BYTES = 0  # or its start-up would leave out the worker processes
         else:

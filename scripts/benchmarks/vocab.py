@@ -14,8 +14,8 @@ import tokenizers
 
 import tokenmill
 from benchmarks.harness import MB, TOKENMILL, Bench, Table, Timing, peer_python, time_command
-from tokenmill.vocab.counters import TokenCounter, count_column
-from tokenmill.vocab.tally import Tally
+from tokenmill.counting.counters import TokenCounter, count_column
+from tokenmill.counting.tally import Tally
 
 WORKERS = 2
 THREADS = {"RAYON_NUM_THREADS": str(WORKERS), "TOKENIZERS_PARALLELISM": "true"}

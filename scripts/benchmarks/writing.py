@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 
 import tokenmill
 from benchmarks.harness import MB, TOKENMILL, Bench, Table, Timing, time_command
-from tokenmill.formats.storage import Storage
 from tokenmill.formats.tfrecord.examples import Example
 from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.formats.writing.shards import ShardWriter
+from tokenmill.storage.files import Storage
 
 GPT2 = "openai-community/gpt2"
 RATE = "M tokens/s"

@@ -10,11 +10,20 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from tokenmill.config import TokenizeJob as TokenizeJob
+    from tokenmill.config import TrainJob as TrainJob
+    from tokenmill.config import VocabJob as VocabJob
     from tokenmill.errors import TokenmillError as TokenmillError
-    from tokenmill.formats.folder.read_output import read_output as read_output
-    from tokenmill.mappers import Mapper as Mapper
-    from tokenmill.mappers import tokenize_dataset as tokenize_dataset
-    from tokenmill.pipelines.tokenize import run_tokenize as run_tokenize
+    from tokenmill.hf_datasets.mappers import Mapper as Mapper
+    from tokenmill.hf_datasets.mappers import tokenize_dataset as tokenize_dataset
+    from tokenmill.jobs.tokenize import run_tokenize as run_tokenize
+    from tokenmill.jobs.vocab import run_train as run_train
+    from tokenmill.jobs.vocab import run_vocab as run_vocab
+    from tokenmill.jobs.watch import WatchJob as WatchJob
+    from tokenmill.jobs.watch import watch as watch
+    from tokenmill.output.read_output import read_output as read_output
+    from tokenmill.rows.builder import ExampleBuilder as ExampleBuilder
+    from tokenmill.rows.predictions import spans_from_tags as spans_from_tags
+    from tokenmill.rows.spans import tag_names as tag_names
     from tokenmill.tokenizers.base import Tokenizer as Tokenizer
     from tokenmill.tokenizers.custom import wrap as wrap
     from tokenmill.tokenizers.loading import load as load
@@ -26,13 +35,13 @@ if TYPE_CHECKING:
     from tokenmill.vocab.vocab import load_vocab as load_vocab
 
 _EXPORTS = {
-    "run_tokenize": "pipelines.tokenize",
+    "run_tokenize": "jobs.tokenize",
     "TokenizeJob": "config",
     "wrap": "tokenizers.custom",
     "WordTokenizer": "tokenizers.word_level",
-    "read_output": "formats.folder.read_output",
-    "tokenize_dataset": "mappers",
-    "Mapper": "mappers",
+    "read_output": "output.read_output",
+    "tokenize_dataset": "hf_datasets.mappers",
+    "Mapper": "hf_datasets.mappers",
     "load_vocab": "vocab.vocab",
     "Vocab": "vocab.vocab",
     "Tokenizer": "tokenizers.base",
@@ -41,6 +50,15 @@ _EXPORTS = {
     "create": "tokenizers.registry",
     "load": "tokenizers.loading",
     "TokenmillError": "errors",
+    "VocabJob": "config",
+    "TrainJob": "config",
+    "ExampleBuilder": "rows.builder",
+    "spans_from_tags": "rows.predictions",
+    "tag_names": "rows.spans",
+    "run_vocab": "jobs.vocab",
+    "run_train": "jobs.vocab",
+    "watch": "jobs.watch",
+    "WatchJob": "jobs.watch",
 }
 
 __all__ = list(_EXPORTS)

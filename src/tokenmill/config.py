@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
+from tokenmill.counting.options import BuildOptions, CountOptions, TrainOptions
 from tokenmill.errors import ConfigError
-from tokenmill.examples.options import ExampleOptions
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.job import Job
 from tokenmill.options import option
+from tokenmill.rows.options import ExampleOptions
 from tokenmill.tokenizers.options import TokenizerOptions
-from tokenmill.vocab.options import BuildOptions, CountOptions, TrainOptions
 
 
 @dataclass(frozen=True, kw_only=True)

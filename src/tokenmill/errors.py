@@ -19,3 +19,14 @@ class InputError(TokenmillError, ValueError):
 
 class OutputError(TokenmillError):
     """An output that cannot be written, or does not match its manifest."""
+
+
+class RowError(InputError):
+    """One row of a batch cannot be tokenized. Whoever knows where the batch came from can name the record."""
+
+    def __init__(self, row: int, reason: str) -> None:
+        super().__init__(row, reason)
+        self.row, self.reason = row, reason
+
+    def __str__(self) -> str:
+        return f"row {self.row}: {self.reason}"

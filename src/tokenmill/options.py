@@ -2,8 +2,10 @@
 
 import difflib
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from decimal import Decimal
 from typing import Any, Literal, Self, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -11,6 +13,8 @@ import msgspec
 from tokenmill.errors import ConfigError
 
 T = TypeVar("T")
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
 def option(default: T, help: str, *, metavar: str | None = None) -> T:
@@ -63,3 +67,21 @@ def convert(name: str, value: Any, hint: Any) -> Any:
         if get_origin(hint) is Literal:
             raise ConfigError(f"{name} must be one of {', '.join(get_args(hint))}, not {value!r}") from None
         raise ConfigError(f"{name} has the wrong type: {error}") from None
+
+
+def parse_size(size: str | int, flag: str) -> int:
+    """The bytes in a size such as `256MB` (powers of 1000), `1.5GiB` (powers of 1024) or `4096`."""
+    match = _SIZE.fullmatch(str(size))
+    if match:
+        number, prefix, binary = match.groups()
+        power = " kmgt".index((prefix or " ").lower())
+        if count := int(Decimal(number) * (1024 if binary else 1000) ** power):
+            return count
+    raise ConfigError(f"{flag} must be a size above zero, such as 256MB or 1GiB, not {size!r}")
+
+
+def check_number(flag: str, value: object, least: int, most: int = 2**63 - 1) -> None:
+    if type(value) is not int or value < least:
+        raise ConfigError(f"{flag} must be a whole number of at least {least}, not {value!r}")
+    if value > most:
+        raise ConfigError(f"{flag} can be at most {most:,}, not {value:,}")

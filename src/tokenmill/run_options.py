@@ -1,10 +1,10 @@
 """Where a job runs. None of these options changes what it writes."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenmill.arrays.threads import usable_cores
 from tokenmill.errors import ConfigError
 from tokenmill.options import Options, option
 
@@ -37,7 +37,3 @@ def _cores() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         return min(cores, -(-quota // period))
     return cores
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

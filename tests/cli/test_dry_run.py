@@ -14,9 +14,9 @@ from tokenmill.cli.main import run
 from tokenmill.config import TokenizeJob, TrainJob
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import plan_chunks
-from tokenmill.pipelines import dry_run, estimate
-from tokenmill.pipelines.dry_run import preview
-from tokenmill.pipelines.vocab import run_train
+from tokenmill.jobs.vocab import run_train
+from tokenmill.reports import dry_run, estimate
+from tokenmill.reports.dry_run import preview
 
 
 def line(capsys, label):

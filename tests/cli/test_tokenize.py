@@ -14,7 +14,7 @@ from support.jobs import SAMPLE_TOKENIZER, checksums, documents, manifest, refer
 import tokenmill
 from tokenmill.cli.main import run
 from tokenmill.errors import ConfigError
-from tokenmill.pipelines import local
+from tokenmill.runners import local
 
 TEXTS = documents(400)
 

@@ -9,10 +9,10 @@ from support.awkward import awkward_texts
 from support.differential import assert_engine_agrees
 
 import tokenmill
-from tokenmill.engine.batch import Texts, Wanted
+from tokenmill.arrays.batch import Texts, Wanted
 from tokenmill.engine.core import Engine
 from tokenmill.engine.cut import BLOCK_SPANS
-from tokenmill.engine.families.tokenizer_json import recipe
+from tokenmill.tokenizers.huggingface.recipe import recipe
 
 TEXTS = awkward_texts(seed=13, count=1500)
 

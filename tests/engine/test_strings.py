@@ -1,7 +1,7 @@
 import random
 from collections import Counter
 
-from tokenmill.engine.batch import Texts
+from tokenmill.arrays.batch import Texts
 from tokenmill.engine.strings import StringTable
 
 

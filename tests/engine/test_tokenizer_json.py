@@ -10,10 +10,10 @@ from tokenizers import normalizers as n
 from tokenizers import pre_tokenizers as p
 
 import tokenmill
-from tokenmill.engine.batch import Texts, Wanted
+from tokenmill.arrays.batch import Texts, Wanted
 from tokenmill.engine.core import Engine
-from tokenmill.engine.families.tokenizer_json import recipe
 from tokenmill.engine.patterns import PATTERNS
+from tokenmill.tokenizers.huggingface.recipe import recipe
 
 ADDED = ["<tool>", "<tool>s", "to", "中文", "<s>x"]
 TEXTS = awkward_texts(seed=3, count=FUZZ_TEXTS) + marked_texts(seed=3, count=FUZZ_TEXTS)

@@ -13,7 +13,7 @@ from support.awkward import FUZZ_TEXTS, awkward_texts
 from support.differential import assert_engine_agrees
 
 import tokenmill
-from tokenmill.engine.batch import Wanted
+from tokenmill.arrays.batch import Wanted
 
 TEXTS = awkward_texts(seed=9, count=FUZZ_TEXTS)
 MOSES_TEXTS = TEXTS + awkward_texts(

@@ -4,7 +4,7 @@ import pytest
 from support.awkward import awkward_texts
 from tokenizers import Regex, pre_tokenizers
 
-from tokenmill.engine.batch import Texts
+from tokenmill.arrays.batch import Texts
 from tokenmill.engine.patterns import PATTERNS, split_pattern
 from tokenmill.engine.words import gather, split_bert, split_whitespace
 

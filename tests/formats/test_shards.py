@@ -7,10 +7,11 @@ import pytest
 from support.shards import ids_table, in_random_batches, read, token_table, write
 
 from tokenmill.errors import ConfigError, OutputError
-from tokenmill.formats.storage import Storage
-from tokenmill.formats.writing.options import WriteOptions, parse_size
+from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.formats.writing.row_groups import RowQueue
 from tokenmill.formats.writing.shards import SHARD_NAME, ShardWriter, checksum
+from tokenmill.options import parse_size
+from tokenmill.storage.files import Storage
 
 KINDS = [
     ("parquet", "auto"),

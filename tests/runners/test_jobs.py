@@ -11,10 +11,10 @@ from support.engines import FETCHED, started, wait_until
 from support.jobs import SAMPLE_TOKENIZER, checksums, documents, write_jsonl
 
 from tokenmill.cli.main import run
-from tokenmill.formats.folder.output_folder import OutputFolder
-from tokenmill.formats.storage import Storage
-from tokenmill.pipelines.open_runner import open_runner
+from tokenmill.output.output_folder import OutputFolder
 from tokenmill.run_options import RunOptions
+from tokenmill.runners.open_runner import open_runner
+from tokenmill.storage.files import Storage
 
 JOBS = {
     "tokenize": ["tokenize", "--tokenizer", SAMPLE_TOKENIZER, "--keep", "id"],

@@ -6,9 +6,9 @@ from collections import Counter
 import numpy as np
 import pyarrow.parquet as pq
 
+from tokenmill.arrays.batch import Texts
 from tokenmill.cli.main import run
-from tokenmill.engine.batch import Texts
-from tokenmill.vocab.counts import Counts
+from tokenmill.counting.counts import Counts
 
 
 def table_of(counter):

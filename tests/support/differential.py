@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.engine.batch import Texts, Wanted
+from tokenmill.arrays.batch import Texts, Wanted
 from tokenmill.tokenizers import columns
 
 FORMS = [Wanted("char"), Wanted("byte", tokens=True), Wanted("none", word_ids=True)]

@@ -26,7 +26,7 @@ class Engine:
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
 
-        from tokenmill.transforms.dask_runner import DASK_RUNNER
+        from tokenmill.runners.dask_runner import DASK_RUNNER
 
         return beam.Pipeline(DASK_RUNNER if self.name == "dask" else self.name, PipelineOptions([*self.flags, *flags]))
 

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from tokenmill.examples.builder import ExampleBuilder
+from tokenmill.rows.builder import ExampleBuilder
 
 END = "<|endoftext|>"
 

@@ -11,8 +11,8 @@ import pytest
 import transformers
 
 import tokenmill
-from tokenmill.engine import store
 from tokenmill.errors import ConfigError, InputError, ModelError, TokenmillError
+from tokenmill.kernels import store
 from tokenmill.tokenizers import registry
 from tokenmill.tokenizers.options import TokenizerOptions, make_tokenizer
 

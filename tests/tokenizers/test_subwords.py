@@ -14,9 +14,9 @@ from support.models import sample_texts
 
 import tokenmill
 from tokenmill.engine import patterns
+from tokenmill.engine.split_patterns import PATTERNS
 from tokenmill.errors import ConfigError
 from tokenmill.tokenizers.merging import merge
-from tokenmill.tokenizers.split_patterns import PATTERNS
 
 TEXTS = [*awkward_texts(9, 400), *sample_texts()]
 

@@ -14,10 +14,10 @@ from support.streams import FIRST, SECOND, add_late_stream, at, check_late_strea
 import tokenmill
 from tokenmill.cli.main import run
 from tokenmill.errors import ConfigError, OutputError
-from tokenmill.formats.folder.output_folder import OutputFolder
-from tokenmill.formats.folder.window_folder import WindowFolders
-from tokenmill.formats.storage import Storage
 from tokenmill.formats.writing.options import WriteOptions
+from tokenmill.output.output_folder import OutputFolder
+from tokenmill.output.window_folder import WindowFolders
+from tokenmill.storage.files import Storage
 from tokenmill.transforms import Tokenize, WriteShards
 
 TEN_SECONDS = window.FixedWindows(10)

@@ -6,11 +6,11 @@ from tokenmill.cli.colour import marked_line, wants_colour
 from tokenmill.cli.progress_bar import progress_for
 from tokenmill.cli.terminal import print_summary
 from tokenmill.config import TokenizeJob, TrainJob, VocabJob
-from tokenmill.formats.storage_options import redact
-from tokenmill.pipelines.dry_run import Preview, preview
-from tokenmill.pipelines.progress import announce_compiling
+from tokenmill.reports.dry_run import Preview, preview
 from tokenmill.reports.wording import byte_size, counted, visible
 from tokenmill.run_options import LOCAL
+from tokenmill.runners.progress import announce_compiling
+from tokenmill.storage.options import redact
 
 _LONGEST_VALUE = 100
 

@@ -3,11 +3,11 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from tokenmill.formats.storage import Storage, absolute
-from tokenmill.formats.storage_options import StorageOptions
+from tokenmill.storage.files import Storage, absolute
+from tokenmill.storage.options import StorageOptions
 
 if TYPE_CHECKING:
-    from tokenmill.formats.folder.output_folder import OutputFolder
+    from tokenmill.output.output_folder import OutputFolder
 
 
 def add_folder_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_folder_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def folder_of(arguments: argparse.Namespace) -> "OutputFolder":
-    from tokenmill.formats.folder.output_folder import OutputFolder
+    from tokenmill.output.output_folder import OutputFolder
 
     settings = StorageOptions(storage_option=tuple(arguments.storage_option)).storage_option
     return OutputFolder(absolute(arguments.folder), Storage(settings))

@@ -13,8 +13,8 @@ from tokenmill.cli.colour import add_colour_flag, marked_line, wants_colour
 from tokenmill.cli.folder_flags import add_folder_arguments, folder_of
 from tokenmill.cli.terminal import print_json, print_summary
 from tokenmill.errors import ConfigError
-from tokenmill.formats.storage import absolute
 from tokenmill.reports import wording
+from tokenmill.storage.files import absolute
 
 if TYPE_CHECKING:
     from tokenmill.reports.figures import Report
@@ -35,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from tokenmill.pipelines.survey import survey
     from tokenmill.reports.page import page
+    from tokenmill.reports.survey import survey
 
     if not 0 <= arguments.rows <= _MOST_ROWS:
         raise ConfigError(f"--rows must be from 0 to {_MOST_ROWS}, not {arguments.rows}")

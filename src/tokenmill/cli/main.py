@@ -27,8 +27,8 @@ import tokenmill
 from tokenmill.cli.commands import COMMANDS
 from tokenmill.cli.terminal import Parser, printable
 from tokenmill.errors import ConfigError, InputError, ModelError, OutputError, TokenmillError
-from tokenmill.formats.storage_options import redact
-from tokenmill.pipelines import startup
+from tokenmill.runners import startup
+from tokenmill.storage.options import redact
 
 EXIT_CODES = {ConfigError: 2, InputError: 3, ModelError: 4, OutputError: 5, TokenmillError: 1}
 

@@ -5,7 +5,7 @@ import threading
 from typing import Any
 
 from tokenmill.cli.terminal import printable
-from tokenmill.pipelines.progress import Progress
+from tokenmill.runners.progress import Progress
 
 _LAYOUT = "{desc} {percentage:3.0f}% |{bar}| {n_fmt}B/{total_fmt}B{postfix}, {rate_fmt}, {remaining} left"
 

@@ -17,8 +17,8 @@ from tokenmill.cli.colour import add_colour_flag, marked_line, padded, wants_col
 from tokenmill.cli.flags import add_group, job_values
 from tokenmill.cli.terminal import print_json
 from tokenmill.errors import ConfigError, InputError
-from tokenmill.pipelines import startup
 from tokenmill.reports.wording import counted, visible
+from tokenmill.runners import startup
 from tokenmill.tokenizers.options import TokenizerOptions, make_tokenizer
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from typing import NoReturn, Self
 
 import msgspec
 
-from tokenmill.formats.storage_options import redact
 from tokenmill.options import suggestion
 from tokenmill.reports.wording import visible
+from tokenmill.storage.options import redact
 
 
 class Parser(argparse.ArgumentParser):

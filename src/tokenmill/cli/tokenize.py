@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 from tokenmill.cli.progress_bar import progress_for
 from tokenmill.cli.terminal import print_summary
 from tokenmill.config import TokenizeJob
-from tokenmill.formats.storage_options import redact
-from tokenmill.pipelines.tokenize import run_tokenize
+from tokenmill.jobs.tokenize import run_tokenize
 from tokenmill.reports.wording import byte_size, counted, record_balance, those_not_zero, token_balance
+from tokenmill.storage.options import redact
 
 if TYPE_CHECKING:
-    from tokenmill.pipelines.tokenize_run import Outcome
+    from tokenmill.jobs.tokenize_run import Outcome
 
 CONFIG = TokenizeJob
 

@@ -12,7 +12,7 @@ from tokenmill.cli.progress_bar import progress_for
 from tokenmill.cli.terminal import print_summary
 from tokenmill.cli.vocab import describe
 from tokenmill.config import TrainJob
-from tokenmill.pipelines.vocab import run_train
+from tokenmill.jobs.vocab import run_train
 
 CONFIG = TrainJob
 

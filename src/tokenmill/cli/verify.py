@@ -18,9 +18,9 @@ from tokenmill.errors import ConfigError, OutputError
 from tokenmill.reports.wording import counted, visible
 
 if TYPE_CHECKING:
-    from tokenmill.formats.folder.manifest import Manifest
-    from tokenmill.formats.folder.output_folder import OutputFolder
-    from tokenmill.vocab.summary import Summary
+    from tokenmill.counting.summary import Summary
+    from tokenmill.output.manifest import Manifest
+    from tokenmill.output.output_folder import OutputFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from tokenmill.pipelines.survey import record_of
-    from tokenmill.vocab.summary import Summary
+    from tokenmill.counting.summary import Summary
+    from tokenmill.reports.survey import record_of
 
     if arguments.sample < 0 or (arguments.tokenizer and not arguments.sample):
         raise ConfigError("--sample takes a number above zero, and --tokenizer needs it")
@@ -51,7 +51,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _check_result(folder: "OutputFolder", summary: "Summary") -> tuple[list[str], str]:
-    from tokenmill.vocab.folder import ResultFolder
+    from tokenmill.counting.folder import ResultFolder
 
     listing, files = folder.listing(), (*summary.files, *summary.rejects)
     describe = ResultFolder(folder.url, folder.storage).describe
@@ -61,8 +61,8 @@ def _check_result(folder: "OutputFolder", summary: "Summary") -> tuple[list[str]
 
 
 def _check_shards(folder: "OutputFolder", manifest: "Manifest", arguments: argparse.Namespace) -> tuple[list[str], str]:
-    from tokenmill.formats.folder.verify import find_problems
-    from tokenmill.pipelines.reencode import Sample
+    from tokenmill.output.verify import find_problems
+    from tokenmill.reports.reencode import Sample
 
     overrides = {"storage_option": arguments.storage_option}
     overrides |= {"tokenizer": arguments.tokenizer} if arguments.tokenizer else {}

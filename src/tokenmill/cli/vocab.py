@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 from tokenmill.cli.progress_bar import progress_for
 from tokenmill.cli.terminal import print_summary
 from tokenmill.config import CountingJob, VocabJob
-from tokenmill.formats.storage_options import redact
-from tokenmill.pipelines.vocab import run_vocab
+from tokenmill.jobs.vocab import run_vocab
 from tokenmill.reports.wording import byte_size, counted, record_balance
+from tokenmill.storage.options import redact
 
 if TYPE_CHECKING:
-    from tokenmill.vocab.summary import Summary
+    from tokenmill.counting.summary import Summary
 
 CONFIG = VocabJob
 
@@ -31,7 +31,7 @@ def run_job(job: VocabJob, quiet: bool) -> None:
 
 
 def describe(job: CountingJob, summary: "Summary", seconds: float) -> Iterator[tuple[str, str]]:
-    from tokenmill.vocab.summary import VocabFigures
+    from tokenmill.counting.summary import VocabFigures
 
     output, records, result = redact(job.output).rstrip("/"), summary.records, summary.result
     yield "Input", f"{counted(len(summary.inputs), 'file')}, {byte_size(sum(file.size for file in summary.inputs))}"

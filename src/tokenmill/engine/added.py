@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.engine.batch import Int64s, Texts, allocate
+from tokenmill.arrays.batch import Int64s, Texts, allocate
 from tokenmill.engine.characters import BLANK, NEWLINE, SPACE, Classes, pattern_classes
 from tokenmill.engine.cut import ADDED, AFTER_ADDED, OPENS_TEXT, Sections
-from tokenmill.engine.intrinsics import bytes_between, lowest_bit, u
-from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.trie import ROOT, Trie, build_trie, longest_match
-from tokenmill.engine.utf8 import Bytes, decode, starts_character, step_back
+from tokenmill.kernels.intrinsics import bytes_between, lowest_bit, u
+from tokenmill.kernels.jit import inline, tight_loop
+from tokenmill.kernels.utf8 import Bytes, decode, starts_character, step_back
 
 # How a token is matched. One that is PASSED_OVER stays text, but hides any other that it overlaps.
 TAKES_SPACE_BEFORE, TAKES_SPACE_AFTER, PASSED_OVER = 1, 2, 4

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import tokenizers
 
-from tokenmill.engine import store
 from tokenmill.engine.core import Engine, Library, Recipe
+from tokenmill.kernels import store
 
 T = TypeVar("T")
 

@@ -7,11 +7,11 @@ holds the ids, then the starts, then the ends.
 
 import numpy as np
 
-from tokenmill.engine.batch import Int32s, Int64s, Tokens, UInt32s, allocate
+from tokenmill.arrays.batch import Int32s, Int64s, Tokens, UInt32s, allocate
 from tokenmill.engine.cut import BLOCK_SPANS, Block
-from tokenmill.engine.intrinsics import i64, prefetch, u, unpack4
-from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.table import VALUE, WIDTH, SpanTable, with_room
+from tokenmill.kernels.intrinsics import i64, prefetch, u, unpack4
+from tokenmill.kernels.jit import inline, tight_loop
 
 MAX_SPANS = 730_000  # what 32 MiB of entries hold; paging in a larger table cost more than it saved
 _MAX_ARENA = 2**24  # 64 MiB

@@ -10,8 +10,8 @@ import tokenizers
 from numpy.typing import NDArray
 from tokenizers import pre_tokenizers
 
-from tokenmill.engine import store
-from tokenmill.engine.batch import CODE_POINTS
+from tokenmill.arrays.batch import CODE_POINTS
+from tokenmill.kernels import store
 
 Classes = NDArray[np.uint8]
 """A small number for each code point."""

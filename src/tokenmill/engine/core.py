@@ -7,15 +7,16 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.arrays.batch import Encoded, Int32s, Int64s, Texts, Tokens, UInt32s, Wanted
+from tokenmill.arrays.lists import row_of
 from tokenmill.engine import added
-from tokenmill.engine.batch import Encoded, Int32s, Int64s, Texts, Tokens, UInt32s, Wanted
 from tokenmill.engine.cache import MAX_SPANS, Output, TokenCache
 from tokenmill.engine.crossings import NO_CROSSINGS
 from tokenmill.engine.cut import ADDED, Block, CutRules, Cutter
 from tokenmill.engine.normalize import CharacterMap, is_verbatim
 from tokenmill.engine.slices import number_words
 from tokenmill.engine.words import gather, take
-from tokenmill.tokenizers.columns import RowError, row_of
+from tokenmill.errors import RowError
 
 Library = Callable[[Texts, Wanted], Encoded]
 """Raises `RowError` for a text that it refuses, or that is too long for it."""

@@ -9,9 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from tokenmill.engine.intrinsics import i64, u
-from tokenmill.engine.jit import inline
-from tokenmill.engine.utf8 import Bytes
+from tokenmill.kernels.intrinsics import i64, u
+from tokenmill.kernels.jit import inline
+from tokenmill.kernels.utf8 import Bytes
 
 NO_CROSSINGS: Bytes = np.empty(0, np.uint8)
 """In place of a table: never cut this way."""

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Int32s, Int64s, UInt32s
-from tokenmill.engine.bits import list_bits
+from tokenmill.arrays.batch import Int32s, Int64s, UInt32s
 from tokenmill.engine.characters import Classes
 from tokenmill.engine.crossings import NO_CROSSINGS, is_crossed
-from tokenmill.engine.intrinsics import (
+from tokenmill.kernels.bits import list_bits
+from tokenmill.kernels.intrinsics import (
     bytes_between,
     choose,
     count_up32,
@@ -25,8 +25,8 @@ from tokenmill.engine.intrinsics import (
     unpack4,
     windows32,
 )
-from tokenmill.engine.jit import inline, tight_loop
-from tokenmill.engine.utf8 import Bytes, decode
+from tokenmill.kernels.jit import inline, tight_loop
+from tokenmill.kernels.utf8 import Bytes, decode
 
 # The kinds of section and span. A span has its section's kind if it is the first, and is otherwise INNER.
 INNER, OPENS_TEXT, AFTER_ADDED, ADDED = range(4)

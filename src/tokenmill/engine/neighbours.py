@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Texts
+from tokenmill.arrays.batch import Texts
 from tokenmill.engine.characters import CharacterSet
-from tokenmill.engine.intrinsics import i64, u
-from tokenmill.engine.jit import tight_loop
 from tokenmill.engine.trie import ROOT, Trie, longest_match
-from tokenmill.engine.utf8 import Bytes, decode
+from tokenmill.kernels.intrinsics import i64, u
+from tokenmill.kernels.jit import tight_loop
+from tokenmill.kernels.utf8 import Bytes, decode
 
 ANYTHING = 255
 

@@ -5,14 +5,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import CODE_POINTS, Int32s, Int64s, Texts, allocate, read_only
+from tokenmill.arrays.batch import CODE_POINTS, Int32s, Int64s, Texts, allocate, read_only
 from tokenmill.engine.characters import CharacterSet, code_points
 from tokenmill.engine.cut import AFTER_ADDED, OPENS_TEXT
-from tokenmill.engine.intrinsics import choose, i64, u
-from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.neighbours import Neighbours, mark_clashes
 from tokenmill.engine.trie import ROOT, Trie, build_trie, longest_match
-from tokenmill.engine.utf8 import Bytes, decode, starts_character
+from tokenmill.kernels.intrinsics import choose, i64, u
+from tokenmill.kernels.jit import inline, tight_loop
+from tokenmill.kernels.utf8 import Bytes, decode, starts_character
 
 HARD_SPACE = "\udcff"
 """In a replacement, a space that never collapses with others."""

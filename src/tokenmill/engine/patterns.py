@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokenmill.arrays.batch import Int64s, Texts, Words, allocate
 from tokenmill.engine import characters as c
-from tokenmill.engine.batch import Int64s, Texts, Words, allocate
+from tokenmill.engine import split_patterns
 from tokenmill.engine.characters import Classes
-from tokenmill.engine.intrinsics import i64, u
-from tokenmill.engine.jit import inline, tight_loop
-from tokenmill.engine.utf8 import Bytes, decode, step_back
-from tokenmill.tokenizers import split_patterns
+from tokenmill.kernels.intrinsics import i64, u
+from tokenmill.kernels.jit import inline, tight_loop
+from tokenmill.kernels.utf8 import Bytes, decode, step_back
 
 GPT2, GPT2_AFTER_DIGITS, CL100K, O200K = range(4)
 

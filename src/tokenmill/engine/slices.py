@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tokenmill.engine.batch import Encoded, Int32s, Int64s, Texts, Wanted, Words, allocate
-from tokenmill.engine.intrinsics import bytes_between, count_bits, i64, u
-from tokenmill.engine.jit import inline, tight_loop
-from tokenmill.engine.utf8 import Bytes, starts_character
+from tokenmill.arrays.batch import Encoded, Int32s, Int64s, Texts, Wanted, Words, allocate
 from tokenmill.engine.words import gather
+from tokenmill.kernels.intrinsics import bytes_between, count_bits, i64, u
+from tokenmill.kernels.jit import inline, tight_loop
+from tokenmill.kernels.utf8 import Bytes, starts_character
 
 
 @dataclass(frozen=True)

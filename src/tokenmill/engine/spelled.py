@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Encoded, Int32s, Texts, Tokens, Wanted, Words
+from tokenmill.arrays.batch import Encoded, Int32s, Texts, Tokens, Wanted, Words
 from tokenmill.engine.core import Engine, Library, Measure, Recipe, Resolver
 from tokenmill.engine.cut import CutRules
 from tokenmill.engine.slices import describe
 from tokenmill.engine.strings import StringTable
-from tokenmill.engine.utf8 import Bytes
 from tokenmill.engine.words import take
+from tokenmill.kernels.utf8 import Bytes
 
 Spell = Callable[[Texts, Bytes], tuple[Words, Texts]]
 """From spans and their kinds to the byte ranges of their tokens, and the tokens' strings."""

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokenmill.engine.batch import Int32s, Int64s, Texts, UInt32s, allocate, read_only
-from tokenmill.engine.intrinsics import i64, prefetch, u
-from tokenmill.engine.jit import tight_loop
+from tokenmill.arrays.batch import Int32s, Int64s, Texts, UInt32s, allocate, read_only
 from tokenmill.engine.table import VALUE, WIDTH, Entries, SpanTable, with_room
-from tokenmill.engine.utf8 import Bytes, copy_bytes
+from tokenmill.kernels.intrinsics import i64, prefetch, u
+from tokenmill.kernels.jit import tight_loop
+from tokenmill.kernels.utf8 import Bytes, copy_bytes
 
 _BLOCK = 1 << 15  # ranges at a time, so that their entries are still in the CPU's cache when read
 _ONE_KIND = np.zeros(_BLOCK, np.uint8)

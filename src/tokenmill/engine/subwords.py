@@ -7,13 +7,13 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Int32s, Texts, Tokens, Words, allocate
+from tokenmill.arrays.batch import Int32s, Texts, Tokens, Words, allocate
 from tokenmill.engine.core import Measure
 from tokenmill.engine.cut import OPENS_TEXT
-from tokenmill.engine.intrinsics import i64, u
-from tokenmill.engine.jit import tight_loop
 from tokenmill.engine.normalize import CharacterMap, Normalized, Spacing, normalize
-from tokenmill.engine.utf8 import Bytes, starts_character
+from tokenmill.kernels.intrinsics import i64, u
+from tokenmill.kernels.jit import tight_loop
+from tokenmill.kernels.utf8 import Bytes, starts_character
 
 DECLINED = -2
 """A model gives this id to leave a span to the library."""

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import UInt32s, allocate
-from tokenmill.engine.bits import list_few_bits
-from tokenmill.engine.intrinsics import bytes_between, differ16, fold_multiply, i64, load8, mask16, prefetch, store8, u
-from tokenmill.engine.jit import inline, loop, tight_loop
-from tokenmill.engine.utf8 import Bytes, copy_bytes
+from tokenmill.arrays.batch import UInt32s, allocate
+from tokenmill.kernels.bits import list_few_bits
+from tokenmill.kernels.intrinsics import bytes_between, differ16, fold_multiply, i64, load8, mask16, prefetch, store8, u
+from tokenmill.kernels.jit import inline, loop, tight_loop
+from tokenmill.kernels.utf8 import Bytes, copy_bytes
 
 Entries = NDArray[np.uint64]
 Positions = NDArray[np.integer[Any]]

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.engine.batch import Int32s, Int64s, Texts
-from tokenmill.engine.intrinsics import i64, u
-from tokenmill.engine.jit import inline, tight_loop
-from tokenmill.engine.utf8 import Bytes
+from tokenmill.arrays.batch import Int32s, Int64s, Texts
+from tokenmill.kernels.intrinsics import i64, u
+from tokenmill.kernels.jit import inline, tight_loop
+from tokenmill.kernels.utf8 import Bytes
 
 ROOT = 0
 _FREE = -1

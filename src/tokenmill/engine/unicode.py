@@ -6,12 +6,12 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.engine.batch import Encoded, Int32s, Int64s, OffsetUnit, Texts, Wanted, Words, allocate, read_only
-from tokenmill.engine.intrinsics import bytes_between, i64, lowest_bit, u
-from tokenmill.engine.jit import inline, loop
+from tokenmill.arrays.batch import Encoded, Int32s, Int64s, OffsetUnit, Texts, Wanted, Words, allocate, read_only
 from tokenmill.engine.slices import Slices, number_words
-from tokenmill.engine.utf8 import Bytes
 from tokenmill.engine.words import split_whitespace
+from tokenmill.kernels.intrinsics import bytes_between, i64, lowest_bit, u
+from tokenmill.kernels.jit import inline, loop
+from tokenmill.kernels.utf8 import Bytes
 
 ILL_FORMED = -1
 DROP, FAIL = -1, -2

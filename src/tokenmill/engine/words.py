@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tokenmill.arrays.batch import Int32s, Int64s, Texts, Words, allocate, read_only
 from tokenmill.engine import characters
-from tokenmill.engine.batch import Int32s, Int64s, Texts, Words, allocate, read_only
-from tokenmill.engine.bits import list_bits
 from tokenmill.engine.characters import OPENER, WHITE, WORD, CharacterSet, Classes
-from tokenmill.engine.intrinsics import bytes_between, i64, lowest_bit, prefetch, u
-from tokenmill.engine.jit import inline, tight_loop
 from tokenmill.engine.table import Positions
-from tokenmill.engine.utf8 import Bytes, copy_bytes, decode
+from tokenmill.kernels.bits import list_bits
+from tokenmill.kernels.intrinsics import bytes_between, i64, lowest_bit, prefetch, u
+from tokenmill.kernels.jit import inline, tight_loop
+from tokenmill.kernels.utf8 import Bytes, copy_bytes, decode
 
 
 def split_whitespace(texts: Texts) -> Words:

@@ -2,8 +2,8 @@
 
 from datasets import Features, List
 
-from tokenmill.examples.builder import ExampleBuilder
-from tokenmill.examples.tables import TableBuilder
+from tokenmill.rows.builder import ExampleBuilder
+from tokenmill.rows.tables import TableBuilder
 
 
 def output_features(builder: ExampleBuilder, features: Features, *, numbered: bool = True) -> Features:

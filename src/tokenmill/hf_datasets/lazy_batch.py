@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 from datasets.formatting.formatting import LazyBatch
 
-from tokenmill.examples.python_values import NUMBER_LISTS, TypedList
-from tokenmill.formats.lists import count_items, list_items, numbers
+from tokenmill.arrays.lists import count_items, list_items, numbers
+from tokenmill.rows.python_values import NUMBER_LISTS, TypedList
 
 _ITEMS_WORTH_AN_ARRAY = 64
 

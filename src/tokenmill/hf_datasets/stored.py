@@ -13,11 +13,11 @@ from datasets.fingerprint import Hasher
 from datasets.table import InMemoryTable, MemoryMappedTable, Table, concat_tables
 from datasets.utils import tqdm
 
-from tokenmill.examples.builder import ExampleBuilder
-from tokenmill.examples.tables import TableBuilder
-from tokenmill.examples.threads import useful_threads
+from tokenmill.arrays.threads import useful_threads
 from tokenmill.formats.reading.arrow_ipc import has_end_marker
 from tokenmill.hf_datasets.features import output_features
+from tokenmill.rows.builder import ExampleBuilder
+from tokenmill.rows.tables import TableBuilder
 
 log = logging.getLogger(__name__)
 

@@ -17,11 +17,11 @@ from datasets.iterable_dataset import (
     _BaseExamplesIterable,
 )
 
-from tokenmill.examples.builder import ExampleBuilder, Prepared
-from tokenmill.examples.python_values import to_python
-from tokenmill.examples.tables import TableBuilder, regroup
-from tokenmill.examples.threads import run_ahead
+from tokenmill.arrays.threads import run_ahead
 from tokenmill.hf_datasets.features import output_features
+from tokenmill.rows.builder import ExampleBuilder, Prepared
+from tokenmill.rows.python_values import to_python
+from tokenmill.rows.tables import TableBuilder, regroup
 
 _BATCH_ROWS = 1000
 _THREADS = 2  # few, as a data loader runs a stream in each of its workers

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.examples.counts import TokenCounts
-from tokenmill.formats.folder.manifest import RecordCounts
+from tokenmill.output.manifest import RecordCounts
 from tokenmill.reports.marking import Marked
+from tokenmill.rows.counts import TokenCounts
 
 _BINS = 32
 _CURVE_POINTS = 120

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from tokenmill.engine.batch import Texts, Wanted
+from tokenmill.arrays.batch import Texts, Wanted
 from tokenmill.errors import ConfigError
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.markers import Marker

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill.examples.packing import DOCUMENT_LENGTHS
-from tokenmill.formats.folder.manifest import Manifest, ShardEntry
-from tokenmill.formats.folder.output_folder import OutputFolder
-from tokenmill.formats.folder.read_output import read_shard
-from tokenmill.formats.lists import is_list, list_items, numbers, one_array, splits_of, to_arrow
+from tokenmill.arrays.lists import is_list, list_items, numbers, one_array, splits_of, to_arrow
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION
 from tokenmill.formats.writing.shards import counted_column
+from tokenmill.output.manifest import Manifest, ShardEntry
+from tokenmill.output.output_folder import OutputFolder
+from tokenmill.output.read_output import read_shard
 from tokenmill.reports.figures import Frequencies, Lengths, Report, Row
 from tokenmill.reports.marking import Decoder, Marked, Token, mark_words
+from tokenmill.rows.packing import DOCUMENT_LENGTHS
 
 T = TypeVar("T")
 

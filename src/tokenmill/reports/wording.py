@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tokenmill.examples.counts import TokenCounts
-    from tokenmill.formats.folder.manifest import RecordCounts
+    from tokenmill.output.manifest import RecordCounts
     from tokenmill.reports.figures import Report, Row
+    from tokenmill.rows.counts import TokenCounts
 
 
 _JOINERS = "\u200c\u200d"

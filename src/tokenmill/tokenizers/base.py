@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Literal, Protocol, TypedDict, get_args
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.engine.batch import Encoded, OffsetUnit, Texts, Wanted
-from tokenmill.errors import ConfigError
+from tokenmill.arrays.batch import Encoded, OffsetUnit, Texts, Wanted
+from tokenmill.errors import ConfigError, RowError
 from tokenmill.tokenizers import columns
-from tokenmill.tokenizers.columns import Pieces, RowError
+from tokenmill.tokenizers.columns import Pieces
 from tokenmill.tokenizers.numbering import Numbering
 from tokenmill.tokenizers.state import derived
 

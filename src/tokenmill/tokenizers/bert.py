@@ -16,7 +16,7 @@ from tokenmill.tokenizers.wordpiece import PieceMatcher, Word, as_vocab
 from tokenmill.vocab.vocab import Vocab, VocabSource
 
 if TYPE_CHECKING:
-    from tokenmill.engine.families.word_level import Splitting
+    from tokenmill.tokenizers.word_level_recipe import Splitting
 
 _IDEOGRAPHS = [
     (0x3400, 0x4DBF),
@@ -77,7 +77,7 @@ def _is_punctuation(character: str) -> bool:
 
 
 def _basic_splitting(lowercase: bool) -> "Splitting":
-    from tokenmill.engine.families.original_bert import basic
+    from tokenmill.tokenizers.bert_recipe import basic
 
     kind_of = _Kinds().__missing__
 

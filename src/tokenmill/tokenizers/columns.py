@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Encoded, Texts, Wanted
-from tokenmill.errors import InputError
-from tokenmill.formats import lists
+from tokenmill.arrays import lists
+from tokenmill.arrays.batch import Encoded, Texts, Wanted
+from tokenmill.errors import InputError, RowError
 
 Span = tuple[int, int]
 _STRINGS = (pa.string(), pa.large_string())
@@ -24,17 +24,6 @@ class Pieces(NamedTuple):
     ids: Sequence[int] | None = None
     offsets: Sequence[Span] | None = None
     word_ids: Sequence[int] | None = None
-
-
-class RowError(InputError):
-    """One row of a batch cannot be tokenized. Whoever knows where the batch came from can name the record."""
-
-    def __init__(self, row: int, reason: str) -> None:
-        super().__init__(row, reason)
-        self.row, self.reason = row, reason
-
-    def __str__(self) -> str:
-        return f"row {self.row}: {self.reason}"
 
 
 def as_array(column: Any) -> pa.Array:
@@ -83,12 +72,8 @@ def map_leaves(column: pa.Array, encode: Callable[[pa.Array], dict[str, pa.Array
     try:
         inner = map_leaves(items, encode)
     except RowError as error:
-        raise RowError(row_of(splits, error.row), error.reason) from None
+        raise RowError(lists.row_of(splits, error.row), error.reason) from None
     return nest(inner, splits, column)
-
-
-def row_of(splits: NDArray[np.int64], item: int) -> int:
-    return int(np.searchsorted(splits, item, "right")) - 1
 
 
 def nest(values: dict[str, pa.Array], splits: NDArray[np.int64], source: pa.Array) -> dict[str, pa.Array]:

@@ -18,8 +18,8 @@ def wrap(source: Any, **options: Any) -> Tokenizer:
         return source
     backend = getattr(source, "backend_tokenizer", source)
     if hasattr(backend, "to_str"):
-        from tokenmill.tokenizers.hf_config import ROLES
-        from tokenmill.tokenizers.huggingface import HuggingFaceTokenizer
+        from tokenmill.tokenizers.huggingface.config import ROLES
+        from tokenmill.tokenizers.huggingface.tokenizer import HuggingFaceTokenizer
 
         named = getattr(source, "special_tokens_map", {})
         roles = {role: str(named[role]) for role in ROLES if role in named}

@@ -117,7 +117,7 @@ def _from_folder(folder: Folder, kind: str | None, options: dict[str, Any]) -> T
     if path is None:
         raise ModelError(f"{folder.name} holds no tokenizer: expected {' or '.join(names)}")
     if path.name == "tokenizer.json":
-        from tokenmill.tokenizers.hf_config import roles_in_folder
+        from tokenmill.tokenizers.huggingface.config import roles_in_folder
 
         kind, options = "hf_tokenizer", {"roles": roles_in_folder(folder), **options}
     elif path.name == "merges.txt":

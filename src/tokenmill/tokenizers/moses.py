@@ -56,8 +56,8 @@ class MosesTokenizer(WordTokenizer):
         return sacremoses.MosesDetokenizer(self.lang)
 
     def _build_engine(self) -> FastPath | None:
-        from tokenmill.engine.families.moses import Asking, cut_rules
         from tokenmill.engine.spelled import SpelledEngine, Spelling
+        from tokenmill.tokenizers.moses_recipe import Asking, cut_rules
 
         rules = cut_rules(self.library)
         return SpelledEngine(rules, partial(Spelling, Asking(rules, self.find_spans).spell), self.encode_with_library)

@@ -10,12 +10,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Encoded, Texts, Wanted
-from tokenmill.errors import ConfigError, InputError
-from tokenmill.formats.lists import is_list, nest, present, to_arrow
+from tokenmill.arrays.batch import Encoded, Texts, Wanted
+from tokenmill.arrays.lists import is_list, nest, present, row_of, to_arrow
+from tokenmill.errors import ConfigError, InputError, RowError
 from tokenmill.tokenizers import columns
 from tokenmill.tokenizers.base import Common, Tokenizer
-from tokenmill.tokenizers.columns import RowError
 
 PAD_ID, EOS_ID, UNK_ID = 0, 1, 2
 DECODED_EOS_ID, DECODED_INVALID_ID = -1, -2
@@ -107,7 +106,7 @@ class GenericTokenVocabulary(Tokenizer):
     def _encode_rows(self, values: NDArray[Any], splits: NDArray[np.int64] | None) -> NDArray[Any]:
         if len(outside := np.flatnonzero((values < 0) | (values >= self.regular_ids))):
             reason = self._out_of_range(int(values[outside[0]]))
-            raise InputError(reason) if splits is None else RowError(columns.row_of(splits, outside[0]), reason)
+            raise InputError(reason) if splits is None else RowError(row_of(splits, outside[0]), reason)
         encoded: NDArray[Any] = values + _FIRST_REGULAR
         return encoded
 
@@ -167,12 +166,12 @@ def _map_lists(column: pa.Array, convert: Any) -> pa.Array:
     try:
         return nest(splits, _map_lists(items, convert), present(column))
     except RowError as error:
-        raise RowError(columns.row_of(splits, error.row), error.reason) from None
+        raise RowError(row_of(splits, error.row), error.reason) from None
 
 
 def _map_items(items: pa.Array, splits: NDArray[np.int64], convert: Any) -> pa.Array:
     if items.null_count:
-        raise RowError(columns.row_of(splits, items.is_null().index(True).as_py()), "a value is null")
+        raise RowError(row_of(splits, items.is_null().index(True).as_py()), "a value is null")
     if len(items) and not pa.types.is_integer(items.type):
         raise InputError(f"expected lists of integers, not of {items.type}")
     return to_arrow(convert(_integers(items.to_numpy() if len(items) else []), splits))

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from tokenmill.engine.batch import Texts
+from tokenmill.arrays.batch import Texts
+from tokenmill.arrays.lists import is_list
 from tokenmill.errors import ConfigError
-from tokenmill.formats.lists import is_list
 from tokenmill.tokenizers import columns
 from tokenmill.tokenizers.markers import Markers
 from tokenmill.tokenizers.special_text import SpecialTextFinder

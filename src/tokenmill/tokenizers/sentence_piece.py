@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 import sentencepiece
 
-from tokenmill.engine import store
-from tokenmill.engine.batch import Encoded, Texts, Wanted
+from tokenmill.arrays.batch import Encoded, Texts, Wanted
 from tokenmill.errors import ConfigError, ModelError
+from tokenmill.kernels import store
 from tokenmill.tokenizers.base import Common, FastPath, Tokenizer, check_probability
 from tokenmill.tokenizers.columns import Pieces, Span, in_bytes, number_words
 from tokenmill.tokenizers.files import FilePath, read_model
@@ -101,7 +101,7 @@ class SentencePieceTokenizer(Tokenizer):
 
     def _build_engine(self) -> FastPath | None:
         from tokenmill.engine.build import build_engine
-        from tokenmill.engine.families.sentence_piece import recipe
+        from tokenmill.tokenizers.sentence_piece_recipe import recipe
 
         return (
             None

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from tokenmill.engine.batch import Encoded, Texts, Wanted
+from tokenmill.arrays.batch import Encoded, Texts, Wanted
 from tokenmill.errors import ConfigError, InputError, ModelError
 from tokenmill.tokenizers.base import Common, FastPath
 from tokenmill.tokenizers.files import FilePath, read_model
@@ -50,8 +50,8 @@ class SpacyTokenizer(WordTokenizer):
 
     def _build_engine(self) -> FastPath | None:
         from tokenmill.engine.build import build_tables
-        from tokenmill.engine.families.spacy_rules import cut_rules
         from tokenmill.engine.spelled import Declining, SpelledEngine
+        from tokenmill.tokenizers.spacy_recipe import cut_rules
 
         rules = build_tables((self.lang, self._rules, self._version), lambda: cut_rules(self._segmenter.library))
         return rules and _OneAtATime(SpelledEngine(rules, Declining, self.encode_with_library))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from tokenmill.engine.batch import Texts, Wanted
+from tokenmill.arrays.batch import Texts, Wanted
 from tokenmill.tokenizers.columns import Pieces, Span
 
 

@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Encoded, Int64s, OffsetUnit, Texts, Wanted
+from tokenmill.arrays.batch import Encoded, Int64s, OffsetUnit, Texts, Wanted
 from tokenmill.engine.strings import StringTable
 from tokenmill.engine.words import gather, join, take
-from tokenmill.tokenizers.columns import RowError, in_bytes
+from tokenmill.errors import RowError
+from tokenmill.tokenizers.columns import in_bytes
 
 if TYPE_CHECKING:
     from tokenmill.tokenizers.base import FastPath, Tokenizer

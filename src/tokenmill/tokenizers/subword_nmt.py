@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
-from tokenmill.engine.batch import Wanted
+from tokenmill.arrays.batch import Wanted
 from tokenmill.errors import ConfigError, ModelError
 from tokenmill.tokenizers.base import Common, FastPath, check_probability
 from tokenmill.tokenizers.columns import Pieces, Span, number_words
@@ -50,8 +50,8 @@ class SubwordNMTTokenizer(WordTokenizer):
 
     def _build_engine(self) -> FastPath | None:
         from tokenmill.engine.build import build_tables
-        from tokenmill.engine.families.nmt_codes import read_codes
         from tokenmill.engine.spelled import SpelledEngine, Spelling
+        from tokenmill.tokenizers.subword_nmt_recipe import read_codes
 
         if self.bpe_dropout:
             return None

@@ -8,14 +8,14 @@ from typing import NamedTuple, Unpack
 
 import msgspec
 
-from tokenmill.engine import store
+from tokenmill.engine.split_patterns import PATTERNS, split_expression
 from tokenmill.errors import ConfigError, ModelError
+from tokenmill.kernels import store
 from tokenmill.tokenizers.base import Common
 from tokenmill.tokenizers.byte_alphabet import ALPHABET
 from tokenmill.tokenizers.files import FilePath, read_model_text
-from tokenmill.tokenizers.hf_config import Config, byte_level, special_entries
-from tokenmill.tokenizers.huggingface import HuggingFaceTokenizer
-from tokenmill.tokenizers.split_patterns import PATTERNS, split_expression
+from tokenmill.tokenizers.huggingface.config import Config, byte_level, special_entries
+from tokenmill.tokenizers.huggingface.tokenizer import HuggingFaceTokenizer
 from tokenmill.vocab.vocab import check_highest_id
 
 

@@ -9,11 +9,11 @@ from typing import Any, NoReturn, Unpack
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.engine.batch import CODE_POINTS, Encoded, OffsetUnit, Texts, Wanted
-from tokenmill.errors import ConfigError, InputError
+from tokenmill.arrays.batch import CODE_POINTS, Encoded, OffsetUnit, Texts, Wanted
+from tokenmill.errors import ConfigError, InputError, RowError
 from tokenmill.tokenizers import columns
 from tokenmill.tokenizers.base import Common, FastPath, Tokenizer
-from tokenmill.tokenizers.columns import Pieces, RowError
+from tokenmill.tokenizers.columns import Pieces
 from tokenmill.tokenizers.decoding import ILL_FORMED, UNITS, codec_name, decode_pieces
 from tokenmill.tokenizers.word_level import WordTokenizer
 

@@ -3,16 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Unpack
 
-from tokenmill.engine.batch import Encoded, Texts, Wanted
-from tokenmill.errors import InputError
+from tokenmill.arrays.batch import Encoded, Texts, Wanted
+from tokenmill.arrays.lists import row_of
+from tokenmill.errors import InputError, RowError
 from tokenmill.tokenizers.base import Common, FastPath, Tokenizer
-from tokenmill.tokenizers.columns import Pieces, RowError, Span, row_of
+from tokenmill.tokenizers.columns import Pieces, Span
 from tokenmill.tokenizers.state import derived
 from tokenmill.vocab.vocab import Vocab, VocabSource
 from tokenmill.vocab.word_vocab import MissingTokenError, load_for_words
 
 if TYPE_CHECKING:
-    from tokenmill.vocab.lookup import Lookup
+    from tokenmill.tokenizers.lookup import Lookup
 
 
 class WordTokenizer(Tokenizer):
@@ -81,7 +82,7 @@ class WordTokenizer(Tokenizer):
 
     @derived
     def _lookup(self) -> "Lookup":
-        from tokenmill.vocab.lookup import Lookup
+        from tokenmill.tokenizers.lookup import Lookup
 
         return Lookup(self._required_vocab(), match_special_tokens=self.match_special_tokens)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Unpack
 
-from tokenmill.engine.batch import Wanted
+from tokenmill.arrays.batch import Wanted
 from tokenmill.errors import ConfigError
 from tokenmill.tokenizers.base import Common, FastPath, Tokenizer
 from tokenmill.tokenizers.columns import Pieces
@@ -13,7 +13,7 @@ from tokenmill.tokenizers.state import derived
 from tokenmill.vocab.vocab import Vocab, VocabSource, load_vocab
 
 if TYPE_CHECKING:
-    from tokenmill.engine.families.word_level import Splitting
+    from tokenmill.tokenizers.word_level_recipe import Splitting
 
 Word = tuple[str, int, Sequence[int]]
 """A word, a position in the text, and how far from there each of its characters came from."""
@@ -49,14 +49,14 @@ class PieceMatcher(Tokenizer):
 
     def _splitting(self) -> "Splitting":
         """What `_words` does, for the engine."""
-        from tokenmill.engine.families.original_bert import at_spaces
+        from tokenmill.tokenizers.bert_recipe import at_spaces
 
         return at_spaces(only_ascii_space=bool(self._WORD.match("\t")))
 
     def _build_engine(self) -> FastPath | None:
         from tokenmill.engine.build import build_engine
-        from tokenmill.engine.families.word_level import recipe
         from tokenmill.engine.models.wordpiece import build_wordpiece
+        from tokenmill.tokenizers.word_level_recipe import recipe
 
         settings = self.prefix, self.unk_id, self.max_input_chars_per_word, self._keeps_matched_start
         return build_engine(

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import CODE_POINTS, Wanted
+from tokenmill.arrays.batch import CODE_POINTS, Wanted
 from tokenmill.errors import ModelError
 from tokenmill.tokenizers.base import Common, FastPath, Tokenizer, check_probability
 from tokenmill.tokenizers.columns import Pieces

@@ -11,22 +11,22 @@ import pyarrow as pa
 from apache_beam.pvalue import PCollection
 from apache_beam.utils.windowed_value import WindowedValue
 
+from tokenmill.counting.counters import Counter, ReadyTokens, TokenCounter, count_column
+from tokenmill.counting.counts import Counts
+from tokenmill.counting.options import CountOptions
+from tokenmill.counting.spills import add_up, partition
+from tokenmill.counting.tally import Tally
+from tokenmill.counting.workspace import Workspace
 from tokenmill.errors import InputError
-from tokenmill.examples import elements
-from tokenmill.formats.folder.rejects import reject_row
 from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS
-from tokenmill.formats.storage import Storage, absolute
-from tokenmill.transforms import metrics
-from tokenmill.transforms.dask_runner import adapt_to_dask
+from tokenmill.output.rejects import reject_row
+from tokenmill.rows import elements
+from tokenmill.runners import beam_metrics as metrics
+from tokenmill.runners.dask_runner import adapt_to_dask
+from tokenmill.storage.files import Storage, absolute
 from tokenmill.transforms.keywords import TokenizerOrName, take_tokenizer
 from tokenmill.transforms.parcel import Parcel
 from tokenmill.transforms.row_batches import from_bytes, to_bytes
-from tokenmill.vocab.counters import Counter, ReadyTokens, TokenCounter, count_column
-from tokenmill.vocab.counts import Counts
-from tokenmill.vocab.options import CountOptions
-from tokenmill.vocab.spills import add_up, partition
-from tokenmill.vocab.tally import Tally
-from tokenmill.vocab.workspace import Workspace
 
 _WINDOWS_HELD = 64
 

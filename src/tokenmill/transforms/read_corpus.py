@@ -12,14 +12,14 @@ import pyarrow as pa
 from apache_beam.pvalue import PBegin, PCollection
 
 from tokenmill.errors import ConfigError
-from tokenmill.formats.batch_notes import BatchNotes
 from tokenmill.formats.reading.chunks import Chunk, Reading, Reject
 from tokenmill.formats.reading.listing import Inputs
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import plan_chunks
 from tokenmill.formats.reading.read import read_chunk
-from tokenmill.transforms import metrics
-from tokenmill.transforms.dask_runner import adapt_to_dask, is_dask
+from tokenmill.output.batch_notes import BatchNotes
+from tokenmill.runners import beam_metrics as metrics
+from tokenmill.runners.dask_runner import adapt_to_dask, is_dask
 from tokenmill.transforms.rejects import WithRejects
 
 

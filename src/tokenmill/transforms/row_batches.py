@@ -7,7 +7,7 @@ import pyarrow as pa
 from apache_beam.coders.coders import Coder
 from apache_beam.coders.typecoders import registry
 
-from tokenmill.examples import elements
+from tokenmill.rows import elements
 
 _RECORDS_IN_A_BATCH = 4096
 

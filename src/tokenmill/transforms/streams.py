@@ -11,13 +11,13 @@ from apache_beam.pvalue import Row
 from apache_beam.utils.windowed_value import WindowedValue
 
 from tokenmill.errors import InputError
-from tokenmill.examples import elements
-from tokenmill.examples.builder import FIRST_COLUMNS, ExampleBuilder
-from tokenmill.formats.batch_notes import BatchNotes
-from tokenmill.formats.folder.manifest import TokenizerEntry
-from tokenmill.formats.folder.rejects import reject_row
 from tokenmill.formats.reading.chunks import Reject
-from tokenmill.transforms import metrics
+from tokenmill.output.batch_notes import BatchNotes
+from tokenmill.output.manifest import TokenizerEntry
+from tokenmill.output.rejects import reject_row
+from tokenmill.rows import elements
+from tokenmill.rows.builder import FIRST_COLUMNS, ExampleBuilder
+from tokenmill.runners import beam_metrics as metrics
 
 # Enough to make a call's overhead small, and few enough that they seldom outlive a garbage collection.
 _BATCH_CHARACTERS = 1 << 20

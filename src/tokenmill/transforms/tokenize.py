@@ -13,9 +13,9 @@ from apache_beam.typehints.schemas import named_fields_from_element_type
 from apache_beam.utils.windowed_value import WindowedValue
 
 from tokenmill.errors import ConfigError
-from tokenmill.examples.builder import ExampleBuilder
 from tokenmill.formats.reading.chunks import Reject
-from tokenmill.transforms.dask_runner import adapt_to_dask
+from tokenmill.rows.builder import ExampleBuilder
+from tokenmill.runners.dask_runner import adapt_to_dask
 from tokenmill.transforms.keywords import TokenizerOrName, take_tokenizer
 from tokenmill.transforms.parcel import Parcel
 from tokenmill.transforms.rejects import WithRejects

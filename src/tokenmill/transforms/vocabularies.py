@@ -8,20 +8,20 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import AsList, PCollection, Row
 
+from tokenmill.arrays.lists import is_list
+from tokenmill.counting.build import build_vocab
+from tokenmill.counting.counts import Counts
+from tokenmill.counting.options import BuildOptions, CountOptions, TrainOptions
+from tokenmill.counting.spills import add_up, in_order
+from tokenmill.counting.training.cutting import WordCounter
+from tokenmill.counting.training.train import TrainedTokenizer, train
 from tokenmill.errors import ConfigError, InputError
-from tokenmill.examples import elements
-from tokenmill.formats.lists import is_list
+from tokenmill.rows import elements
+from tokenmill.runners.dask_runner import adapt_to_dask
 from tokenmill.tokenizers.columns import as_array, int32_array, map_leaves, string_array
+from tokenmill.tokenizers.lookup import Lookup
 from tokenmill.transforms.counts import CountWith, local_workspace
-from tokenmill.transforms.dask_runner import adapt_to_dask
 from tokenmill.transforms.keywords import take
-from tokenmill.vocab.build import build_vocab
-from tokenmill.vocab.counts import Counts
-from tokenmill.vocab.lookup import Lookup
-from tokenmill.vocab.options import BuildOptions, CountOptions, TrainOptions
-from tokenmill.vocab.spills import add_up, in_order
-from tokenmill.vocab.training.cutting import WordCounter
-from tokenmill.vocab.training.train import TrainedTokenizer, train
 from tokenmill.vocab.vocab import Vocab, VocabSource
 
 

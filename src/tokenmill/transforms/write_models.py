@@ -7,12 +7,12 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
+from tokenmill.counting.results import VOCAB_FILE
+from tokenmill.counting.training.train import TrainedTokenizer
 from tokenmill.errors import ConfigError, OutputError
-from tokenmill.formats.storage import Storage, absolute, join
-from tokenmill.formats.storage_options import StorageOptions, redact
-from tokenmill.transforms.dask_runner import adapt_to_dask
-from tokenmill.vocab.results import VOCAB_FILE
-from tokenmill.vocab.training.train import TrainedTokenizer
+from tokenmill.runners.dask_runner import adapt_to_dask
+from tokenmill.storage.files import Storage, absolute, join
+from tokenmill.storage.options import StorageOptions, redact
 from tokenmill.vocab.vocab import Vocab
 
 

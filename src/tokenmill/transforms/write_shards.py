@@ -12,14 +12,14 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.windowed_value import WindowedValue
 
 from tokenmill.errors import ConfigError
-from tokenmill.formats.batch_notes import BatchNotes
-from tokenmill.formats.folder.output_folder import OutputFolder
-from tokenmill.formats.folder.pending import Destination, Draft, Written
-from tokenmill.formats.folder.window_folder import WindowFolders
-from tokenmill.formats.storage import Storage, absolute
-from tokenmill.formats.storage_options import StorageOptions
 from tokenmill.formats.writing.options import WriteOptions
-from tokenmill.transforms.dask_runner import adapt_to_dask
+from tokenmill.output.batch_notes import BatchNotes
+from tokenmill.output.output_folder import OutputFolder
+from tokenmill.output.pending import Destination, Draft, Written
+from tokenmill.output.window_folder import WindowFolders
+from tokenmill.runners.dask_runner import adapt_to_dask
+from tokenmill.storage.files import Storage, absolute
+from tokenmill.storage.options import StorageOptions
 from tokenmill.transforms.row_batches import RowBatches
 from tokenmill.transforms.write_windows import WriteWindows
 

@@ -20,7 +20,7 @@ from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
 from tokenmill.errors import ConfigError, InputError
-from tokenmill.formats.folder.window_folder import WindowFolders
+from tokenmill.output.window_folder import WindowFolders
 from tokenmill.transforms.row_batches import RowBatches, from_bytes, to_bytes
 
 _MOST_BYTES_WAITING = 64 << 20

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.intrinsics import u
-from tokenmill.engine.jit import loop
-from tokenmill.engine.utf8 import Bytes
+from tokenmill.kernels.intrinsics import u
+from tokenmill.kernels.jit import loop
+from tokenmill.kernels.utf8 import Bytes
 
 _OFFSET_BASIS, _PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 

@@ -21,8 +21,8 @@ def load_for_words(source: VocabSource) -> Vocab:
     """A `Vocab`, a file or a URL. Only in a layout that cannot record roles is `<unk>` taken for the unknown token."""
     load: Callable[..., Vocab] = partial(load_vocab, source)
     if isinstance(source, str) and "://" in source:
-        from tokenmill.formats.storage import Storage, absolute
-        from tokenmill.formats.storage_options import redact
+        from tokenmill.storage.files import Storage, absolute
+        from tokenmill.storage.options import redact
 
         load = partial(Vocab.from_bytes, Storage().read(absolute(source)), redact(source))
     vocab = load()

@@ -15,7 +15,7 @@ from tokenmill.formats.reading.json_records import RawRecords, json_rows
 from tokenmill.formats.reading.json_scan import scan_block
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.source import Source
-from tokenmill.formats.storage import StoredFile
+from tokenmill.storage.files import StoredFile
 
 SPLICES = [
     *(bytes([byte]) for byte in b'"\\{}[],: \t\r\nu0\x00\x7f\x80\xbf\xc0\xc2\xe0\xed\xf0\xf4\xf5\xff'),

@@ -10,7 +10,7 @@ from tokenmill.formats.reading.listing import list_inputs
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import plan_chunks, plan_files
 from tokenmill.formats.reading.read import read_chunk
-from tokenmill.formats.storage import Storage, StoredFile
+from tokenmill.storage.files import Storage, StoredFile
 
 
 def make(folder, *names):

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokenmill.engine.batch import Int32s, Tokens, Words, allocate
-from tokenmill.engine.intrinsics import choose, i64, u
-from tokenmill.engine.jit import inline, tight_loop
+from tokenmill.arrays.batch import Int32s, Tokens, Words, allocate
 from tokenmill.engine.models.merge import merge
 from tokenmill.engine.models.merges import ABSORBED, UNMERGEABLE, Merges
 from tokenmill.engine.subwords import DECLINED
 from tokenmill.engine.trie import ROOT, Trie, build_trie, is_empty, longest_match
-from tokenmill.engine.utf8 import Bytes, decode
+from tokenmill.kernels.intrinsics import choose, i64, u
+from tokenmill.kernels.jit import inline, tight_loop
+from tokenmill.kernels.utf8 import Bytes, decode
 
 ABSENT = -1
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Int32s, Int64s, allocate
-from tokenmill.engine.intrinsics import choose, highest_bit, i64, least_of_16_or, lowest_bit, prefetch, u
-from tokenmill.engine.jit import inline, tight_loop
+from tokenmill.arrays.batch import Int32s, Int64s, allocate
 from tokenmill.engine.models.merge_long import merge_long
 from tokenmill.engine.models.merges import ABSORBED, NO_PAIR, UNMERGEABLE, Merges, find, pair_of, slots_of
+from tokenmill.kernels.intrinsics import choose, highest_bit, i64, least_of_16_or, lowest_bit, prefetch, u
+from tokenmill.kernels.jit import inline, tight_loop
 
 _LONGEST_SHORT = 63
 _CACHED_RULES = 1 << 17  # a larger table is fetched ahead

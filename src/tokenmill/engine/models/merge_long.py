@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Int32s, Int64s, allocate
-from tokenmill.engine.intrinsics import fold_multiply, i64, least_of_16, u
-from tokenmill.engine.jit import inline, tight_loop
+from tokenmill.arrays.batch import Int32s, Int64s, allocate
 from tokenmill.engine.models.merges import ABSORBED, NO_PAIR, UNMERGEABLE, Merges, find, pair_of
+from tokenmill.kernels.intrinsics import fold_multiply, i64, least_of_16, u
+from tokenmill.kernels.jit import inline, tight_loop
 
 _SYMBOL, _SLOT, _BEFORE, _AFTER = range(4)  # the fields of a place in the word
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tokenmill.engine.batch import Int32s, Int64s
-from tokenmill.engine.intrinsics import choose, fold_multiply, i64, u
-from tokenmill.engine.jit import inline, tight_loop
+from tokenmill.arrays.batch import Int32s, Int64s
+from tokenmill.kernels.intrinsics import choose, fold_multiply, i64, u
+from tokenmill.kernels.jit import inline, tight_loop
 
 UNMERGEABLE = 2**21 - 1
 """A symbol that no rule may name. All others are smaller."""

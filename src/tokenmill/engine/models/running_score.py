@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Int32s, Texts, Tokens, Words, allocate
-from tokenmill.engine.intrinsics import i64, u
-from tokenmill.engine.jit import inline, tight_loop
+from tokenmill.arrays.batch import Int32s, Texts, Tokens, Words, allocate
 from tokenmill.engine.models.unigram import Lattice, Unigram, piece_before, reverse, search
 from tokenmill.engine.trie import ROOT
-from tokenmill.engine.utf8 import Bytes
+from tokenmill.kernels.intrinsics import i64, u
+from tokenmill.kernels.jit import inline, tight_loop
+from tokenmill.kernels.utf8 import Bytes
 
 Progress = tuple[int, int, int, float]  # the text, the next token to read, the next to write, and the running score
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Int64s, Texts, Words, allocate
-from tokenmill.engine.intrinsics import i64, u
-from tokenmill.engine.jit import inline, tight_loop
+from tokenmill.arrays.batch import Int64s, Texts, Words, allocate
 from tokenmill.engine.trie import ROOT, Trie, build_trie, child, longest_match
-from tokenmill.engine.utf8 import Bytes, decode, step_back
+from tokenmill.kernels.intrinsics import i64, u
+from tokenmill.kernels.jit import inline, tight_loop
+from tokenmill.kernels.utf8 import Bytes, decode, step_back
 
 Floats = NDArray[np.float64]
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Int64s, Tokens, Words, allocate
-from tokenmill.engine.intrinsics import choose, i64, u
-from tokenmill.engine.jit import inline, tight_loop
+from tokenmill.arrays.batch import Int64s, Tokens, Words, allocate
 from tokenmill.engine.trie import ROOT, Trie, build_trie, child
-from tokenmill.engine.utf8 import Bytes, decode
+from tokenmill.kernels.intrinsics import choose, i64, u
+from tokenmill.kernels.jit import inline, tight_loop
+from tokenmill.kernels.utf8 import Bytes, decode
 
 Floats = NDArray[np.floating[Any]]
 

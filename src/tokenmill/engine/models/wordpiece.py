@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tokenmill.engine.batch import Tokens, Words
-from tokenmill.engine.intrinsics import u
-from tokenmill.engine.jit import tight_loop
+from tokenmill.arrays.batch import Tokens, Words
 from tokenmill.engine.trie import ROOT, Trie, build_trie, longest_match
-from tokenmill.engine.utf8 import Bytes, starts_character
+from tokenmill.kernels.intrinsics import u
+from tokenmill.kernels.jit import tight_loop
+from tokenmill.kernels.utf8 import Bytes, starts_character
 
 
 class WordPiece(NamedTuple):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import CODE_POINTS, Encoded, Int32s, Int64s, Texts, Wanted, allocate
-from tokenmill.engine.intrinsics import u
-from tokenmill.engine.jit import loop
+from tokenmill.arrays.batch import CODE_POINTS, Encoded, Int32s, Int64s, Texts, Wanted, allocate
 from tokenmill.engine.models.merge import merge
 from tokenmill.engine.models.merges import ABSORBED, UNMERGEABLE, build_merges
-from tokenmill.engine.utf8 import Bytes, decode
+from tokenmill.kernels.intrinsics import u
+from tokenmill.kernels.jit import loop
+from tokenmill.kernels.utf8 import Bytes, decode
 
 _SEPARATOR = -1
 _WORD_MARK = 0x2581

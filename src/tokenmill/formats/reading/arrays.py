@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.formats.lists import splits_of
+from tokenmill.arrays.lists import splits_of
 
 NOT_UTF8 = "it is not valid UTF-8; if the file has another encoding, pass --encoding"
 

@@ -11,7 +11,7 @@ from tokenmill.errors import InputError
 from tokenmill.formats.reading.columns import check_has_texts, conform, survey_schema
 from tokenmill.formats.reading.contract import Format, Rows, Survey
 from tokenmill.formats.reading.source import Source
-from tokenmill.formats.storage import is_local
+from tokenmill.storage.files import is_local
 
 _MAGIC = b"ARROW1"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.options import ReadOptions
-from tokenmill.formats.storage import Storage, StoredFile
+from tokenmill.storage.files import Storage, StoredFile
 
 SOURCE_FILE = "source_file"
 SOURCE_POSITION = "source_position"

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokenmill.formats.lists import is_list
+from tokenmill.arrays.lists import is_list
 
 BIG_INTEGER = pa.decimal128(38, 0)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Texts
+from tokenmill.arrays.batch import Texts
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import failing_rows
 from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS

@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import allocate, read_only
-from tokenmill.engine.intrinsics import bytes_between, lowest_bit, u
-from tokenmill.engine.jit import inline, loop
-from tokenmill.engine.utf8 import Bytes, copy_bytes
+from tokenmill.arrays.batch import allocate, read_only
 from tokenmill.engine.words import gather
 from tokenmill.formats.reading.arrays import is_utf8, strings
 from tokenmill.formats.reading.blocks import PADDING, Window
 from tokenmill.formats.reading.chunks import BATCH_ROWS, Reading
 from tokenmill.formats.reading.contract import Rows
 from tokenmill.formats.reading.json_scan import spells
+from tokenmill.kernels.intrinsics import bytes_between, lowest_bit, u
+from tokenmill.kernels.jit import inline, loop
+from tokenmill.kernels.utf8 import Bytes, copy_bytes
 
 _QUOTE, _LINE_FEED, _RETURN, _SPACE, _TAB = b'"\n\r \t'
 

@@ -8,16 +8,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import allocate, read_only
-from tokenmill.engine.intrinsics import bytes_between, copy16, i64, lowest_bit, u
-from tokenmill.engine.jit import inline, loop
-from tokenmill.engine.utf8 import Bytes, copy_bytes
+from tokenmill.arrays.batch import allocate, read_only
 from tokenmill.formats.reading.arrays import strings
 from tokenmill.formats.reading.blocks import PADDING, Block
 from tokenmill.formats.reading.chunks import Reading
 from tokenmill.formats.reading.contract import Rows
 from tokenmill.formats.reading.json_records import picker_for
 from tokenmill.formats.reading.values import build_column
+from tokenmill.kernels.intrinsics import bytes_between, copy16, i64, lowest_bit, u
+from tokenmill.kernels.jit import inline, loop
+from tokenmill.kernels.utf8 import Bytes, copy_bytes
 
 _QUOTE, _BACKSLASH, _COLON, _COMMA, _LINE_FEED, _LETTER_U, _OPEN_BRACE, _CLOSE_BRACE = b'"\\:,\nu{}'
 _SHORTEST_LINE = len('{"":""}\n')

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from tokenmill.errors import InputError
-from tokenmill.formats.storage import Storage, StoredFile, absolute, as_input_errors, is_local, join
-from tokenmill.formats.storage_options import protocol, redact
+from tokenmill.storage.files import Storage, StoredFile, absolute, as_input_errors, is_local, join
+from tokenmill.storage.options import protocol, redact
 
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

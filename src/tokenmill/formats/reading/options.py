@@ -6,9 +6,8 @@ from functools import cached_property
 from typing import Literal, get_args
 
 from tokenmill.errors import ConfigError
-from tokenmill.formats.storage_options import StorageOptions
-from tokenmill.formats.writing.options import parse_size
-from tokenmill.options import option
+from tokenmill.options import option, parse_size
+from tokenmill.storage.options import StorageOptions
 
 InputFormat = Literal["auto", "jsonl", "json", "text", "csv", "tsv", "parquet", "arrow", "tfrecord"]
 InputCompression = Literal["auto", "none", "gzip", "zstd", "bzip2", "xz"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenmill.formats.reading.chunks import BATCH_BYTES, Piece
 from tokenmill.formats.reading.source import Source
-from tokenmill.formats.storage import StoredFile
+from tokenmill.storage.files import StoredFile
 
 
 class LineFinder:

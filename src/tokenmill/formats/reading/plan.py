@@ -13,7 +13,7 @@ from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.registry import format_name, format_of
 from tokenmill.formats.reading.schema import Spread, Surveyed, kept_fields, text_fields
 from tokenmill.formats.reading.source import Source, split_compression
-from tokenmill.formats.storage import Storage, StoredFile, as_input_errors
+from tokenmill.storage.files import Storage, StoredFile, as_input_errors
 
 _USUAL_EXPANSION = 3
 _BYTES_WORTH_AN_OPEN = 1 << 14

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from tokenmill.formats.reading.chunks import Piece, Reading
 from tokenmill.formats.reading.source import Source
-from tokenmill.formats.storage import is_local
+from tokenmill.storage.files import is_local
 
 _FILES_AT_ONCE = 16
 _SMALL_FILE_BYTES = 2 << 20

@@ -6,8 +6,8 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 
+from tokenmill.arrays.lists import to_arrow
 from tokenmill.errors import InputError
-from tokenmill.formats.lists import to_arrow
 from tokenmill.formats.reading.arrays import strings
 from tokenmill.formats.reading.chunks import (
     BATCH_BYTES,
@@ -24,7 +24,7 @@ from tokenmill.formats.reading.places import LineFinder, place_of
 from tokenmill.formats.reading.prefetch import open_sources
 from tokenmill.formats.reading.registry import format_of
 from tokenmill.formats.reading.source import Source
-from tokenmill.formats.storage import StorageError, as_input_errors, is_local
+from tokenmill.storage.files import StorageError, as_input_errors, is_local
 
 _REJECTS_BEFORE_JUDGING = 1000
 _MOST_BATCHES_JOINED = 1024

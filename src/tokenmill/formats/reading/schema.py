@@ -15,7 +15,7 @@ from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.prefetch import open_sources
 from tokenmill.formats.reading.registry import format_name, format_of
 from tokenmill.formats.reading.source import Source
-from tokenmill.formats.storage import StoredFile
+from tokenmill.storage.files import StoredFile
 
 Spread = Callable[[Any, Sequence[Chunk]], list[Any]]
 """Runs a task on each chunk, on a job's workers, and gives the results in order."""

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokenmill.arrays.lists import to_arrow
 from tokenmill.errors import InputError
-from tokenmill.formats.lists import to_arrow
 from tokenmill.formats.reading.arrays import NOT_UTF8, is_utf8, strings
 from tokenmill.formats.reading.blocks import LINE_END, Block, Separator, Window, read_blocks
 from tokenmill.formats.reading.chunks import BATCH_ROWS

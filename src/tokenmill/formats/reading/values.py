@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.formats.lists import to_arrow
+from tokenmill.arrays.lists import to_arrow
 from tokenmill.formats.reading.arrays import bounds_of, failing_rows, strings
 from tokenmill.formats.reading.chunks import Reading
 from tokenmill.formats.reading.column_types import type_of, unify

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.formats.lists import is_list, to_arrow, to_lists
+from tokenmill.arrays.lists import is_list, to_arrow, to_lists
 
 _BYTES_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 

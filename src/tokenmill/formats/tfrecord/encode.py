@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.engine.batch import Texts, allocate, read_only
+from tokenmill.arrays.batch import Texts, allocate, read_only
+from tokenmill.arrays.lists import is_list, item_bounds, list_items, null_rows, numbers, one_array
 from tokenmill.errors import OutputError
-from tokenmill.formats.lists import is_list, item_bounds, list_items, null_rows, numbers, one_array
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION
 from tokenmill.formats.tfrecord import kernels
 from tokenmill.formats.tfrecord.records import frame

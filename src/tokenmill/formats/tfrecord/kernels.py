@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.intrinsics import i64, store8, u
-from tokenmill.engine.jit import inline, kernel, loop
 from tokenmill.formats.writing.varints import put_varint, varint_size
+from tokenmill.kernels.intrinsics import i64, store8, u
+from tokenmill.kernels.jit import inline, kernel, loop
 
 Bytes = NDArray[np.uint8]
 Positions = NDArray[np.int64]

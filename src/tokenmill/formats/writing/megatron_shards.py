@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokenmill.arrays.lists import is_list, list_items, numbers, to_arrow, to_lists
 from tokenmill.errors import ConfigError, OutputError
-from tokenmill.formats.lists import is_list, list_items, numbers, to_arrow, to_lists
 from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.formats.writing.shard_format import ShardEncoder, ShardFormat, Sink
 

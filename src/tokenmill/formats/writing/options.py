@@ -1,12 +1,10 @@
 """The options that say how a job's rows are written."""
 
-import re
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Literal, get_args
 
 from tokenmill.errors import ConfigError
-from tokenmill.options import Options, option
+from tokenmill.options import Options, option, parse_size
 
 OutputFormat = Literal["parquet", "tfrecord", "megatron"]
 Compression = Literal["auto", "none", "gzip", "zstd"]
@@ -18,18 +16,6 @@ _COMPRESSIONS: dict[OutputFormat, tuple[Compression, ...]] = {
     "tfrecord": ("none", "gzip"),
     "megatron": ("none",),
 }
-_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
-
-
-def parse_size(size: str | int, flag: str) -> int:
-    """The bytes in a size such as `256MB` (powers of 1000), `1.5GiB` (powers of 1024) or `4096`."""
-    match = _SIZE.fullmatch(str(size))
-    if match:
-        number, prefix, binary = match.groups()
-        power = " kmgt".index((prefix or " ").lower())
-        if count := int(Decimal(number) * (1024 if binary else 1000) ** power):
-            return count
-    raise ConfigError(f"{flag} must be a size above zero, such as 256MB or 1GiB, not {size!r}")
 
 
 @dataclass(frozen=True, kw_only=True)

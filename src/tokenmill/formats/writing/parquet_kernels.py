@@ -7,8 +7,8 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
-from tokenmill.engine.jit import inline, kernel, loop
 from tokenmill.formats.writing.varints import put_varint
+from tokenmill.kernels.jit import inline, kernel, loop
 
 Bytes = NDArray[np.uint8]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.formats.lists import item_bounds, list_items, list_lengths, numbers, one_array
+from tokenmill.arrays.lists import item_bounds, list_items, list_lengths, numbers, one_array
 from tokenmill.formats.writing import parquet_kernels as kernels
 from tokenmill.formats.writing.options import Compression
 from tokenmill.formats.writing.shard_format import Sink

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tokenmill.arrays.lists import is_list, list_items, numbers, one_array
 from tokenmill.errors import ConfigError
-from tokenmill.formats.lists import is_list, list_items, numbers, one_array
 from tokenmill.formats.writing import thrift
 from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.formats.writing.shard_format import ShardEncoder, ShardFormat, Sink

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.formats.lists import has_bounds, item_bounds
+from tokenmill.arrays.lists import has_bounds, item_bounds
 
 _UNKNOWN_WIDTH = 16
 

@@ -10,12 +10,12 @@ from typing import IO
 import pyarrow as pa
 import xxhash
 
+from tokenmill.arrays.lists import count_items
 from tokenmill.errors import OutputError
-from tokenmill.formats.lists import count_items
-from tokenmill.formats.storage import Storage, absolute, join
 from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.formats.writing.row_groups import RowQueue
 from tokenmill.formats.writing.shard_format import ShardFormat
+from tokenmill.storage.files import Storage, absolute, join
 
 SHARD_NAME = re.compile(r"part-[0-9-]+-\d{3,}\.(parquet|tfrecord|tfrecord\.gz|bin|idx)")
 """Matches the name of every file of a shard."""

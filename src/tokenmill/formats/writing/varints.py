@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.engine.jit import inline
+from tokenmill.kernels.jit import inline
 
 
 @inline

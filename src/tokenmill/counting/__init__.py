@@ -1,0 +1,1 @@
+"""Counting tokens in bounded memory, and building vocabularies and tokenizers from the counts."""

@@ -1,1 +1,0 @@
-"""Recognising a model file as one that the engine reproduces exactly."""

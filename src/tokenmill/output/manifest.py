@@ -1,0 +1,134 @@
+"""The manifest: what a finished output holds and how it was made. An output without one is not finished."""
+
+import base64
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from tokenmill.errors import OutputError
+from tokenmill.formats.writing.options import OutputFormat
+from tokenmill.formats.writing.shards import ShardFile
+from tokenmill.output import metadata
+from tokenmill.rows.counts import TokenCounts
+from tokenmill.storage.files import Storage, join
+from tokenmill.storage.options import redact
+
+MANIFEST = f"{metadata.META}/manifest.json"
+
+
+class InputFile(msgspec.Struct, frozen=True):
+    """`version` is the file's modification time or ETag."""
+
+    name: str
+    size: int
+    version: str
+
+
+class Source(msgspec.Struct, frozen=True):
+    """The records of a file that start from `start` up to `end`, or up to the file's end."""
+
+    file: str
+    start: int
+    end: int | None
+
+
+class ShardEntry(msgspec.Struct, frozen=True):
+    """`sources` is the chunk of input that the rows come from. A shuffled shard has none."""
+
+    files: tuple[ShardFile, ...]
+    rows: int
+    tokens: int
+    sources: tuple[Source, ...] = ()
+
+
+class RecordCounts(msgspec.Struct, frozen=True):
+    """`read == tokenized + rejected`, each counted in its own place. Blank and title lines are not records."""
+
+    read: int = 0
+    tokenized: int = 0
+    rejected: int = 0
+    blank_lines: int = 0
+    title_lines: int = 0
+
+    def __add__(self, other: "RecordCounts") -> "RecordCounts":
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return RecordCounts(*map(sum, pairs))
+
+
+class Totals(msgspec.Struct, frozen=True):
+    input_bytes: int = 0
+    records: RecordCounts = RecordCounts()
+    tokens: TokenCounts = msgspec.field(default_factory=TokenCounts)
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(self.input_bytes + other.input_bytes, self.records + other.records, self.tokens + other.tokens)
+
+
+class TokenizerEntry(msgspec.Struct, frozen=True):
+    """`paths` say whether the engine or the library did the work; a resumed job can have both."""
+
+    name: str
+    fingerprint: str
+    max_id: int | None
+    paths: tuple[str, ...]
+
+
+class Manifest(metadata.Versioned, frozen=True):
+    tokenmill_version: str
+    identity: str
+    """A digest of everything that decided the output."""
+    format: OutputFormat
+    tokenizer: TokenizerEntry | None
+    options: dict[str, Any]
+    totals: Totals | None
+    """None from `WriteShards`, which sees rows and not the records they came from."""
+    arrow_schema: str
+    inputs: tuple[InputFile, ...]
+    shards: tuple[ShardEntry, ...]
+    rejects: tuple[ShardFile, ...]
+
+    @property
+    def schema(self) -> pa.Schema:
+        return decode_schema(self.arrow_schema)
+
+    @property
+    def files(self) -> list[ShardFile]:
+        """Every file that the manifest vouches for, named from the output folder."""
+        return [*(file for shard in self.shards for file in shard.files), *self.rejects]
+
+    def imbalances(self) -> list[str]:
+        """The ways in which the counts disagree with each other."""
+        if self.totals is None:
+            return []
+        records, tokens = self.totals.records, self.totals.tokens
+        sides = {
+            "records read, and records tokenized or rejected": (records.read, records.tokenized + records.rejected),
+            "tokens made or added, and tokens written, truncated or dropped": (
+                tokens.made + tokens.markers + tokens.overlap + tokens.padding,
+                tokens.written + tokens.written_extra + tokens.truncated + tokens.dropped,
+            ),
+            "rows made, and rows in shards": (tokens.rows, sum(shard.rows for shard in self.shards)),
+            "tokens written, and tokens in shards": (tokens.written, sum(shard.tokens for shard in self.shards)),
+        }
+        return [f"{what} differ: {one:,} and {other:,}" for what, (one, other) in sides.items() if one != other]
+
+
+def encode_schema(schema: pa.Schema) -> str:
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def decode_schema(text: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
+
+
+def load_manifest(folder: str, storage: Storage | None = None) -> Manifest:
+    manifest = metadata.load(storage or Storage(), join(folder, MANIFEST), Manifest)
+    if manifest is None:
+        raise OutputError(
+            f"{redact(folder)} has no {MANIFEST}: it is not the output of a tokenize job, or the job has not finished"
+        )
+    for file in manifest.files:
+        if ".." in file.name.split("/"):
+            raise OutputError(f"{redact(folder)}: the manifest names a file outside the folder, {file.name}")
+    return manifest

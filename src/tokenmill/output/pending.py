@@ -1,0 +1,171 @@
+"""Shards whose numbers are not known until all are written: they wait under `__meta__`, then move into place."""
+
+import queue
+import threading
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pyarrow as pa
+
+import tokenmill
+from tokenmill.errors import OutputError
+from tokenmill.formats.writing.options import WriteOptions
+from tokenmill.formats.writing.shards import Shard, ShardWriter, shard_stem, two_schemas_error
+from tokenmill.output import metadata
+from tokenmill.output.batch_notes import BatchNotes
+from tokenmill.output.lock import locked
+from tokenmill.output.manifest import MANIFEST, Manifest, ShardEntry, TokenizerEntry, encode_schema
+from tokenmill.output.output_folder import PENDING, PLAN, OutputFolder
+from tokenmill.output.resume import Plan
+from tokenmill.output.settings import Settings, recorded_options
+from tokenmill.storage.files import MissingFileError
+
+_MOVES_AT_ONCE = 32  # on an object store, each is a copy
+
+
+class Written(NamedTuple):
+    """The shards that one `Draft` left in `folder`, which is named from the output folder."""
+
+    folder: str
+    notes: BatchNotes
+    schema: pa.Schema
+    shards: list[Shard]
+
+
+@dataclass(frozen=True)
+class Destination:
+    """`run` tells this pipeline's files from another's, and is the identity in its manifest."""
+
+    folder: OutputFolder
+    options: WriteOptions
+    overwrite: bool
+    run: str
+
+    def check_free(self) -> dict[str, int]:
+        """Refuse a folder that holds another's files, or shards that may not be replaced. Returns its listing."""
+        listing = self.folder.listing()
+        self.folder.refuse_others_files(listing, self.overwrite)
+        if not self.overwrite and self._owner() not in (None, self.run):
+            raise OutputError(f"{self.folder} already holds shards; choose another folder, or pass overwrite=True")
+        return listing
+
+    def commit(self, written: Sequence[Written], empty_schema: pa.Schema) -> Manifest:
+        """Number the shards in input order and write the manifest. It is safe to repeat after a crash."""
+        once_each = {one.folder: one for one in written}.values()
+        written = sorted(once_each, key=lambda one: (one.notes.chunk or 0, one.notes.number, one.folder))
+        schema = written[0].schema if written else empty_schema
+        if other := next((one.schema for one in written if not one.schema.equals(schema)), None):
+            raise two_schemas_error(schema, other)
+        with locked(self.folder.url, self.folder.storage):
+            listing = self.check_free()
+            if self._owner() != self.run:
+                self.folder.clear(name for name in listing if not name.startswith(PENDING))
+                plan = Plan(metadata.FORMAT_VERSION, Settings({}, self.run))
+                metadata.save(self.folder.storage, self.folder.path(PLAN), plan)
+            written = [one for one in written if one.shards]
+            with ThreadPoolExecutor(_MOVES_AT_ONCE) as threads:
+                shards = [shard for moved in threads.map(self._move, written, range(len(written))) for shard in moved]
+            if not shards:
+                writer = ShardWriter(self.options, schema, max_id=0, storage=self.folder.storage)
+                shards = writer.write_empty(self.folder.url)
+            entries = [ShardEntry(shard.files, shard.rows, shard.tokens) for shard in shards]
+            tokenizer = written[0].notes.tokenizer if written else None
+            manifest = rows_manifest(self.run, self.options, tokenizer, schema, entries)
+            self.folder.finish(manifest)
+        return manifest
+
+    def _owner(self) -> str | None:
+        try:
+            plan = metadata.load(self.folder.storage, self.folder.path(PLAN), Plan)
+        except metadata.DamagedMetadataError:
+            return ""
+        has_manifest = self.folder.storage.info(self.folder.path(MANIFEST)) is not None
+        return plan.settings.content if plan else "" if has_manifest else None
+
+    def _move(self, written: Written, number: int) -> list[Shard]:
+        moved = []
+        for index, shard in enumerate(written.shards):
+            files = [
+                replace(file, name=f"{shard_stem(number, index)}.{file.name.partition('.')[2]}") for file in shard.files
+            ]
+            for old, new in zip(shard.files, files, strict=True):
+                with suppress(MissingFileError):  # an earlier try moved it; `finish` checks that it arrived
+                    self.folder.storage.move(
+                        self.folder.path(f"{written.folder}/{old.name}"), self.folder.path(new.name)
+                    )
+            moved.append(replace(shard, files=tuple(files)))
+        return moved
+
+
+def rows_manifest(
+    identity: str,
+    options: WriteOptions,
+    tokenizer: TokenizerEntry | None,
+    schema: pa.Schema,
+    shards: Sequence[ShardEntry],
+) -> Manifest:
+    """The manifest of rows whose inputs are not known."""
+    return Manifest(
+        format_version=metadata.FORMAT_VERSION,
+        tokenmill_version=tokenmill.__version__,
+        identity=identity,
+        format=options.format,
+        tokenizer=tokenizer,
+        options=recorded_options(options),
+        totals=None,
+        arrow_schema=encode_schema(schema),
+        inputs=(),
+        shards=tuple(shards),
+        rejects=(),
+    )
+
+
+class Draft:
+    """Shards being written a batch at a time. The writer pulls its batches, so it runs in a thread."""
+
+    def __init__(self, destination: Destination, notes: BatchNotes, schema: pa.Schema) -> None:
+        self.notes = notes
+        self._schema = schema
+        self._folder = f"{PENDING}/{uuid.uuid4().hex}"
+        self._batches: queue.Queue[pa.RecordBatch | bool] = queue.Queue(maxsize=2)
+        self._shards: Future[list[Shard]] = Future()
+        max_id = notes.tokenizer.max_id if notes.tokenizer else None
+        writer = ShardWriter(destination.options, schema, max_id=max_id, storage=destination.folder.storage)
+        threading.Thread(target=self._write, args=(writer, destination.folder.path(self._folder)), daemon=True).start()
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        self._put(batch.replace_schema_metadata())
+
+    def close(self) -> None:
+        """There are no more batches. The writer goes on with those that it has."""
+        self._put(True)
+
+    def written(self) -> Written:
+        return Written(self._folder, self.notes, self._schema, self._shards.result())
+
+    def abandon(self) -> None:
+        with suppress(Exception):
+            self._put(False)
+            self._shards.result()
+
+    def _put(self, item: pa.RecordBatch | bool) -> None:
+        while not self._shards.done():
+            with suppress(queue.Full):
+                return self._batches.put(item, timeout=0.1)
+        self._shards.result()
+
+    def _taken(self) -> Iterator[pa.RecordBatch]:
+        while not isinstance(item := self._batches.get(), bool):
+            yield item
+        if not item:
+            raise OutputError("the bundle failed")
+
+    def _write(self, writer: ShardWriter, folder: str) -> None:
+        try:
+            self._shards.set_result(writer.write(folder, 0, self._taken()))
+        except BaseException as error:
+            self._shards.set_exception(error)

@@ -1,0 +1,66 @@
+"""Reads the output folder of a job back, whatever its format."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.arrays.lists import to_lists
+from tokenmill.errors import ConfigError, OutputError, TokenmillError
+from tokenmill.formats.writing.shards import checksum, format_class
+from tokenmill.output.manifest import Manifest, ShardEntry, load_manifest
+from tokenmill.storage.files import Storage, absolute, join
+from tokenmill.storage.options import StorageOptions, redact
+
+
+def read_output(
+    folder: str | os.PathLike[str], columns: Sequence[str] | None = None, *, storage_option: Sequence[str] = ()
+) -> pa.RecordBatchReader:
+    """The rows of a finished job, in order and with the types they were written with, a batch at a time.
+
+    Iterate over the result, or call its `read_all()` for a table. An unfinished job, or a shard that is missing or
+    differs from the manifest, is an error.
+    """
+    url, storage = absolute(folder), Storage(StorageOptions(storage_option=tuple(storage_option)).storage_option)
+    manifest = load_manifest(url, storage)
+    schema = manifest.schema
+    if columns is not None:
+        if isinstance(columns, str) or not columns or not set(columns) <= set(schema.names):
+            raise ConfigError(f"columns must be a list of some of {schema.names}, not {columns!r}")
+        schema = pa.schema([schema.field(name) for name in columns])
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for shard in manifest.shards:
+            _check(url, shard, storage)
+            yield from read_shard(url, manifest, shard, storage, schema)
+
+    return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def read_shard(
+    folder: str, manifest: Manifest, shard: ShardEntry, storage: Storage, schema: pa.Schema | None = None
+) -> Iterator[pa.RecordBatch]:
+    """The rows of one shard, or just the columns in `schema`. Its checksum is not compared."""
+    schema = schema or manifest.schema
+    if not shard.files:  # Megatron has no files for rows that are all empty
+        empty = to_lists(np.zeros(shard.rows + 1, np.int64), pa.nulls(0, pa.int32()))
+        yield pa.record_batch([empty.cast(schema[0].type)], schema=schema)
+        return
+    names = [file.name for file in shard.files]
+    with ExitStack() as stack:
+        files = [stack.enter_context(storage.open(join(folder, name))) for name in names]
+        try:
+            yield from format_class(manifest.format).read(files, names, schema)
+        except TokenmillError:
+            raise
+        except Exception as error:  # each decoder has exception types of its own
+            raise OutputError(f"cannot read {redact(join(folder, names[0]))}: {error}") from None
+
+
+def _check(folder: str, shard: ShardEntry, storage: Storage) -> None:
+    for expected in shard.files:
+        with storage.open(url := join(folder, expected.name)) as file:
+            if checksum(file) != expected.checksum:
+                raise OutputError(f"{redact(url)} has changed since it was written: its checksum is not the manifest's")

@@ -1,1 +1,0 @@
-"""Whole jobs, and the choice of runner."""

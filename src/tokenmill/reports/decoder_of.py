@@ -1,0 +1,35 @@
+"""Find the tokenizer and the vocabulary that an output was made with."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tokenmill.config import TokenizeJob
+from tokenmill.errors import ModelError
+from tokenmill.jobs.tokenize_run import make_builder
+from tokenmill.output import metadata
+from tokenmill.output.manifest import Manifest
+from tokenmill.output.output_folder import PLAN, OutputFolder
+from tokenmill.output.resume import Plan
+from tokenmill.reports.marking import Decoder
+from tokenmill.tokenizers.loading import load
+
+
+def decoder_of(folder: OutputFolder, manifest: Manifest, overrides: Mapping[str, Any]) -> Decoder:
+    """Files that have changed since the job ran are refused, as they would decode its ids to the wrong text."""
+    plan = metadata.load(folder.storage, folder.path(PLAN), Plan)
+    if plan and plan.arrivals:
+        job = TokenizeJob.from_mapping({**manifest.options, "inputs": folder.url, "output": folder.url, **overrides})
+        builder = make_builder(job)
+        tokenizer, vocab = builder.tokenizer, builder.main.lookup.vocab if builder.main.lookup else None
+        is_same = builder.fingerprint == plan.settings.content
+    else:  # written by a Beam transform, which records the tokenizer's name but not its options
+        recorded = manifest.tokenizer
+        if not (spec := overrides.get("tokenizer") or (recorded and recorded.name)):
+            raise ModelError("the manifest names no tokenizer")
+        tokenizer, vocab = load(spec), None
+        is_same = tokenizer.has_ids and (recorded is None or tokenizer.fingerprint == recorded.fingerprint)
+    if not is_same:
+        raise ModelError(f"{tokenizer.name} or its vocabulary is not the one that the job used")
+    if tokenizer.takes == "integers":
+        raise ModelError(f"{tokenizer.name} has no text to decode to")
+    return Decoder(tokenizer, vocab)

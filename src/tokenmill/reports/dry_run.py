@@ -1,0 +1,191 @@
+"""What a job would do. Its options, inputs and output folder are checked as in a real run, and nothing is written."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tokenmill.config import TokenizeJob, TrainJob, VocabJob
+from tokenmill.counting.count_file import read_counts
+from tokenmill.counting.counters import Counter, TokenCounter, count_column
+from tokenmill.counting.tally import Tally
+from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Chunk, Reading
+from tokenmill.jobs.chunk_work import TokenizeChunk
+from tokenmill.jobs.tokenize_run import TokenizeRun
+from tokenmill.jobs.vocab_run import CountingRun
+from tokenmill.jobs.watch import WatchJob
+from tokenmill.reports.estimate import Amounts, Estimate, Refuse, estimate
+from tokenmill.reports.marking import Marked, mark
+from tokenmill.reports.scan import spread
+from tokenmill.storage.files import Storage, StoredFile
+from tokenmill.tokenizers.base import Tokenizer
+
+_RECORDS_SHOWN = 3
+_CHARACTERS_SHOWN = 200
+_ITEMS_SHOWN = 12
+# What a token takes in each file beside its own text, about.
+_BYTES_IN_COUNTS, _BYTES_IN_VOCAB = 1, 4
+# A model's bytes: those for its normaliser's table, and those for each token.
+_MODEL_BYTES = {"byte-bpe": (0, 70), "bpe": (0, 60), "wordpiece": (0, 22), "unigram": (570_000, 78)}
+
+
+class Example(NamedTuple):
+    """The start of a record: its text, if it is plain text, and the columns of its first row."""
+
+    place: str
+    marked: Marked | None
+    columns: dict[str, object]
+
+
+class Preview(NamedTuple):
+    """`whole` is the estimate for all the chunks, done or not. `left` is the share of it in each that is not done."""
+
+    files: Sequence[StoredFile]
+    tokenizer: str
+    chunks: int
+    left: Sequence[float]
+    sample: Amounts
+    whole: Amounts
+    columns: Sequence[str] = ()
+    examples: Sequence[Example] = ()
+    distinct_tokens: float | None = None
+    commonest: Sequence[str] = ()
+
+
+def preview(job: TokenizeJob | VocabJob | TrainJob) -> Preview:
+    if isinstance(job, WatchJob):
+        job = job.each_pass
+    return _preview_tokenize(job) if isinstance(job, TokenizeJob) else _preview_counting(job)
+
+
+def _preview_tokenize(job: TokenizeJob) -> Preview:
+    run = TokenizeRun(job)
+    task, chunks, left = run.preview()
+    found = estimate(task.reading, chunks, partial(_tokenize, task), partial(_tokenize, task))
+    tokenizer = task.builder.tokenizer
+    return Preview(
+        run.files,
+        f"{tokenizer.name}, through the {tokenizer.path_used}",
+        len(chunks),
+        _shares(left, chunks),
+        found.sample,
+        found.whole,
+        task.writer.format.schema.names,
+        [
+            Example(place, marked, _first_row(task, record))
+            for record, place, marked in _shown(found, task.reading, tokenizer)
+            if task.builder.prepare(record).records.num_rows
+        ],
+    )
+
+
+def _tokenize(task: TokenizeChunk, slices: Iterator[tuple[pa.RecordBatch, Refuse]], scratch: str) -> Amounts:
+    run = task.builder.start()
+
+    def rows() -> Iterator[pa.RecordBatch]:
+        for records, refuse in slices:
+            yield from run.process(records, refuse)
+        yield from run.flush()
+
+    shards = task.writer.write(scratch, 0, rows())
+    size = sum(file.size for shard in shards for file in shard.files)
+    return Amounts(rows=run.counts.rows, tokens=run.counts.written + run.counts.written_extra, output_bytes=size)
+
+
+def _first_row(task: TokenizeChunk, record: pa.RecordBatch) -> dict[str, object]:
+    row = next((rows for rows in task.builder.build([record]) if len(rows)), None)
+    values = {} if row is None else row[:1].to_pylist()[0]
+    return {
+        name: [*value[:_ITEMS_SHOWN], ...] if isinstance(value, list) and len(value) > _ITEMS_SHOWN else value
+        for name, value in values.items()
+        if name not in (SOURCE_FILE, SOURCE_POSITION)
+    }
+
+
+def _shown(
+    found: Estimate, reading: Reading, tokenizer: Tokenizer
+) -> Iterator[tuple[pa.RecordBatch, str, Marked | None]]:
+    for record in spread(found.first_records, _RECORDS_SHOWN):
+        file, position = record[SOURCE_FILE][0].as_py(), record[SOURCE_POSITION][0].as_py()
+        text = record[reading.options.text_column][0].as_py()
+        marked = mark(tokenizer, text[:_CHARACTERS_SHOWN]) if isinstance(text, str) else None
+        yield record, f"{file}, position {position}", marked
+
+
+def _preview_counting(job: VocabJob | TrainJob) -> Preview:
+    run = CountingRun(job)
+    files, name, task, chunks, left = run.preview()
+    if task is None:
+        return _preview_adding(job, files, name)
+    counting = _Counting(task.counter, job.text_column)
+    found = estimate(task.reading, chunks, counting, _Counting(task.counter, job.text_column))
+    counts = counting.tally.counts()
+    distinct = counting.distinct_among(found.whole.tokens)
+    size = _result_bytes(job, distinct, counts.text_bytes / max(counts.rows, 1))
+    examples = []
+    if isinstance(task.counter, TokenCounter):
+        shown = _shown(found, task.reading, task.counter.tokenizer)
+        examples = [Example(place, marked, {}) for _, place, marked in shown]
+    return Preview(
+        files,
+        name,
+        len(chunks),
+        _shares(left, chunks),
+        found.sample,
+        found.whole + Amounts(output_bytes=size),
+        examples=examples,
+        distinct_tokens=distinct,
+        commonest=counts.take(counts.counts.argsort()[::-1][:_ITEMS_SHOWN].copy()).strings(),
+    )
+
+
+def _preview_adding(job: VocabJob | TrainJob, files: Sequence[StoredFile], name: str) -> Preview:
+    """Earlier counts are small beside their corpus, so all are read. Tokens in several files are taken as distinct."""
+    started = time.perf_counter()
+    tokens = distinct = text_bytes = 0
+    for file in files:
+        for table in read_counts(Storage(job.storage_option), file, by_document=False):
+            tokens += sum(table.counts.tolist())
+            distinct, text_bytes = distinct + table.rows, text_bytes + table.text_bytes
+    size = _result_bytes(job, distinct, text_bytes / max(distinct, 1))
+    read = Amounts(sum(file.size for file in files), tokens=tokens, seconds=time.perf_counter() - started)
+    whole = read + Amounts(output_bytes=size)
+    return Preview(files, name, len(files), _shares(files, files), read, whole, distinct_tokens=distinct)
+
+
+def _result_bytes(job: VocabJob | TrainJob, distinct: float, token_bytes: float) -> float:
+    counts = distinct * (token_bytes / 2 + _BYTES_IN_COUNTS)  # compressed
+    if isinstance(job, TrainJob):
+        fixed, each = _MODEL_BYTES[job.algorithm]
+        return fixed + job.vocab_size * each + counts * job.save_counts
+    kept = min(distinct, job.max_size or distinct)
+    return counts + kept * (token_bytes + _BYTES_IN_VOCAB) * (1 + job.vocab_txt)
+
+
+class _Counting:
+    """Counts every sample into one tally."""
+
+    def __init__(self, counter: Counter, column: str) -> None:
+        self._counter, self._column = counter, column
+        self._tokens = 0
+        self.tally = Tally(by_document=False)
+
+    def __call__(self, slices: Iterator[tuple[pa.RecordBatch, Refuse]], scratch: str) -> Amounts:
+        tokens = sum(count_column(self._counter, self.tally, part[self._column], refuse) for part, refuse in slices)
+        self._tokens += tokens
+        return Amounts(tokens=tokens)
+
+    def distinct_among(self, tokens: float) -> float:
+        """By Heaps' law, whose exponent is the share of the distinct tokens that have occurred only once."""
+        counts = self.tally.counts().counts
+        if not len(counts):
+            return 0
+        return len(counts) * math.pow(max(tokens / self._tokens, 1), (counts == 1).mean())
+
+
+def _shares(some: Sequence[Chunk | StoredFile], whole: Sequence[Chunk | StoredFile]) -> list[float]:
+    total = max(sum(part.size for part in whole), 1)
+    return [part.size / total for part in some]

@@ -1,0 +1,87 @@
+"""Columns as Python lists, for the callers that cannot take Arrow."""
+
+import functools
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tokenmill.arrays.lists import list_items, numbers
+from tokenmill.errors import InputError
+
+NUMBER_LISTS = (pa.list_(pa.int32()), pa.list_(pa.int8()))
+_SHARED_NUMBERS = 2**18
+_WORTH_SHARING = 10_000
+_SHORT_ROW = 128
+
+
+class TypedList(list[Any]):
+    """A column's values that still know their Arrow type, so that datasets does not infer another from them."""
+
+    def __init__(self, column: pa.ChunkedArray) -> None:
+        super().__init__(value for chunk in column.chunks for value in to_python(chunk))
+        self._column = column
+
+    def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
+        # From the values, not the column, as a caller may have changed them.
+        return pa.array(list(self), type or self._column.type)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def first(self) -> Any:
+        """The value of a lone record."""
+        if self[0] is None or self._column.type not in NUMBER_LISTS:
+            return self[0]
+        return _TypedNumbers(self[0], str(self._column.type.value_type))
+
+
+class _TypedNumbers(list[int]):
+    """One row's numbers. Datasets asks a row for its NumPy form, which gives even an empty one a type."""
+
+    def __init__(self, numbers: list[int], dtype: str) -> None:
+        super().__init__(numbers)
+        self._dtype = dtype
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.fromiter(self, dtype or self._dtype, len(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def to_python(column: pa.Array) -> Iterator[Any]:
+    """Each row's value. Lists of ids and offsets refer to shared `int` objects, which halves their cost."""
+    if column.type not in NUMBER_LISTS or column.null_count:
+        yield from column.to_pylist()
+        return
+    splits, items = list_items(column)
+    values = numbers(items)
+    if len(values) < _WORTH_SHARING:
+        yield from column.to_pylist()
+        return
+    unshared = np.flatnonzero(values.view(f"u{values.itemsize}") >= min(_SHARED_NUMBERS, np.iinfo(values.dtype).max))
+    if not len(unshared) and len(values) < _SHORT_ROW * len(column):
+        flat = _numbers().take(values, mode="clip").tolist()  # a call to NumPy for each row would cost more
+        yield from (flat[start:stop] for start, stop in pairwise(splits.tolist()))
+        return
+    has_unshared = np.diff(np.searchsorted(unshared, splits)).tolist()
+    for (start, stop), plain in zip(pairwise(splits.tolist()), has_unshared, strict=True):
+        yield (values[start:stop] if plain else _numbers().take(values[start:stop], mode="clip")).tolist()
+
+
+@functools.cache
+def _numbers() -> NDArray[np.object_]:
+    return np.arange(_SHARED_NUMBERS).astype(object)
+
+
+def from_python(values: Any, name: str) -> pa.Array:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    try:
+        return pa.array(values if isinstance(values, list) else list(values))
+    except (pa.ArrowException, UnicodeEncodeError, OverflowError) as error:
+        raise InputError(f"column {name!r} cannot be read: {error}") from None

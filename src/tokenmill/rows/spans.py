@@ -1,0 +1,191 @@
+"""Character spans (entities, answers) as the tokens under them."""
+
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tokenmill.arrays.batch import Texts
+from tokenmill.arrays.lists import Indices, is_list, list_items, nest, numbers, present, splits_of, to_arrow
+from tokenmill.errors import ConfigError
+from tokenmill.rows.bad_rows import BadRows, refuse
+from tokenmill.rows.layout import IGNORED
+
+_SPAN_FIELDS = ("start", "end", "label")
+_Number = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
+_Triples = list[tuple[_Number, _Number, _Number | str]]
+
+
+class Tokens(NamedTuple):
+    """Text `i` has tokens `splits[i]:splits[i + 1]`, with these character spans."""
+
+    splits: Indices
+    starts: NDArray[np.int32]
+    ends: NDArray[np.int32]
+
+
+def tag_names(labels: Sequence[str], scheme: str = "bio") -> list[str]:
+    """The name of each tag id: `["O", "B-PER", "I-PER"]` for `["PER"]`, or `["O", "PER"]` in the io scheme."""
+    if scheme not in ("bio", "io"):
+        raise ConfigError(f"the scheme must be bio or io, not {scheme!r}")
+    return ["O", *(prefix + label for label in labels for prefix in (("B-", "I-") if scheme == "bio" else ("",)))]
+
+
+def tag_tokens(
+    tokens: Tokens, texts: pa.Array, column: pa.Array, labels: Sequence[str], scheme: str
+) -> tuple[NDArray[np.int32], int]:
+    """Each token's tag id, and how many spans have no token of their own. Tokens with empty spans are `IGNORED`."""
+    tags = (tokens.ends == tokens.starts) * np.int32(IGNORED)
+    rows, fields = _fields(_from_triples(column), "span_column", _SPAN_FIELDS)
+    if not len(rows):
+        return tags, 0
+    starts, ends = _checked_bounds(fields["start"], fields["end"], rows, texts)
+    label_ids = _label_ids(fields["label"], labels, rows)
+    same_row = rows[1:] == rows[:-1]
+    if (same_row & (starts[1:] < starts[:-1])).any():
+        order = np.lexsort((starts, rows))
+        starts, ends, label_ids = starts[order], ends[order], label_ids[order]
+    refuse(
+        same_row & (starts[1:] < ends[:-1]),
+        lambda i: f"spans ({starts[i]}, {ends[i]}) and ({starts[i + 1]}, {ends[i + 1]}) overlap; a token has one tag",
+        rows,
+    )
+    from tokenmill.rows.kernels import write_tags
+
+    firsts, stops = _cover(tokens, rows, starts, ends)
+    opening, inner = (2 * label_ids + 1, 2 * label_ids + 2) if scheme == "bio" else (label_ids + 1, label_ids + 1)
+    write_tags(firsts, stops, opening, inner, tags)
+    return tags, int(np.count_nonzero(firsts == stops))
+
+
+def locate_answers(tokens: Tokens, texts: pa.Array, column: pa.Array) -> tuple[Indices, Indices, int]:
+    """The range of tokens under each text's first answer (empty if it has none), and how many texts have one."""
+    rows, fields = _fields(column, "answer_column", ("start", "end"), ("answer_start", "text"))
+    firsts, stops = np.zeros((2, len(texts)), np.int64)
+    if not len(rows):
+        return firsts, stops, 0
+    leading = np.flatnonzero(np.diff(rows, prepend=-1))
+    rows, fields = rows[leading], {name: values.take(to_arrow(leading)) for name, values in fields.items()}
+    if "text" in fields:
+        starts, ends = _quoted_bounds(fields["answer_start"], fields["text"], rows, texts)
+    else:
+        starts, ends = _checked_bounds(fields["start"], fields["end"], rows, texts)
+    firsts[rows], stops[rows] = _cover(tokens, rows, starts, ends)
+    return firsts, stops, len(rows)
+
+
+def _cover(tokens: Tokens, rows: Indices, starts: Indices, ends: Indices) -> tuple[Indices, Indices]:
+    from tokenmill.rows.kernels import cover_spans
+
+    span_splits = splits_of(np.bincount(rows, minlength=len(tokens.splits) - 1))
+    return cover_spans(tokens.splits, tokens.starts, tokens.ends, span_splits, starts, ends)
+
+
+def _fields(column: pa.Array, option: str, *shapes: tuple[str, ...]) -> tuple[Indices, dict[str, pa.Array]]:
+    """Each span's row and fields, from one struct, a list of structs or a struct of lists. A null is no span."""
+    rows = np.arange(len(column))
+    items = column
+    if is_list(column.type):
+        rows, items = _spread(column)
+    if pa.types.is_null(items.type):
+        return rows[:0], {}
+    found = items.type.names if pa.types.is_struct(items.type) else []
+    names = next((shape for shape in shapes if set(shape) <= set(found)), None)
+    if names is None:
+        wanted = " or ".join(", ".join(shape) for shape in shapes)
+        raise ConfigError(f"{option} must hold objects with the fields {wanted}, but its type is {column.type}")
+    if (valid := present(items)) is not None:
+        rows, items = rows[valid], items.drop_null()
+    fields = {name: items.field(name) for name in names}
+    if not all(is_list(values.type) for values in fields.values()):
+        return rows, fields
+    sizes = np.array([np.diff(list_items(values)[0]) for values in fields.values()])
+    refuse((sizes != sizes[0]).any(axis=0), lambda _: f"the lists {', '.join(names)} differ in length", rows)
+    return np.repeat(rows, sizes[0]), {name: list_items(values)[1] for name, values in fields.items()}
+
+
+def _from_triples(column: pa.Array) -> pa.Array:
+    """Lists such as `[[0, 3, "PER"]]` as lists of structs. Any other column stays as it is.
+
+    No Arrow type holds such a mix, so it comes as JSON text, as strings throughout, or with each item in JSON.
+    """
+    nested = is_list(column.type) and is_list(column.type.value_type)
+    if not nested and column.type not in (pa.string(), pa.large_string()):
+        return column
+    items_in_json = nested and isinstance(column.type.value_type.value_type, pa.JsonType)
+    records, reasons = [], {}
+    for row, value in enumerate(column.to_pylist()):
+        try:
+            if value and items_in_json:
+                value = [[msgspec.json.decode(item or "null") for item in span or ()] for span in value]
+            elif value and not nested:
+                value = msgspec.json.decode(value)
+            records.append(msgspec.convert(value or [], _Triples, strict=False))
+        except msgspec.DecodeError as error:
+            reasons[row] = f"span_column must hold lists of [start, end, label]: {error}"
+    if reasons:
+        raise BadRows(reasons)
+    starts, ends, labels = ([span[place] for spans in records for span in spans] for place in range(3))
+    fields = [starts, ends, list(map(str, labels)) if str in map(type, labels) else labels]
+    spans = pa.StructArray.from_arrays(list(map(pa.array, fields)), _SPAN_FIELDS)
+    return nest(splits_of(np.array(list(map(len, records)), np.int64)), spans)
+
+
+def _spread(lists: pa.Array) -> tuple[Indices, pa.Array]:
+    splits, items = list_items(lists)
+    return np.repeat(np.arange(len(lists)), np.diff(splits)), items
+
+
+def _positions(values: pa.Array, rows: Indices) -> Indices:
+    if (valid := present(values)) is not None:
+        refuse(~valid, lambda _: "a span lacks its start or end", rows)
+    if pa.types.is_floating(values.type):  # as pandas saves whole numbers beside nulls
+        floats = values.to_numpy()
+        refuse(~(np.abs(floats) < 2**31) | (floats != np.floor(floats)), lambda i: f"{floats[i]} is no position", rows)
+        return np.array(floats, np.int64)
+    if not pa.types.is_integer(values.type):
+        raise ConfigError(f"a span's start and end must be whole numbers, not {values.type}")
+    return numbers(values).astype(np.int64)
+
+
+def _checked_bounds(first: pa.Array, stop: pa.Array, rows: Indices, texts: pa.Array) -> tuple[Indices, Indices]:
+    starts, ends = _positions(first, rows), _positions(stop, rows)
+    sizes = numbers(pc.utf8_length(texts))[rows]
+    refuse(
+        (starts < 0) | (ends <= starts) | (ends > sizes),
+        lambda i: f"span ({starts[i]}, {ends[i]}) is empty or lies outside its text of {sizes[i]} characters",
+        rows,
+    )
+    return starts, ends
+
+
+def _quoted_bounds(first: pa.Array, quotes: pa.Array, rows: Indices, texts: pa.Array) -> tuple[Indices, Indices]:
+    """SQuAD gives an answer's start and its text. One that is not at its place would teach the wrong tokens."""
+    from tokenmill.rows.kernels import spelled_at
+
+    starts = _positions(first, rows)
+    quotes = quotes.cast(pa.large_string())
+    if quotes.null_count:
+        quotes = quotes.fill_null("")
+    ends = starts + numbers(pc.utf8_length(quotes))
+    text, quoted = Texts.from_arrow(texts), Texts.from_arrow(quotes)
+    matches = spelled_at(text.data, text.bounds[rows], text.bounds[rows + 1], starts, quoted.data, quoted.bounds)
+    refuse(
+        ~matches | (starts < 0) | (ends <= starts),
+        lambda i: f"the answer's text is empty or is not found at its answer_start, character {starts[i]}",
+        rows,
+    )
+    return starts, ends
+
+
+def _label_ids(values: pa.Array, labels: Sequence[str], rows: Indices) -> Indices:
+    """A span gives its label by name, or by its place in `labels`."""
+    known = pa.array(range(len(labels))) if pa.types.is_integer(values.type) else pa.array(labels)
+    ids = pc.index_in(values.cast(known.type), known)
+    if (valid := present(ids)) is not None:
+        refuse(~valid, lambda i: f"the span label {values[i].as_py()!r} is not among the labels {list(labels)}", rows)
+    return numbers(ids).astype(np.int64)

@@ -1,0 +1,1 @@
+"""Models of the tokenizers library: its wrapper, and the recipes that put them on the engine."""
