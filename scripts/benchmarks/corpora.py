@@ -5,6 +5,7 @@ import html
 import json
 import random
 import re
+import struct
 import subprocess
 import tarfile
 from collections.abc import Iterator
@@ -13,7 +14,9 @@ from pathlib import Path
 
 from benchmarks.harness import MB, Bench
 
-MANUAL, PAGE, DICTIONARY = "*/man[1-8]/*.gz", "*.html", "*.dict.dz"
+MANUAL, PAGE, DICTIONARY, CATALOGUE = "*/man[1-8]/*.gz", "*.html", "*.dict.dz", "*.mo"
+# For the scripts in which Debian has little prose, the translated messages of large programs.
+TRANSLATED = "gnome-control-center-data evolution-common gimp-data libgtk-3-common vlc-l10n"
 PACKAGES = {
     "en": {
         DICTIONARY: "dict-gcide dict-wn",
@@ -25,6 +28,12 @@ PACKAGES = {
     "code": {"*.go": "golang-1.19-src", "*.py": "libpython3.11-stdlib", "*.rs": "rust-src"},
     "multi": {PAGE: "debian-handbook libreoffice-help-ru libreoffice-help-ko", MANUAL: "manpages-de manpages-ja"},
     "zh": {"*/chinese": "fortunes-zh", MANUAL: "manpages-zh", PAGE: "libreoffice-help-zh-cn"},
+    "ja": {PAGE: "libreoffice-help-ja", MANUAL: "manpages-ja"},
+    "ko": {PAGE: "libreoffice-help-ko", CATALOGUE: "libreoffice-l10n-ko"},
+    **{
+        language: {CATALOGUE: f"libreoffice-l10n-{language}", f"*/{language}/*.mo": TRANSLATED}
+        for language in ("th", "ar", "hi", "bn")
+    },
     "unseen": {
         "*.el.gz": "emacs-el",
         "*.erl": "erlang-src",
@@ -44,9 +53,20 @@ def _files(package: str, pattern: str, folder: Path) -> Iterator[str]:
         for member in members:
             if member.isfile() and fnmatch(member.name, pattern):
                 content = members.extractfile(member).read()
+                if member.name.endswith(".mo"):
+                    yield _translations(content)
+                    continue
                 text = str(gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content, "utf-8", "ignore")
                 yield _prose(text) if pattern == PAGE else text
         unpacking.stdout.read()
+
+
+def _translations(catalogue: bytes) -> str:
+    """The distinct messages of a little-endian gettext catalogue, without the marks for shortcut keys."""
+    count, _, table = struct.unpack_from("<3I", catalogue, 8)
+    places = struct.iter_unpack("<2I", catalogue[table : table + 8 * count])
+    messages = dict.fromkeys(str(catalogue[start : start + size], "utf-8", "ignore") for size, start in places)
+    return "".join(re.sub("[~_&\0]", "", message) + "\n" for message in messages if not message.isascii())
 
 
 def _prose(page: str) -> str:
