@@ -113,7 +113,8 @@ def test_a_bert_folder_without_a_tokenizer_json_says_its_casing(models, tmp_path
 
 
 def test_a_cached_hub_name_needs_neither_the_hub_client_nor_numba(hub_file):
-    hub_file("openai-community/gpt2"), hub_file("openai-community/gpt2", "tokenizer_config.json")
+    hub_file("openai-community/gpt2")
+    tokenmill.load("openai-community/gpt2")
     program = (
         "import sys, tokenmill; ids = tokenmill.load('openai-community/gpt2').encode('red', int);"
         "print(ids, {'huggingface_hub', 'numba', 'pandas', 'apache_beam'} & set(sys.modules))"
@@ -127,7 +128,8 @@ def test_a_revision_picks_its_snapshot(sample_tokenizer, tmp_path, monkeypatch):
     (repository / "refs").mkdir()
     (repository / "refs" / "v1").write_text("c0ffee")
     shutil.copy(sample_tokenizer, repository / "snapshots" / "c0ffee")
-    (repository / "snapshots" / "c0ffee" / "tokenizer_config.json").write_text("{}")
+    for name in ("tokenizer_config", "config", "special_tokens_map", "added_tokens"):
+        (repository / "snapshots" / "c0ffee" / f"{name}.json").write_text("{}")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     assert tokenmill.load("someone/model", revision="v1").fingerprint == tokenmill.load(sample_tokenizer).fingerprint
 

@@ -1,10 +1,12 @@
 """The contract that every tokenizer keeps."""
 
+import copy
 import hashlib
 import random
 from collections.abc import Collection, Iterable, Sequence
+from itertools import filterfalse
 from numbers import Integral
-from typing import Any, ClassVar, Literal, Protocol, TypedDict, get_args
+from typing import Any, ClassVar, Literal, Protocol, Self, TypedDict, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +19,7 @@ from tokenmill.tokenizers.numbering import Numbering
 from tokenmill.tokenizers.state import derived
 
 _WORTH_BUILDING = 1_000_000  # characters that the library takes about as long for as the engine takes to load
+_IGNORED_LABEL = -100
 _PLAIN = {str: Wanted(tokens=True), int: Wanted()}
 _WITH_OFFSETS = {str: Wanted("char", tokens=True), int: Wanted("char")}
 
@@ -46,7 +49,8 @@ class Tokenizer(Numbering):
     _library_limit: ClassVar[int] = 8 * 2**20  # libraries take up to 150 bytes of memory for each byte of a text
     _worth_calling: ClassVar[float] = 400  # in the Python forms, the characters from which the engine is the faster
     _matches_special_itself: ClassVar[bool] = False
-    _NOT_IN_FINGERPRINT = ("name", "_use_engine", "_chosen_limit")
+    _NOT_IN_FINGERPRINT = ("name", "conventions", "_spare_roles", "_use_engine", "_chosen_limit")
+    _ALWAYS_IN_FINGERPRINT: ClassVar[tuple[str, ...]] = ("seed", "match_special_tokens", "_vocab")
 
     name = ""
     seed: int | None = None
@@ -86,6 +90,10 @@ class Tokenizer(Numbering):
     def _join_ids(self, ids: Sequence[int]) -> str:
         return self._join(self._to_tokens(ids))
 
+    def _join_with_special(self, tokens: Sequence[str]) -> str:
+        """Worth overriding where `_join` leaves special tokens out."""
+        return self._join(tokens)
+
     def _build_engine(self) -> FastPath | None:
         """The compiled path, if there is one for this model with these options."""
         return None
@@ -112,8 +120,17 @@ class Tokenizer(Numbering):
     def max_library_bytes(self) -> int:
         return self._chosen_limit or self._library_limit
 
+    def matching_special_tokens(self) -> Self:
+        """This tokenizer with `match_special_tokens` on."""
+        if self.match_special_tokens:
+            return self
+        other = copy.copy(self)
+        other.match_special_tokens = True
+        return other
+
     def __repr__(self) -> str:
         options = {name: value for name, value in self._definition().items() if name[0] != "_" and value}
+        options.pop("conventions", None)
         return f"{type(self).__name__}({', '.join(f'{name}={value!r:.80}' for name, value in options.items())})"
 
     # The Arrow form.
@@ -248,17 +265,37 @@ class Tokenizer(Numbering):
             _refuse_surrogates(texts)
             raise
 
-    def decode(self, tokens: Any) -> Any:
-        """The text of a list of token strings or ids, or a list of texts for a list of such lists."""
+    def decode(self, tokens: Any, skip_special_tokens: bool | None = None) -> Any:
+        """Turn ids or token strings back into text. The label -100 is passed over, so `labels` decode too.
+
+        Args:
+            tokens: A list or array of ids or token strings. A list of such lists gives a list of texts.
+            skip_special_tokens: Whether to leave special tokens out. By default Hugging Face, tiktoken and
+                SentencePiece models leave them out, as their libraries do, and the other kinds keep them.
+
+        >>> import tokenmill
+        >>> tok = tokenmill.load("samples/tokenizer.json")
+        >>> tok.decode([-100, *tok.encode("The mill", int), tok.eos_id], skip_special_tokens=False)
+        'The mill<|endoftext|>'
+        """
         if type(tokens) is not list:
             tokens = _as_list(tokens)
-        if tokens and type(tokens[0]) is int:
-            return self._join_ids(tokens)
-        if not tokens or isinstance(tokens[0], str):
-            return self._join(tokens)
-        if isinstance(tokens[0], Integral):
-            return self._join_ids(list(map(int, tokens)))
-        return [self.decode(row) for row in tokens]
+        are_ids = bool(tokens) and not isinstance(tokens[0], str)
+        if are_ids and type(tokens[0]) is not int:
+            if not isinstance(tokens[0], Integral):
+                return [self.decode(row, skip_special_tokens) for row in tokens]
+            tokens = list(map(int, tokens))
+        if are_ids and _IGNORED_LABEL in tokens:
+            tokens = [index for index in tokens if index != _IGNORED_LABEL]
+        if skip_special_tokens:
+            tokens = list(filterfalse(self._special_tokens_and_ids.__contains__, tokens))
+        elif skip_special_tokens is not None and not self._special_tokens_and_ids.isdisjoint(tokens):
+            return self._join_with_special(self._to_tokens(tokens) if are_ids else tokens)
+        return self._join_ids(tokens) if are_ids else self._join(tokens)
+
+    @derived
+    def _special_tokens_and_ids(self) -> set[str | int | None]:
+        return {*self.special_tokens, *map(self.token_id, self.special_tokens)}
 
     # For subclasses.
 

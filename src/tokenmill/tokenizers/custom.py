@@ -1,5 +1,6 @@
 """Tokenizers made from what a user already has: a function, or a transformers or tokenizers object."""
 
+import inspect
 import pickle
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Unpack
@@ -7,13 +8,24 @@ from typing import Any, Unpack
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.tokenizers.base import Common, Tokenizer
 from tokenmill.tokenizers.columns import Span
-from tokenmill.tokenizers.state import derived, source_digest
+from tokenmill.tokenizers.conventions import Conventions, templates_by_name
+from tokenmill.tokenizers.state import derived
+from tokenmill.tokenizers.user_code import code_digest, source_digest
 from tokenmill.tokenizers.word_level import WordTokenizer, locate
 from tokenmill.vocab.vocab import VocabSource
 
 
 def wrap(source: Any, **options: Any) -> Tokenizer:
-    """A tokenizer from a transformers or `tokenizers` tokenizer, or from a function as `FunctionTokenizer` takes."""
+    """Make a tokenmill tokenizer from a tokenizer or function that you already have.
+
+    Args:
+        source: A transformers tokenizer, a `tokenizers.Tokenizer`, or a function from a text to its token strings.
+            A function that rewrites its tokens can return `(tokens, spans)`.
+        **options: Those that every tokenizer takes, and for a function `vocab` and `join`.
+
+    >>> wrap(str.split).encode_with_offsets("two sacks")
+    (['two', 'sacks'], [(0, 3), (4, 9)])
+    """
     if isinstance(source, Tokenizer) and not options:
         return source
     backend = getattr(source, "backend_tokenizer", source)
@@ -24,7 +36,14 @@ def wrap(source: Any, **options: Any) -> Tokenizer:
         named = getattr(source, "special_tokens_map", {})
         roles = {role: str(named[role]) for role in ROLES if role in named}
         name = getattr(source, "name_or_path", "") or type(source).__name__
-        return HuggingFaceTokenizer.from_content(backend.to_str().encode(), name, roles, **options)
+        tokenizer = HuggingFaceTokenizer.from_content(backend.to_str().encode(), name, roles, **options)
+        tokenizer.conventions = Conventions(
+            templates_by_name(getattr(source, "chat_template", None), name),
+            {key: str(token) for key, token in named.items() if key.endswith("_token")} or None,
+            getattr(source, "padding_side", None) or (backend.padding or {}).get("direction", "right"),
+            getattr(source, "truncation_side", None) or (backend.truncation or {}).get("direction", "right"),
+        )
+        return tokenizer
     if hasattr(source, "special_tokens_map"):
         raise ConfigError(
             f"{type(source).__name__} has no tokenizer.json behind it: load its model file, or wrap its tokenize method"
@@ -57,7 +76,9 @@ class FunctionTokenizer(WordTokenizer):
             self._pickled = cloudpickle.dumps((function, join))
         except (pickle.PicklingError, TypeError) as error:
             raise ConfigError(f"{self.name} cannot be sent to a worker, as it does not pickle: {error}") from None
-        self._source = source_digest(function)
+        # A function that can be imported is pickled by name. Any other takes what it uses with it.
+        is_by_name = getattr(function, "__module__", None) != "__main__" and "<" not in self.name
+        self._source = code_digest(function) if is_by_name and inspect.isfunction(function) else source_digest(function)
 
     @derived
     def _functions(self) -> Any:

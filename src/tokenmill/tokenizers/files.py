@@ -1,5 +1,6 @@
 """Model files, in a folder or on the Hugging Face Hub."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import msgspec
 
 from tokenmill.errors import ModelError
+from tokenmill.kernels import store
 
 FilePath = str | os.PathLike[str]
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -48,6 +50,13 @@ class Folder:
         """As `find`, for a file that is not worth going to the network for on its own."""
         return self.find(filename)
 
+    def find_optional(self, filename: str) -> Path | None:
+        """As `find`, for a file that a cached model is used without when the Hub cannot be reached."""
+        return self.find(filename)
+
+    def names_in(self, subfolder: str) -> list[str]:
+        return sorted(path.name for path in Path(self.name, subfolder).glob("*"))
+
 
 class HubFolder(Folder):
     """A Hub repository. What the Hub's cache already knows costs neither the network nor the client's import."""
@@ -58,19 +67,49 @@ class HubFolder(Folder):
         super().__init__(name)
         self._cache = _hub_cache() / f"models--{name.replace('/', '--')}"
         self._revision = revision or "main"
-        self._went_online = False
+        self._went_online = self._is_unreachable = False
+
+    @property
+    def _commit(self) -> str:
+        reference = self._cache / "refs" / self._revision
+        return reference.read_text().strip() if reference.is_file() else self._revision
+
+    def find_optional(self, filename: str) -> Path | None:
+        try:
+            return self.find(filename, download=not self._is_unreachable)
+        except ModelError:
+            if not self._is_unreachable:
+                raise
+            return None
+
+    def names_in(self, subfolder: str) -> list[str]:
+        key = (self.name, self._commit, subfolder)
+        names: list[str] | None = store.load("hub-listing", key)
+        if names is None and not self._is_unreachable:
+            from huggingface_hub import model_info
+
+            with contextlib.suppress(Exception):  # offline, the cache has to do; the client raises its HTTP library's
+                paths = [Path(file.rfilename) for file in model_info(self.name, revision=key[1]).siblings or ()]
+                names = sorted(path.name for path in paths if path.parent == Path(subfolder))
+                store.save("hub-listing", key, names)
+        return Folder(self._cache / "snapshots" / self._commit).names_in(subfolder) if names is None else names
 
     def find_if_cheap(self, filename: str) -> Path | None:
         return self.find(filename, download=self._went_online)
 
     def find(self, filename: str, download: bool = True) -> Path | None:
-        reference = self._cache / "refs" / self._revision
-        commit = reference.read_text().strip() if reference.is_file() else self._revision
+        commit = self._commit
         if (path := self._cache / "snapshots" / commit / filename).is_file():
             return path
         if not download or (self._cache / ".no_exist" / commit / filename).is_file():
             return None
-        return self._download(filename)
+        # The Hub's cache records a missing file only if the server names the commit, which a mirror may not.
+        if store.load("hub-missing", (str(self._cache), commit, filename)):
+            return None
+        found = self._download(filename)
+        if found is None and (self._cache / "snapshots" / self._commit).is_dir():
+            store.save("hub-missing", (str(self._cache), self._commit, filename), True)
+        return found
 
     def _download(self, filename: str) -> Path | None:
         from huggingface_hub import errors, hf_hub_download
@@ -82,10 +121,11 @@ class HubFolder(Folder):
             return None
         except (OSError, ValueError, errors.HfHubHTTPError) as error:
             # Mirrors answer for a missing file with a bare 404, which the client reports as being offline.
-            if getattr(getattr(error.__cause__, "response", None), "status_code", None) == 404 and isinstance(
-                error, errors.LocalEntryNotFoundError
-            ):
+            response = getattr(error, "response", getattr(error.__cause__, "response", None))
+            status = getattr(response, "status_code", None)
+            if status == 404 and isinstance(error, errors.LocalEntryNotFoundError):
                 return None
+            self._is_unreachable = status in (None, 401, 403)
             cause = next((line for line in str(error).splitlines() if line), type(error).__name__)
             raise ModelError(
                 f"the tokenizer {self.name!r} is not a file, a folder or a built-in name, and the Hugging Face Hub "

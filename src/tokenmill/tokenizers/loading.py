@@ -12,6 +12,7 @@ from tokenmill.errors import ConfigError, ModelError
 from tokenmill.tokenizers import registry
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.files import FilePath, Folder, HubFolder, read_json_object, read_model
+from tokenmill.tokenizers.folders.settings import Settings
 
 _SENTENCEPIECE = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "spm.model")
 _FILES_OF_KIND = {
@@ -134,4 +135,5 @@ def _from_folder(folder: Folder, kind: str | None, options: dict[str, Any]) -> T
             }
     tokenizer = _from_file(path, kind, options)
     tokenizer.name = folder.name
+    tokenizer.conventions = Settings.read(folder).conventions(folder)
     return tokenizer

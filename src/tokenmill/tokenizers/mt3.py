@@ -68,8 +68,10 @@ class GenericTokenVocabulary(Tokenizer):
                 raise InputError(self._out_of_range(value))
         return encoded
 
-    def decode(self, ids: Any) -> Any:
+    def decode(self, ids: Any, skip_special_tokens: bool | None = None) -> Any:
         """Subtract 3; EOS is -1 and ends the list, and any other id that is not regular is -2."""
+        if skip_special_tokens is not None:
+            raise ConfigError("mt3_vocab decodes to integers, in which special ids are -1 and -2: it cannot skip them")
         if _is_array(ids):
             return self.decode_array(ids)
         decoded = []

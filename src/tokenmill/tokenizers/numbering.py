@@ -1,6 +1,7 @@
 """What a tokenizer says about its ids, as opposed to how it cuts text."""
 
 from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import ClassVar
 
 import pyarrow as pa
@@ -9,6 +10,7 @@ from tokenmill.arrays.batch import Texts
 from tokenmill.arrays.lists import is_list
 from tokenmill.errors import ConfigError
 from tokenmill.tokenizers import columns
+from tokenmill.tokenizers.conventions import Conventions, Side, template_files
 from tokenmill.tokenizers.markers import Markers
 from tokenmill.tokenizers.special_text import SpecialTextFinder
 from tokenmill.tokenizers.state import Portable, derived
@@ -19,6 +21,9 @@ class Numbering(Portable):
     """The vocabulary, the markers and the special tokens. By default, all but the markers follow from `vocab`."""
 
     min_id: ClassVar[int] = 0
+    conventions = Conventions()
+    # Roles that only fill gaps. A job that uses one hashes its id, and for any other the fingerprint must not change.
+    _spare_roles: Mapping[str, str] = MappingProxyType({})
 
     @property
     def vocab(self) -> Vocab | None:
@@ -48,6 +53,35 @@ class Numbering(Portable):
     @property
     def special_tokens(self) -> Collection[str]:
         return () if self.vocab is None else self.vocab.special_tokens
+
+    @property
+    def added_tokens(self) -> Mapping[str, bool]:
+        """The tokens that stand outside the model's own splitting, and whether each is special."""
+        return dict.fromkeys(self.special_tokens, True)
+
+    @property
+    def named_tokens(self) -> Mapping[str, str]:
+        """The tokens that a chat template can name, such as `bos_token`: transformers' `special_tokens_map`."""
+        return self.roles if self.conventions.named_tokens is None else self.conventions.named_tokens
+
+    @property
+    def chat_templates(self) -> Mapping[str, str]:
+        """The model's Jinja chat templates by name. The usual one is called `default`."""
+        known = self.conventions
+        if known.template_folder is not None:
+            templates = template_files(known.template_folder) or known.chat_templates
+            self.conventions = known._replace(chat_templates=templates, template_folder=None)
+        return self.conventions.chat_templates
+
+    @property
+    def padding_side(self) -> Side:
+        """The side on which the model expects padding."""
+        return self.conventions.padding_side
+
+    @property
+    def truncation_side(self) -> Side:
+        """The side from which the model expects a long text to be cut."""
+        return self.conventions.truncation_side
 
     def token_id(self, token: str) -> int | None:
         """The id of exactly this token, or None: never the unknown id."""

@@ -17,6 +17,8 @@ from tokenmill.tokenizers.numbering import distinct_roles
 from tokenmill.tokenizers.state import derived
 from tokenmill.vocab.vocab import IdRangeError, Vocab
 
+_NONCHARACTER = "\U0010ffff\ufdd0"
+
 
 class _Outline(NamedTuple):
     """All that a job needs beside the engine. It is kept on disk, which spares parsing a large file."""
@@ -138,6 +140,12 @@ class SentencePieceTokenizer(Tokenizer):
 
     def _join(self, tokens: Sequence[str]) -> str:
         return str(self.library.decode(tokens))
+
+    def _join_with_special(self, tokens: Sequence[str]) -> str:
+        # The library drops a control piece, but copies a piece that it does not know.
+        special = self._special_tokens_and_ids
+        disguised = [token + _NONCHARACTER if token in special else token for token in tokens]
+        return str(self.library.decode(disguised)).replace(_NONCHARACTER, "")
 
     def _join_ids(self, ids: Sequence[int]) -> str:
         try:

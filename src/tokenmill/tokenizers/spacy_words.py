@@ -63,7 +63,7 @@ class SpacyTokenizer(WordTokenizer):
         found = self._segmenter.run(text)
         return [token for token, _ in found], [(start, start + len(token)) for token, start in found]
 
-    def decode(self, tokens: Sequence[Any]) -> Any:
+    def decode(self, tokens: Sequence[Any], skip_special_tokens: bool | None = None) -> Any:
         raise NotImplementedError("spaCy's tokens do not record the spaces between them, so they cannot be decoded")
 
 

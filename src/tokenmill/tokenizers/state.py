@@ -1,17 +1,15 @@
 """How a tokenizer travels: content and options are pickled, and whatever is built from them is not."""
 
 import hashlib
-import inspect
 import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
 
-import msgspec
 import pyarrow as pa
 
-from tokenmill.vocab.vocab import Vocab
+from tokenmill.tokenizers.user_code import as_bytes, code_digest
 
 T = TypeVar("T")
 
@@ -54,11 +52,17 @@ class derived(Generic[T]):
 
 
 class Portable:
-    """An object defined by its plain attributes. Setting one drops all that was derived from the old values."""
+    """An object defined by its plain attributes. Setting one drops all that was derived from the old values.
+
+    Stored outputs are resumed only under the same fingerprint, which hashes the class's name and each attribute's
+    name and value. So give a new attribute a default in the class: it counts only when it has another value.
+    """
 
     # Attributes that say how to run or where the content came from, and never change a result.
     _NOT_IN_FINGERPRINT: ClassVar[tuple[str, ...]] = ()
+    _ALWAYS_IN_FINGERPRINT: ClassVar[tuple[str, ...]] = ()  # even at the class's default
     _built: dict[str, Any]
+    _is_copy = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         self = super().__new__(cls)
@@ -66,29 +70,51 @@ class Portable:
         return self
 
     def __setattr__(self, name: str, value: object) -> None:
-        if self._built and name != "name":  # a new label changes nothing that was built
-            for stale in list(self._built):
-                self.__dict__.pop(stale, None)
-            self.__dict__["_built"] = {}
+        if self._built and name not in ("name", "conventions"):  # nothing is built from these
+            self._forget()
         super().__setattr__(name, value)
 
-    def _definition(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).copy().items() if name not in (*self._built, "_built")}
+    def _forget(self) -> None:
+        for stale in list(self._built):
+            self.__dict__.pop(stale, None)
+        self.__dict__["_built"] = {}
 
-    @derived
+    def _definition(self) -> dict[str, Any]:
+        passing = (*self._built, "_built", "_is_copy")
+        return {name: value for name, value in vars(self).copy().items() if name not in passing}
+
+    @property
     def fingerprint(self) -> str:
         """A digest of the model's content and every option that can change the output."""
-        kind = type(self)
-        code = "" if kind.__module__.startswith("tokenmill.") else source_digest(kind)
-        digest = hashlib.sha256(f"{kind.__name__} {code}".encode())
+        # A constant that a user's class reads can change at any time. A worker's copy may lack the class's source.
+        if not self._is_copy and self._code != _code_of(type(self)):
+            self._forget()
+        return self._fingerprint
+
+    @derived
+    def _code(self) -> str:
+        return _code_of(type(self))
+
+    @derived
+    def _fingerprint(self) -> str:
+        digest = hashlib.sha256(f"{type(self).__name__} {self._code}".encode())
         for name, value in sorted(self._definition().items()):
-            if name not in self._NOT_IN_FINGERPRINT:
-                digest.update(_as_bytes([name, value]))
+            if self._counts(name, value):
+                digest.update(as_bytes([name, value]))
         return digest.hexdigest()
+
+    def _counts(self, name: str, value: object) -> bool:
+        if name in self._NOT_IN_FINGERPRINT:
+            return False
+        ours = (vars(base) for base in type(self).__mro__ if base.__module__.startswith("tokenmill."))
+        defaults = [members[name] for members in ours if name in members]
+        is_default = bool(defaults) and type(defaults[0]) is type(value) and defaults[0] == value
+        return name in self._ALWAYS_IN_FINGERPRINT or not is_default
 
     def _share(self, fingerprint: str) -> dict[str, Any]:
         """What this process has built for an equal object, so that tables and caches outlive each copy."""
-        settings = repr([type(self), *(vars(self).get(name) for name in self._NOT_IN_FINGERPRINT)])
+        names = [name for name in self._NOT_IN_FINGERPRINT if name != "conventions"]
+        settings = repr([type(self), *map(vars(self).get, names)])
         with _lock:
             built = _built_by_identity.pop((fingerprint, settings), self._built)
             _built_by_identity[fingerprint, settings] = built
@@ -97,8 +123,9 @@ class Portable:
         return built
 
     def __getstate__(self) -> tuple[str, dict[str, Any]]:
-        self._share(self.fingerprint)
-        return self.fingerprint, self._definition() | self._packed
+        fingerprint = self.fingerprint
+        self._share(fingerprint)
+        return fingerprint, self._definition() | self._packed
 
     @derived
     def _packed(self) -> dict[str, "_Packed"]:
@@ -109,7 +136,12 @@ class Portable:
         fingerprint, definition = state
         self.__dict__.update({name: _unpacked(value) for name, value in definition.items()})
         self.__dict__["_built"] = self._share(fingerprint)
-        self._built["fingerprint"] = fingerprint
+        self.__dict__["_is_copy"] = True
+        self._built["_fingerprint"] = fingerprint
+
+
+def _code_of(kind: type) -> str:
+    return "" if kind.__module__.startswith("tokenmill.") else code_digest(kind)
 
 
 class _Packed:
@@ -121,29 +153,3 @@ class _Packed:
 
 def _unpacked(value: object) -> object:
     return pa.decompress(value.compressed, value.size, "zstd", asbytes=True) if isinstance(value, _Packed) else value
-
-
-def source_digest(code: Any) -> str:
-    """A user's class or function pickles as its name alone, so an edit to it would otherwise go unseen."""
-    try:
-        return hashlib.sha256(inspect.getsource(code).encode()).hexdigest()
-    except (OSError, TypeError):
-        return ""
-
-
-def _as_bytes(value: object) -> bytes:
-    """Equal for equal plain data, which a pickle is not."""
-    try:
-        return msgspec.msgpack.encode(value, enc_hook=_plain, order="deterministic")
-    except (TypeError, OverflowError):
-        return _pickled(value)
-
-
-def _plain(value: object) -> str | bytes:
-    return value.to_json() if isinstance(value, Vocab) else _pickled(value)
-
-
-def _pickled(value: object) -> bytes:
-    import cloudpickle
-
-    return bytes(cloudpickle.dumps(value, protocol=5))

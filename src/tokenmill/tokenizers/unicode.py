@@ -131,6 +131,11 @@ class UnicodeCharTokenizer(_CodePoints):
 class UnicodeDecoder(_CodePoints):
     """Code points from bytes in `encoding`. `errors` is replace, ignore or strict."""
 
+    _ALWAYS_IN_FINGERPRINT = (
+        *Tokenizer._ALWAYS_IN_FINGERPRINT,
+        *("encoding", "errors", "replacement_char", "replace_control_characters"),
+    )
+
     def __init__(
         self,
         encoding: str = "UTF-8",
@@ -147,7 +152,7 @@ class UnicodeDecoder(_CodePoints):
         self.encoding, self.errors = codec_name(encoding), errors
         self.replacement_char, self.replace_control_characters = int(replacement_char), replace_control_characters
 
-    def decode(self, tokens: Any) -> Any:
+    def decode(self, tokens: Any, skip_special_tokens: bool | None = None) -> Any:
         """The code points of encoded strings. Code points, given instead, come back as text."""
         first = tokens
         while isinstance(first, list | tuple):
