@@ -322,7 +322,7 @@ def test_wrong_calls_are_refused_at_once(tok, dataset):
     with pytest.raises(ConfigError, match="call Mapper"):
         tokenize_dataset(pa.table({"text": ["a"]}), tok)
     with pytest.raises(ConfigError, match=r"tokenmill\.load"):
-        Mapper("gpt2")
+        Mapper(len)
     with pytest.raises(ConfigError, match="input_columns"):
         dataset.map(Mapper(tok), batched=True, input_columns="text")
 

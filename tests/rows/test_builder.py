@@ -9,9 +9,10 @@ from support.examples import END, build_rows, run_builder
 
 import tokenmill
 from tokenmill.errors import ConfigError, InputError, TokenmillError
-from tokenmill.rows import builder as builder_module
-from tokenmill.rows import columns, cuts
+from tokenmill.rows import cuts, text_draft
+from tokenmill.rows import run as run_module
 from tokenmill.rows.builder import ExampleBuilder
+from tokenmill.rows.kind import COLUMNS
 from tokenmill.rows.options import ExampleOptions
 from tokenmill.vocab.vocab import Vocab
 
@@ -92,7 +93,7 @@ def test_rows_and_counts_do_not_depend_on_batches_or_pieces(tok, monkeypatch, se
     assert whole["tokens"].to_pylist() == [row and tok.vocab.to_tokens(row) for rows in expected for row in rows]
     assert counts.made == sum(len(tok.encode(text or "")) for text in texts)
     assert counts.written == sum(len(row or ()) for rows in expected for row in rows)
-    monkeypatch.setattr(builder_module, "_PIECE_TOKENS", rng.randint(1, 30))
+    monkeypatch.setattr(run_module, "_PIECE_TOKENS", rng.randint(1, 30))
     assert run_builder(tok, texts, batch_rows=rng.randint(1, 9), **options) == (whole, counts)
 
 
@@ -107,7 +108,7 @@ def test_the_balance_notices_a_lost_window(tok, monkeypatch):
         found = cuts.cut(*args)
         return found._replace(**{name: part[..., :-1] for name, part in list(found._asdict().items())[:4]})
 
-    monkeypatch.setattr(columns, "cut", without_the_last)
+    monkeypatch.setattr(text_draft, "cut", without_the_last)
     with pytest.raises(TokenmillError, match="do not balance"):
         run_builder(tok, ["one two three four five six"], max_length=4, overlap=1)
 
@@ -140,7 +141,7 @@ def test_special_text_is_counted(tok):
 
 
 def test_each_text_in_a_list_is_an_example(tok, monkeypatch):
-    monkeypatch.setattr(builder_module, "_PIECE_TOKENS", 2)
+    monkeypatch.setattr(run_module, "_PIECE_TOKENS", 2)
     nested = [[["a b c", None], []], None, [[""], None, ["d"]]]
     rows = build_rows(tok, {"text": nested}, append_eos=True, max_length=3)
     a, b, d, end = *tok.encode("a b", int), *tok.encode("d", int), tok.eos_id
@@ -208,9 +209,10 @@ def test_ids_only_leaves_out_what_is_only_implied(tok):
 
 
 def test_the_fingerprint_follows_every_option_and_survives_pickling(tok):
+    switches = COLUMNS - {"offsets"} | {"add_special_tokens", "prepend_bos", "append_eos"}
     base = {"max_length": 9, "pad": True, "pad_token": END}
     changes = [
-        *({field.name: not field.default} for field in dataclasses.fields(ExampleOptions)[3:11]),
+        *({field.name: not field.default} for field in dataclasses.fields(ExampleOptions) if field.name in switches),
         *({}, {"offsets": "byte"}, {"max_length": 10}, {"overlap": 0}, {"pack": 9}, {"pad_token": "a"}),
         *({"text_column": "body"}, {"keep": []}, {"extra_columns": {"b": None}}, {"extra_columns": {"c": None}}),
     ]

@@ -120,3 +120,38 @@ def one_array(column: pa.ChunkedArray) -> pa.Array:
 
 def row_of(splits: NDArray[np.int64], item: int) -> int:
     return int(np.searchsorted(splits, item, "right")) - 1
+
+
+def find_column(batch: pa.RecordBatch, name: str) -> pa.Array | None:
+    """The column of this name, or else for `a.b` field `b` of the struct `a`. None if there is neither."""
+    if name in batch.schema.names:
+        return batch.column(batch.schema.names.index(name))
+    root, *path = name.split(".")
+    array = find_column(batch, root) if path else None
+    for step in path:
+        if array is None or not pa.types.is_struct(array.type) or (index := array.type.get_field_index(step)) < 0:
+            return None
+        array = array.flatten()[index]
+    return array
+
+
+def plain_layout(array: pa.Array) -> pa.Array:
+    """The same values without dictionaries or string views at any depth, for which Arrow lacks many functions."""
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        return plain_layout(array.dictionary).take(array.indices)
+    if not _has_special_layout(kind):
+        return array
+    if is_list(kind):
+        bounds, items = list_items(array)
+        return (to_lists if pa.types.is_large_list(kind) else nest)(bounds, plain_layout(items), present(array))
+    if pa.types.is_struct(kind):
+        children = [plain_layout(child) for child in array.flatten()]
+        return pa.StructArray.from_arrays(children, kind.names, mask=array.is_null() if array.null_count else None)
+    return array.cast(pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary())
+
+
+def _has_special_layout(kind: pa.DataType) -> bool:
+    if is_list(kind) or pa.types.is_struct(kind):
+        return any(_has_special_layout(kind.field(index).type) for index in range(kind.num_fields))
+    return bool(pa.types.is_dictionary(kind) or pa.types.is_string_view(kind) or pa.types.is_binary_view(kind))

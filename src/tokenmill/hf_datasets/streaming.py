@@ -19,8 +19,9 @@ from datasets.iterable_dataset import (
 
 from tokenmill.arrays.threads import run_ahead
 from tokenmill.hf_datasets.features import output_features
-from tokenmill.rows.builder import ExampleBuilder, Prepared
+from tokenmill.rows.builder import ExampleBuilder
 from tokenmill.rows.python_values import to_python
+from tokenmill.rows.run import Prepared
 from tokenmill.rows.tables import TableBuilder, regroup
 
 _BATCH_ROWS = 1000

@@ -1,9 +1,12 @@
 """How a step says which records of its batch it cannot use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
+
+from tokenmill.arrays.lists import null_rows
 
 
 class BadRows(Exception):
@@ -19,3 +22,9 @@ def refuse(bad: NDArray[np.bool_], reason: Callable[[int], str], rows: NDArray[n
     if bad.any():
         items = reversed(np.flatnonzero(bad).tolist())  # so that a row's first fault is the one reported
         raise BadRows({item if rows is None else int(rows[item]): reason(item) for item in items})
+
+
+def refuse_nulls(batch: pa.RecordBatch, names: Iterable[str]) -> None:
+    for name in names:
+        if batch[name].null_count:
+            raise BadRows(dict.fromkeys(np.flatnonzero(null_rows(batch[name])).tolist(), f"{name!r} is null"))

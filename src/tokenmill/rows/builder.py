@@ -1,75 +1,51 @@
-"""Batches of records to batches of examples. Jobs, `Tokenize` and `Mapper` all do it through `ExampleBuilder`."""
+"""Batches of records to batches of rows. The job, `Tokenize`, `Mapper` and `tokenize_dataset` all go through here."""
 
 import copy
 import hashlib
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
-from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.arrays.lists import count_items, to_arrow
-from tokenmill.errors import ConfigError, InputError
-from tokenmill.rows.bad_rows import BadRows
-from tokenmill.rows.columns import ANSWER_POSITIONS, WINDOW, Draft, Recipe
-from tokenmill.rows.counts import TokenCounts
-from tokenmill.rows.extra_columns import extra_recipe
+from tokenmill.arrays.lists import find_column, plain_layout, to_arrow
+from tokenmill.errors import ConfigError
+from tokenmill.rows import stale
+from tokenmill.rows.bad_rows import BadRows, refuse_nulls
+from tokenmill.rows.kind import InputColumn, RowKind
 from tokenmill.rows.options import ExampleOptions
-from tokenmill.rows.packing import DOCUMENT_LENGTHS, Packer, pad_row
+from tokenmill.rows.packing import DOCUMENT_LENGTHS
+from tokenmill.rows.plain import PlainRows
+from tokenmill.rows.run import ExampleRun, Prepared
+from tokenmill.rows.stale import FIRST_COLUMNS as FIRST_COLUMNS
 from tokenmill.tokenizers.base import Tokenizer
+from tokenmill.tokenizers.options import TokenizerOptions, make_tokenizer
+from tokenmill.vocab.vocab import Vocab
 
-OnBad = Callable[[int, str], None]
+TokenizerOrName = Tokenizer | str | os.PathLike[str]
 
-# Padding and windows can multiply a batch many times over, so it is given out in pieces of about this many tokens.
-_PIECE_TOKENS = 2**22
-# Raise this when the same options come to give other rows, so that caches and resumed jobs notice.
+# Raise this when the same options come to give other rows in every kind, so that caches and resumed jobs notice.
 _RULES_VERSION = 1
-# Outputs of format 1 hashed these options in this order, set or not. Never edit it.
-_FIRST_OPTIONS: dict[str, Any] = {
-    "vocab": None,
-    "hash_buckets": 0,
-    "offsets": "auto",
-    "tokens": False,
-    "word_ids": False,
-    "attention_mask": False,
-    "token_type_ids": False,
-    "offset_mapping": False,
-    "add_special_tokens": True,
-    "prepend_bos": False,
-    "append_eos": False,
-    "bos_token": None,
-    "eos_token": None,
-    "max_length": None,
-    "overlap": None,
-    "truncation": "auto",
-    "truncation_side": "right",
-    "pad": False,
-    "pad_token": None,
-    "padding_side": "right",
-    "pair_column": None,
-    "extra_columns": None,
-    "pack": None,
-    "drop_remainder": False,
-    "span_column": None,
-    "labels": (),
-    "label_scheme": "bio",
-    "answer_column": None,
-}
-FIRST_COLUMNS = ("input_ids", "token_starts")
-"""A tokenizer's columns start with one of these."""
-_ABOUT_TOKENS = (
-    *(*FIRST_COLUMNS, "token_ends", "tokens", "word_ids", "attention_mask", "token_type_ids"),
-    *("sequence_ids", "offset_mapping", "special_tokens_mask", "labels", *ANSWER_POSITIONS, DOCUMENT_LENGTHS),
-)
 
 
 class ExampleBuilder:
-    """A tokenizer and its example options, checked against each other. It pickles, and holds no state.
+    """Makes training rows from Arrow batches of records. It pickles, and holds no state.
 
-    `keep` names the input columns to carry over: by default, all that the examples are not made from.
-    `ids_only` leaves out the columns that other options only imply, for a format that cannot hold them.
+    Args:
+        tokenizer: From `tokenmill.load` or `tokenmill.create`.
+        options: What a row is made of. `from_keywords` takes the same options as keywords.
+        text_column: The column to tokenize.
+        keep: The input columns to carry over. By default, all that the rows are not made from.
+        ids_only: Leave out the columns that other options only imply, for a format that holds ids alone.
+        null_is_bad: Treat a null text as a bad record. Otherwise it gives a row of nulls, where the options allow.
+        token_kinds: Where rows have token strings, say in a further column which are markers, padding or overlap.
+
+    >>> import pyarrow as pa
+    >>> builder = ExampleBuilder.from_keywords("samples/tokenizer.json", append_eos=True, offsets="none")
+    >>> [rows.schema.names for rows in builder.build([pa.record_batch({"id": [7], "text": ["the mill"]})])]
+    [['input_ids', 'id']]
     """
 
     def __init__(
@@ -80,53 +56,85 @@ class ExampleBuilder:
         text_column: str = "text",
         keep: Sequence[str] | None = None,
         ids_only: bool = False,
+        null_is_bad: bool = False,
+        token_kinds: bool = False,
     ) -> None:
         if not isinstance(tokenizer, Tokenizer):
             raise ConfigError(f"expected a tokenizer from tokenmill.load or tokenmill.create, not {tokenizer!r:.80}")
         options = options.alone() if options else ExampleOptions()
-        self.tokenizer, self.options, self.text_column, self.ids_only = tokenizer, options, text_column, ids_only
+        kind = options.row_kind() or PlainRows
+        for name in sorted(options.changed().keys() - kind.takes - {kind.chosen_by}):
+            raise ConfigError(f"{name} (--{name.replace('_', '-')}) cannot be used with {kind.chosen_by}")
+        self.tokenizer, self.text_column, self.ids_only = tokenizer, text_column, ids_only
+        self.options = options
         self.keep = None if keep is None else list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
-        self.input_columns = options.input_columns(text_column)
-        texts = [text_column] if options.pair_column is None else [text_column, options.pair_column]
-        self.main = Recipe(tokenizer, options, texts, ids_only)
-        self.recipes = {"": self.main}  # by the prefix of their columns
-        for column, settings in (options.extra_columns or {}).items():
-            self.recipes[f"{column}_"] = extra_recipe(column, settings, self.main, ids_only)
+        self.kind: RowKind = kind(tokenizer, options, text_column, ids_only)
+        if token_kinds:
+            self.kind.add_token_kinds()
+        self.inputs: list[InputColumn] = list({column.name: column for column in self.kind.inputs}.values())
+        self.input_columns = [column.name for column in self.inputs]
+        self._null_is_bad = null_is_bad
+        self._prefixes = ["", *(f"{column}_" for column in options.extra_columns or ())]
 
     @classmethod
     def from_keywords(
-        cls, tokenizer: Tokenizer, *, text_column: str = "text", keep: Sequence[str] | None = None, **options: Any
+        cls,
+        tokenizer: TokenizerOrName,
+        *,
+        text_column: str = "text",
+        keep: Sequence[str] | None = None,
+        null_is_bad: bool = False,
+        token_kinds: bool = False,
+        **options: Any,
     ) -> Self:
-        return cls(tokenizer, ExampleOptions.from_keywords(options), text_column=text_column, keep=keep)
+        """Make a builder from the fields of `ExampleOptions`. A tokenizer's name also takes `TokenizerOptions`."""
+        loading = {field.name: options.pop(field.name) for field in fields(TokenizerOptions) if field.name in options}
+        checked = ExampleOptions.from_keywords(options)
+        if isinstance(tokenizer, str | os.PathLike):
+            tokenizer = make_tokenizer(TokenizerOptions.from_mapping(loading | {"tokenizer": tokenizer}))
+        elif loading:
+            raise ConfigError(f"{next(iter(loading))} is for a tokenizer given by name; this one is already loaded")
+        return cls(
+            tokenizer, checked, text_column=text_column, keep=keep, null_is_bad=null_is_bad, token_kinds=token_kinds
+        )
 
     @property
     def max_id(self) -> int | None:
         """The highest value that `input_ids` can hold, or None if there is no such column."""
-        return self.main.max_id
+        return self.kind.max_id
+
+    @property
+    def tokenizers(self) -> list[Tokenizer]:
+        return self.kind.tokenizers
+
+    @property
+    def vocab(self) -> Vocab | None:
+        """The vocabulary of the `vocab` option."""
+        return self.kind.vocab
+
+    @property
+    def one_row_each(self) -> bool:
+        """Whether row `i` is record `i`, as long as no record is bad."""
+        return self.kind.one_row_each and not self.options.pack
 
     @property
     def fingerprint(self) -> str:
         """Follows the content of every tokenizer and vocabulary, and every option; never a path or a process."""
-        parts: list[object] = [_RULES_VERSION, self.keep, self.ids_only]
-        for recipe in self.recipes.values():
-            settings = _hashed_options(recipe.options) | {"vocab": recipe.lookup and recipe.lookup.fingerprint}
-            parts += [recipe.tokenizer.fingerprint, recipe.inputs, recipe.slots, recipe.pad, settings]
+        parts = [_RULES_VERSION, self.keep, self.ids_only, *self.kind.identity()]
         return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    @property
+    def output_columns(self) -> list[str]:
+        """The columns that are made, as opposed to kept."""
+        return [*self.kind.columns, *([DOCUMENT_LENGTHS] if self.options.pack else ())]
 
     def schema(self, input_schema: pa.Schema) -> pa.Schema:
         """The columns of the rows. An input that does not suit the options is refused here, before any data."""
         return self.start().empty(input_schema).schema
 
-    @property
-    def output_columns(self) -> list[str]:
-        """The columns that are made, as opposed to kept."""
-        options = self.options
-        return [
-            *(prefix + name for prefix, recipe in self.recipes.items() for name in recipe.names),
-            *(ANSWER_POSITIONS if options.answer_column else ()),
-            *([WINDOW] if options.overlap is not None else ()),
-            *([DOCUMENT_LENGTHS] if options.pack else ()),
-        ]
+    def input_schema(self) -> pa.Schema:
+        """The `inputs` as they come from Python records, as far as that is known without data."""
+        return pa.schema((column.name, column.python_type or pa.null()) for column in self.inputs)
 
     def keeping(self, names: Sequence[str]) -> Self:
         other = copy.copy(self)
@@ -140,161 +148,100 @@ class ExampleBuilder:
         left_out = (*self.input_columns, *self.stale_columns(schema))
         return [name for name in schema.names if name not in left_out]
 
+    def source_columns(self, names: Sequence[str]) -> list[str]:
+        """Those of an input's top-level columns that rows are made from."""
+        needed = {name if name in names else name.partition(".")[0] for name in self.input_columns}
+        return [name for name in names if name in needed]
+
     def stale_columns(self, schema: pa.Schema) -> list[str]:
-        """The columns that an earlier tokenizing made and this one does not replace. They describe other tokens.
+        """The columns that an earlier tokenizing made and this one does not replace. They describe other tokens."""
+        return self._stale(schema.names, lambda name: stale.is_id_list_type(schema.field(name).type))
 
-        A dataset's own `tokens` or `labels` stand before those of any tokenizer, or have a type of their own.
-        """
-        stale = []
-        for prefix in self.recipes:
-            known = [prefix + name for name in _ABOUT_TOKENS]
-            first = next(
-                (index for index, name in enumerate(schema.names) if name in known[: len(FIRST_COLUMNS)]), len(schema)
-            )
-            stale += [
-                field.name
-                for field in list(schema)[first:]
-                if field.name in known and (field.name != f"{prefix}labels" or field.type == pa.list_(pa.int32()))
-            ]
-        return [name for name in stale if name not in (*self.input_columns, *self.output_columns)]
+    def stale_fields(self, record: Mapping[str, Any]) -> list[str]:
+        """As `stale_columns`, for one Python record."""
+        if not any(prefix + name in record for prefix in self._prefixes for name in stale.FIRST_COLUMNS):
+            return []
+        names = list(record)
+        if stale.has_token_labels(record):
+            names.append(names.pop(names.index("labels")))  # wherever they stood, they are the tokenizer's
+        return self._stale(names, lambda name: stale.is_id_list(record[name]))
 
-    def stale_names(self, names: Iterable[str]) -> list[str]:
-        """As `stale_columns`, for fields whose types are not known. `labels` then always stays."""
-        return self.stale_columns(pa.schema((name, pa.null()) for name in names))
-
-    def prepare(self, batch: pa.RecordBatch) -> "Prepared":
-        """Tokenize a batch and set its bad records aside. This is most of the work, and any thread may do it."""
-        self.check_columns(batch.schema)
-        good, rows = batch, np.arange(batch.num_rows)
-        reasons: dict[int, str] = {}
-        while True:
-            try:
-                return Prepared(good, {prefix: Draft(recipe, good) for prefix, recipe in self.recipes.items()}, reasons)
-            except BadRows as bad:
-                reasons |= {int(rows[row]): reason for row, reason in bad.reasons.items()}
-                rows = np.delete(rows, list(bad.reasons))
-                good = batch.take(to_arrow(rows))
+    def _stale(self, names: list[str], holds_ids: Callable[[str], bool]) -> list[str]:
+        found = stale.stale_names(names, self._prefixes, holds_ids)
+        return [name for name in found if name not in (*self.input_columns, *self.output_columns)]
 
     def check_columns(self, schema: pa.Schema) -> list[str]:
         """Refuse an input that lacks a column or would have one twice. Gives the columns that are kept."""
         names, kept = schema.names, self.kept_columns(schema)
-        for name in (*self.input_columns, *kept):
-            if names.count(name) != 1:
-                problem = "more than one column is" if name in names else "no column is"
-                raise ConfigError(f"{problem} named {name!r}; the columns are {names}")
+        required = [column.name for column in self.inputs if not column.optional]
+        for name in (*(name for name in required if name.partition(".")[0] not in names), *kept):
+            if name not in names:
+                raise _no_column(name, names)
+        for name in (*self.source_columns(names), *kept):
+            if names.count(name) > 1:
+                raise ConfigError(f"more than one column is named {name!r}; the columns are {names}")
         if clashes := sorted(set(kept) & set(self.output_columns)):
             raise ConfigError(f"the input's {clashes} cannot be kept: the output has columns of its own by those names")
         return kept
 
-    def start(self) -> "ExampleRun":
+    def warm_up(self) -> None:
+        """Build the engines and load their kernels, so that forked workers share them."""
+        self.kind.warm_up()
+
+    def prepare(self, batch: pa.RecordBatch) -> Prepared:
+        """Tokenize a batch and set its bad records aside. This is most of the work, and any thread may do it."""
+        if "labels" in self.check_columns(batch.schema) and self.keep is None:
+            stale.refuse_token_labels(batch)
+        good, rows = batch, np.arange(batch.num_rows)
+        reasons: dict[int, str] = {}
+        while True:
+            try:
+                return Prepared(good, self.kind.draft(self._inputs_of(good)), reasons)
+            except BadRows as bad:
+                reasons |= {int(rows[row]): reason for row, reason in bad.reasons.items()}
+                rows = np.delete(rows, list(bad.reasons))
+                good = _take(batch, to_arrow(rows))
+
+    def _inputs_of(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = []
+        for column in self.inputs:
+            found = find_column(batch, column.name)
+            if found is None and not column.optional:
+                raise _no_column(column.name, batch.schema.names)
+            columns.append(pa.nulls(len(batch)) if found is None else plain_layout(found))
+        inputs = pa.RecordBatch.from_arrays(columns, self.input_columns, metadata=batch.schema.metadata)
+        if self._null_is_bad:
+            refuse_nulls(inputs, [column.name for column in self.inputs if not column.may_be_null])
+        return inputs
+
+    def start(self) -> ExampleRun:
+        """Begin a stream of records, to get its counts or to deal with its bad records."""
         return ExampleRun(self)
 
     def build(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """All rows of a stream of records, stopping at the first bad one."""
-        run = self.start()
-        for batch in batches:
-            yield from run.process(batch)
-        yield from run.flush()
+        return self.start().build(batches)
+
+    # TEMPORARY
+    @property
+    def recipes(self) -> dict[str, Any]:
+        return dict(zip(self._prefixes, getattr(self.kind, "recipes", ()), strict=False))
+
+    @property
+    def main(self) -> Any:
+        return self.recipes[""]
+
+    def stale_names(self, names: Iterable[str]) -> list[str]:
+        return self._stale(list(names), lambda name: False)
 
 
-def _hashed_options(options: ExampleOptions) -> dict[str, Any]:
-    """An option newer than format 1 counts only when it is set, so that adding one changes no fingerprint."""
-    later = {field.name: value for field in fields(options) if (value := getattr(options, field.name)) != field.default}
-    return _FIRST_OPTIONS | dict(sorted(later.items())) | {"extra_columns": None}
+def _no_column(name: str, names: list[str]) -> ConfigError:
+    return ConfigError(f"no column is named {name!r}; the columns are {names}")
 
 
-class Prepared(NamedTuple):
-    """A tokenized batch: its good records, a draft for each text column, and why each other row is bad."""
-
-    records: pa.RecordBatch
-    drafts: dict[str, Draft]
-    reasons: dict[int, str]
-
-
-class ExampleRun:
-    """One stream of records: its counts and, when packing, its unfinished row. Not to be shared between threads."""
-
-    def __init__(self, builder: ExampleBuilder) -> None:
-        self.counts = TokenCounts()
-        self.records_seen = 0
-        self._builder = builder
-        self._packer = Packer(builder.options.pack, builder.main.names) if builder.options.pack else None
-
-    def process(self, batch: pa.RecordBatch, on_bad: OnBad | None = None) -> Iterator[pa.RecordBatch]:
-        """The rows that `batch` completes. A bad record is left out once `on_bad(row, reason)` has returned.
-
-        Without `on_bad`, it is an `InputError` that gives the record's place in the stream.
-        """
-        yield from self.finish(self._builder.prepare(batch), on_bad)
-
-    def finish(self, prepared: Prepared, on_bad: OnBad | None = None) -> Iterator[pa.RecordBatch]:
-        """The second half of `process`, for a caller that prepares batches in other threads."""
-        for row, reason in sorted(prepared.reasons.items()):
-            (on_bad or self._fail)(row, reason)
-        self.records_seen += prepared.records.num_rows + len(prepared.reasons)
-        self.counts = sum((draft.counts for draft in prepared.drafts.values()), self.counts)
-        self.counts.documents += prepared.records.num_rows
-        ends = np.sum([draft.ends for draft in prepared.drafts.values()], axis=0)
-        bounds = np.searchsorted(ends, np.arange(_PIECE_TOKENS, ends[-1], _PIECE_TOKENS)).tolist()
-        for start, stop in pairwise(sorted({0, *bounds, len(ends) - 1})):
-            rows = self._render(prepared, start, stop)
-            if self._packer:
-                rows = self._packer.add(rows)
-            if rows is not None:
-                yield self._give(rows)
-
-    def flush(self) -> Iterator[pa.RecordBatch]:
-        """The last, short row of a packed stream. After it the counts must balance, or it is an error."""
-        options = self._builder.options
-        if self._packer and options.pack and (waiting := self._packer.waiting):
-            row = self._packer.take(waiting)
-            if options.pad:
-                self.counts.padding += options.pack - waiting
-                row = pad_row(row, self._builder.main.padding(options.pack - waiting), options.padding_side)
-            if options.drop_remainder:
-                self.counts.dropped += waiting
-            else:
-                yield self._give(row)
-        self.counts.check()
-
-    def empty(self, input_schema: pa.Schema) -> pa.RecordBatch:
-        batch = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in input_schema], schema=input_schema)
-        rows = self._render(self._builder.prepare(batch), 0, 0)
-        if self._packer:
-            self._packer.add(rows)
-            rows = self._packer.take(0)
-        return self._give(rows)
-
-    def save(self) -> dict[str, Any]:
-        """The run between two batches as plain values, for `restore` to go on from."""
-        held = self._packer.save() if self._packer else None
-        return {"records_seen": self.records_seen, "counts": dict(vars(self.counts)), "held": held}
-
-    def restore(self, saved: Mapping[str, Any]) -> None:
-        self.records_seen, self.counts = saved["records_seen"], TokenCounts(**saved["counts"])
-        if self._packer and saved["held"]:
-            self._packer.restore(saved["held"])
-
-    def _fail(self, row: int, reason: str) -> None:
-        raise InputError(f"row {self.records_seen + row} (counting from 0): {reason}")
-
-    def _render(self, prepared: Prepared, start: int, stop: int) -> pa.RecordBatch:
-        batch, drafts, _ = prepared
-        columns: dict[str, pa.Array] = {}
-        for prefix, draft in drafts.items():
-            columns |= {prefix + name: column for name, column in draft.render(start, stop).items()}
-        cuts = drafts[""].cuts
-        records = None if cuts.windows is None else to_arrow(cuts.records[start:stop])
-        for name in self._builder.kept_columns(batch.schema):
-            # Not `[start:stop]`, which loses the type of datasets' array columns.
-            columns[name] = batch[name].slice(start, stop - start) if records is None else batch[name].take(records)
-        return pa.RecordBatch.from_pydict(columns)
-
-    def _give(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        written = [count_items(rows[prefix + recipe.counted]) for prefix, recipe in self._builder.recipes.items()]
-        self.counts.rows += rows.num_rows
-        self.counts.written += written[0]
-        self.counts.written_extra += sum(written[1:])
-        if self._builder.ids_only:
-            return rows.select([name for name in rows.schema.names if name not in (DOCUMENT_LENGTHS, WINDOW)])
-        return rows
+def _take(batch: pa.RecordBatch, rows: pa.Array) -> pa.RecordBatch:
+    """Arrow cannot take from a column of views, but it can join slices of any column."""
+    try:
+        return batch.take(rows)
+    except pa.ArrowNotImplementedError:
+        return pa.concat_batches([batch[:0], *(batch.slice(row, 1) for row in rows.to_pylist())])

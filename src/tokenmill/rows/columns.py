@@ -1,6 +1,8 @@
 """One text column, or one pair of them, from strings to the per-token columns of its rows."""
 
 from collections.abc import Sequence
+from enum import IntEnum
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +10,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.arrays.batch import OffsetUnit
-from tokenmill.arrays.lists import Indices, is_list, list_items, nest, numbers, present, splits_of, to_arrow
+from tokenmill.arrays.lists import Indices, is_list, list_items, numbers, present, to_arrow
 from tokenmill.errors import ConfigError, InputError, RowError
-from tokenmill.rows.bad_rows import BadRows
+from tokenmill.rows.bad_rows import BadRows, refuse_nulls
 from tokenmill.rows.counts import TokenCounts
-from tokenmill.rows.cuts import cut, long_side
 from tokenmill.rows.layout import IGNORED, MARKER, PADDING, Layout, Slot
 from tokenmill.rows.options import ExampleOptions
 from tokenmill.rows.template import make_template
@@ -23,7 +24,19 @@ Mask = NDArray[np.bool_] | None
 
 ANSWER_POSITIONS = ("start_positions", "end_positions")
 WINDOW = "window"
-_OFFSETS = ("token_starts", "token_ends")
+OFFSETS = ("token_starts", "token_ends")
+TOKEN_KINDS = "token_kinds"
+
+
+class TokenKind(IntEnum):
+    """The values of `token_kinds`, which lets a later step count or number the token strings of finished rows."""
+
+    TEXT = 0
+    REPEATED = 1  # text that an earlier window already has
+    PADDING = 2
+    BOS = 3
+    EOS = 4
+    MARKER = 5
 
 
 class Tokenized(NamedTuple):
@@ -36,9 +49,12 @@ class Tokenized(NamedTuple):
 
 
 class Recipe:
-    """What the options mean for one tokenizer. Whatever they cannot do together is refused here."""
+    """What the options mean for one tokenizer and its text, or pair of texts. What cannot work is refused here."""
+
+    column_prefix = ""
 
     def __init__(self, tokenizer: Tokenizer, options: ExampleOptions, inputs: Sequence[str], ids_only: bool) -> None:
+        options = options.with_sides_of(tokenizer)
         self.tokenizer, self.options, self.inputs = tokenizer, options, inputs
         self.lookup = None
         if options.vocab is not None:
@@ -54,11 +70,12 @@ class Recipe:
             raise ConfigError(
                 f"this format holds ids alone, and {type(tokenizer).__name__} has none: give it a vocab (--vocab)"
             )
-        self.slots, self.pad = make_template(tokenizer, self.lookup.vocab if self.lookup else None, options)
+        self.slots, self.pad = self.template()
         if self.pad and not options.pack:
             self.slots.insert(0 if options.padding_side == "left" else len(self.slots), self.pad)
         self.markers = sum(slot.side == MARKER for slot in self.slots)
         self.room = self._room()
+        self.skips_spelled_markers = tokenizer.match_special_tokens and self.markers > 0
 
         offsets = options.offsets != "none"
         if options.offsets == "auto":
@@ -73,6 +90,7 @@ class Recipe:
             "token_type_ids": options.token_type_ids or (len(inputs) == 2 and not ids_only),
             "sequence_ids": len(inputs) == 2 and (offsets or options.offset_mapping),
             "offset_mapping": options.offset_mapping,
+            "special_tokens_mask": options.special_tokens_mask,
             "labels": options.span_column is not None,
         }
         self.names = [name for name, is_wanted in wanted.items() if is_wanted]
@@ -82,6 +100,23 @@ class Recipe:
             self.unit = "byte" if options.offsets == "byte" else "char"
         if tokenizer.takes == "integers" and (self.unit != "none" or options.tokens or options.word_ids):
             raise ConfigError(f"{type(tokenizer).__name__} takes integers, so it has no offsets, tokens or word ids")
+
+    def template(self) -> tuple[list[Slot], Slot | None]:
+        return make_template(self.tokenizer, self.lookup.vocab if self.lookup else None, self.options)
+
+    def add_token_kinds(self) -> None:
+        """Add the column `token_kinds`, if the rows have token strings and some may not be the text's own."""
+        if "tokens" in self.names and (len(self.slots) > len(self.inputs) or self.options.overlap is not None):
+            self.names.append(TOKEN_KINDS)
+
+    def _kind_of(self, slot: Slot, place: int) -> TokenKind:
+        if slot.side != MARKER:
+            return TokenKind.PADDING if slot.side == PADDING else TokenKind.TEXT
+        places = [number for number, other in enumerate(self.slots) if other.side != PADDING]
+        if place == places[0] and self.options.prepend_bos:
+            return TokenKind.BOS
+        is_eos = place == places[-1] and (self.options.append_eos or self.options.pack)
+        return TokenKind.EOS if is_eos else TokenKind.MARKER
 
     def _room(self) -> int | None:
         if self.options.max_length is None:
@@ -95,7 +130,51 @@ class Recipe:
             )
         return room
 
-    def tokenize(self, texts: pa.Array, name: str) -> Tokenized:
+    def output_name(self, name: str) -> str:
+        return self.column_prefix + name
+
+    def tokenize(self, batch: pa.RecordBatch) -> tuple[list[Tokenized], TokenCounts]:
+        """The tokens of each text, and any counts that the lengths will not show."""
+        options = self.options
+        if options.pack or options.pair_column or options.span_column or options.answer_column:
+            refuse_nulls(batch, self.inputs)
+        texts = [as_array(batch[name]) for name in self.inputs]
+        sides = [self.tokenize_column(column, name) for column, name in zip(texts, self.inputs, strict=True)]
+        return sides, TokenCounts(special_text=sum(map(self.tokenizer.count_special_text, texts)))
+
+    def text_runs(self, sides: Sequence[Tokenized]) -> tuple[Indices, Indices]:
+        """The start and length of each [side, text], less any marker at its ends that the row will have anyway."""
+        starts = np.array([side.splits[:-1] for side in sides])
+        stops = np.array([side.splits[1:] for side in sides])
+        for number, side in enumerate(sides if self.skips_spelled_markers else ()):
+            place = [slot.side for slot in self.slots].index(number)
+            before, after = (
+                list(takewhile(lambda slot: slot.side == MARKER, slots))
+                for slots in (self.slots[:place][::-1], self.slots[place + 1 :])
+            )
+            for marker in before[::-1]:
+                texts = np.flatnonzero(starts[number] < stops[number])
+                starts[number, texts] += self._is_marker(side, starts[number, texts], marker)
+            for marker in after[::-1]:
+                texts = np.flatnonzero(starts[number] < stops[number])
+                stops[number, texts] -= self._is_marker(side, stops[number, texts] - 1, marker)
+        return starts, stops - starts
+
+    def _is_marker(self, side: Tokenized, places: Indices, marker: Slot) -> Any:
+        if self.max_id is not None:
+            return side.columns["input_ids"][places] == marker.id
+        tokens = side.columns["tokens"].take(to_arrow(places)).to_pylist()
+        return np.array([token == marker.token for token in tokens], np.bool_)
+
+    def choose(self, sides: Sequence[Tokenized], lengths: Indices, counts: TokenCounts) -> Mask:
+        """Which records get rows, or None for all. The others are added to `counts`."""
+        if not self.options.min_length:
+            return None
+        chosen: NDArray[np.bool_] = lengths.sum(axis=0) >= self.options.min_length
+        counts.too_short += int(np.count_nonzero(~chosen))
+        return chosen
+
+    def tokenize_column(self, texts: pa.Array, name: str) -> Tokenized:
         try:
             return self._tokenize(texts)
         except InputError as error:
@@ -150,6 +229,8 @@ class Recipe:
         flags: dict[str, list[int]] = {
             "attention_mask": [slot.side != PADDING for slot in slots],
             "token_type_ids": [slot.type_id for slot in slots],
+            "special_tokens_mask": [slot.side < 0 for slot in slots],
+            TOKEN_KINDS: [self._kind_of(slot, place) for place, slot in enumerate(slots)],
             "sequence_ids": [max(slot.side, -1) for slot in slots],
         }
 
@@ -158,107 +239,15 @@ class Recipe:
 
         items: dict[str, Any] = {}
         for name in self.names:
-            if name in flags:
+            if name in flags and sides and name in sides[0].columns:
+                items[name] = layout.numbers(sources(name), flags[name]).astype(np.int8)
+            elif name in flags:
                 items[name] = layout.flags(flags[name])
             elif name == "tokens":
                 items[name] = layout.strings(sources(name))
             elif name == "offset_mapping":
-                bounds = [items[end] if end in items else layout.numbers(sources(end), 0) for end in _OFFSETS]
+                bounds = [items[end] if end in items else layout.numbers(sources(end), 0) for end in OFFSETS]
                 items[name] = pa.FixedSizeListArray.from_arrays(to_arrow(np.stack(bounds, axis=1).ravel()), 2)
             else:
                 items[name] = layout.numbers(sources(name), fills.get(name, 0))
         return {name: values if isinstance(values, pa.Array) else to_arrow(values) for name, values in items.items()}
-
-
-class Draft:
-    """A batch's tokens and the place of each in the rows. No token is copied until `render`."""
-
-    def __init__(self, recipe: Recipe, batch: pa.RecordBatch) -> None:
-        self._recipe = recipe
-        options = recipe.options
-        texts = [as_array(batch[name]) for name in recipe.inputs]
-        if options.pack or options.pair_column or options.span_column or options.answer_column:
-            for name, column in zip(recipe.inputs, texts, strict=True):
-                if (valid := present(column)) is not None:
-                    raise BadRows(dict.fromkeys(np.flatnonzero(~valid).tolist(), f"{name!r} is null"))
-        self._sides = [recipe.tokenize(column, name) for column, name in zip(texts, recipe.inputs, strict=True)]
-        self._nesting = self._sides[0].nesting
-        if any(side.nesting for side in self._sides):
-            options.refuse_for_lists()
-        lengths = np.array([np.diff(side.splits) for side in self._sides])
-        self.cuts = cut(lengths, recipe.room, options)
-        self._starts = np.array([side.splits[self.cuts.records] for side in self._sides]) + self.cuts.skips
-        self._valid = None if self._sides[0].valid is None else self._sides[0].valid[self.cuts.records]
-
-        examples = len(self.cuts.records) if self._valid is None else int(self._valid.sum())
-        self.counts = TokenCounts(
-            special_text=sum(recipe.tokenizer.count_special_text(column) for column in texts),
-            made=sum(len(side.columns[recipe.counted]) for side in self._sides),
-            markers=examples * recipe.markers,
-            overlap=self.cuts.overlap,
-            truncated=self.cuts.truncated,
-        )
-        sizes = self.cuts.lengths.sum(axis=0) + recipe.markers
-        if options.pad and options.max_length and not options.pack:
-            self.counts.padding = int((options.max_length - sizes)[... if self._valid is None else self._valid].sum())
-            sizes[:] = options.max_length
-        self.ends = splits_of(sizes)  # how many tokens come before each row
-        for splits, _ in reversed(self._nesting):
-            self.ends = self.ends[splits]
-        self._answers: tuple[Indices, Indices] | None = None
-        if options.span_column or options.answer_column:
-            self._annotate(batch, texts[long_side(options)])
-
-    def _annotate(self, batch: pa.RecordBatch, texts: pa.Array) -> None:
-        from tokenmill.rows import spans
-
-        options = self._recipe.options
-        if texts.type not in (pa.string(), pa.large_string()):
-            raise ConfigError(f"spans and answers count characters, so their text must be a string, not {texts.type}")
-        side = long_side(options)
-        tokens = spans.Tokens(self._sides[side].splits, *(self._sides[side].columns[end] for end in _OFFSETS))
-        if options.span_column:
-            tags, unplaced = spans.tag_tokens(
-                tokens, texts, batch[options.span_column], options.labels, options.label_scheme
-            )
-            self.counts.unplaced_spans += unplaced
-            for other, tokenized in enumerate(self._sides):
-                tokenized.columns["labels"] = (
-                    tags if other == side else np.full(tokenized.splits[-1], IGNORED, np.int32)
-                )
-        if options.answer_column:
-            firsts, stops, answered = spans.locate_answers(tokens, texts, batch[options.answer_column])
-            firsts, stops = (bound[self.cuts.records] - self._starts[side] for bound in (firsts, stops))
-            held = (firsts >= 0) & (firsts < stops) & (stops <= self.cuts.lengths[side])
-            self._answers = np.where(held, firsts, -1), stops - 1
-            self.counts.unplaced_spans += answered - int(np.count_nonzero(np.bincount(self.cuts.records[held])))
-
-    def render(self, start: int, stop: int) -> dict[str, pa.Array]:
-        """The columns of rows `start` to `stop`."""
-        levels: list[tuple[Indices, Mask]] = []
-        for splits, valid in self._nesting:
-            levels.append((splits[start : stop + 1] - splits[start], None if valid is None else valid[start:stop]))
-            start, stop = splits[start], splits[stop]
-        rows = slice(start, stop)
-        valid = None if self._valid is None else self._valid[rows]
-        pad_to = self._recipe.options.max_length or 0
-        layout = Layout(self._recipe.slots, self._starts[:, rows], self.cuts.lengths[:, rows], valid, pad_to)
-        columns = self._recipe.lay_out(layout, self._sides)
-        for splits, valid_lists in reversed([*levels, (layout.splits, valid)]):
-            columns = {name: nest(splits, items, valid_lists) for name, items in columns.items()}
-        if self._answers is not None:
-            columns |= self._answer_positions(layout, *(bound[rows] for bound in self._answers))
-        if self.cuts.windows is not None:
-            columns[WINDOW] = to_arrow(self.cuts.windows[rows].astype(np.int32))
-        return columns
-
-    def _answer_positions(self, layout: Layout, firsts: Indices, lasts: Indices) -> dict[str, pa.Array]:
-        """A row without the whole answer points at its opening marker, as extractive models expect."""
-        sides = [slot.side for slot in layout.slots]
-        text = layout.position_of(sides.index(long_side(self._recipe.options)))
-        opening = int(sides[0] == PADDING)
-        nowhere = layout.position_of(opening) if sides[opening] == MARKER else IGNORED
-        return {
-            name: to_arrow(np.where(firsts >= 0, text + bound, nowhere).astype(np.int32))
-            for name, bound in zip(ANSWER_POSITIONS, (firsts, lasts), strict=True)
-        }

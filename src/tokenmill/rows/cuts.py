@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenmill.arrays.lists import Indices, splits_of
 from tokenmill.rows.bad_rows import refuse
@@ -18,6 +19,16 @@ class Cuts(NamedTuple):
     windows: Indices | None = None  # each row's number within its record
     truncated: int = 0
     overlap: int = 0
+
+    def only(self, chosen: NDArray[np.bool_] | None) -> "Cuts":
+        """Without the rows of records that are not chosen."""
+        if chosen is None:
+            return self
+        rows = chosen[self.records]
+        windows = None if self.windows is None else self.windows[rows]
+        return Cuts(
+            self.records[rows], self.skips[:, rows], self.lengths[:, rows], windows, self.truncated, self.overlap
+        )
 
 
 def long_side(options: ExampleOptions) -> int:

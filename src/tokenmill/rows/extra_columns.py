@@ -12,12 +12,12 @@ from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.options import TokenizerOptions, make_tokenizer
 
 _MAIN_COLUMN_ONLY = (
-    *("pair_column", "truncation", "extra_columns", "overlap", "pack", "drop_remainder"),
+    *("pair_column", "truncation", "extra_columns", "overlap", "pack", "drop_remainder", "min_length"),
     *("span_column", "labels", "label_scheme", "answer_column"),
 )
 
 
-def extra_recipe(column: str, settings: Any, main: Recipe, ids_only: bool) -> Recipe:
+def extra_recipe(column: str, settings: Any, options: ExampleOptions, main: Recipe, ids_only: bool) -> Recipe:
     """`settings` is a tokenizer, a SPEC, or a mapping of `tokenizer` and the options that differ from the main ones.
 
     With no tokenizer named, the column shares the main one and its vocabulary.
@@ -36,8 +36,10 @@ def extra_recipe(column: str, settings: Any, main: Recipe, ids_only: bool) -> Re
     elif loading or not isinstance(tokenizer, Tokenizer):
         raise ConfigError(f"extra column {column!r} needs a SPEC as its tokenizer, or a tokenizer with no load options")
     unshared = _MAIN_COLUMN_ONLY if tokenizer is main.tokenizer else (*_MAIN_COLUMN_ONLY, "vocab", "hash_buckets")
-    shared = {name: value for name, value in vars(main.options).items() if name not in unshared}
+    shared = {name: value for name, value in vars(options).items() if name not in unshared}
     try:
-        return Recipe(tokenizer, ExampleOptions.from_keywords(shared | own), [column], ids_only)
+        recipe = Recipe(tokenizer, ExampleOptions.from_keywords(shared | own), [column], ids_only)
     except ConfigError as error:
         raise ConfigError(f"extra column {column!r}: {error}") from None
+    recipe.column_prefix = f"{column}_"
+    return recipe

@@ -1,12 +1,16 @@
 """What a training example is made of. The command line, Beam and datasets all take these options."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Literal
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 from tokenmill.errors import ConfigError
 from tokenmill.options import option
+from tokenmill.rows.kind_options import IdsOptions
 from tokenmill.vocab.options import LookupOptions
+
+if TYPE_CHECKING:
+    from tokenmill.tokenizers.base import Tokenizer
 
 _LONGEST_ROW = 2**30
 
@@ -26,7 +30,10 @@ _CLASHES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExampleOptions(LookupOptions):
+class ExampleOptions(
+    IdsOptions,
+    LookupOptions,
+):
     """Examples"""
 
     offsets: Literal["auto", "char", "byte", "none"] = option(
@@ -37,6 +44,7 @@ class ExampleOptions(LookupOptions):
     attention_mask: bool = option(False, "add a column that is 1 for tokens and 0 for padding (implied by pad)")
     token_type_ids: bool = option(False, "add the model's type ids (implied by pair_column)")
     offset_mapping: bool = option(False, "add the offsets as (start, end) pairs, as transformers names them")
+    special_tokens_mask: bool = option(False, "add a column that is 1 for markers and padding, and 0 for the text")
 
     add_special_tokens: bool = option(True, "add the model's own markers, such as [CLS] and [SEP]")
     prepend_bos: bool = option(False, "start each example with one BOS token")
@@ -44,15 +52,18 @@ class ExampleOptions(LookupOptions):
     bos_token: str | None = option(None, "the BOS token, if not the model's own", metavar="TEXT")
     eos_token: str | None = option(None, "the EOS token, if not the model's own", metavar="TEXT")
 
+    min_length: int | None = option(None, "leave out, and count, a text of fewer tokens than this", metavar="N")
     max_length: int | None = option(None, "cut each example to this many tokens, markers included", metavar="N")
     overlap: int | None = option(None, "keep what max_length cuts, as windows that share N tokens", metavar="N")
     truncation: Literal["auto", "longest_first", "only_first", "only_second"] = option(
         "auto", "which text of a pair to cut; auto is longest_first, but only_second for windows"
     )
-    truncation_side: Literal["right", "left"] = option("right", "which end of a text to cut")
+    truncation_side: Literal["auto", "right", "left"] = option(
+        "auto", "which end of a text to cut; auto is the model's"
+    )
     pad: bool = option(False, "pad each row to max_length, or to the length of a packed row")
     pad_token: str | None = option(None, "the padding token, if not the model's own", metavar="TEXT")
-    padding_side: Literal["right", "left"] = option("right", "which end of a row to pad")
+    padding_side: Literal["auto", "right", "left"] = option("auto", "which end of a row to pad; auto is the model's")
 
     pair_column: str | None = option(None, "column with the second text of a pair", metavar="COLUMN")
     extra_columns: Mapping[str, Any] | None = option(
@@ -73,7 +84,7 @@ class ExampleOptions(LookupOptions):
         super().__post_init__()
         if len(self.labels) == 1:  # as in --labels PER,LOC
             object.__setattr__(self, "labels", tuple(label.strip() for label in self.labels[0].split(",")))
-        for name, least in (("max_length", 1), ("overlap", 0), ("pack", 1)):
+        for name, least in (("min_length", 0), ("max_length", 1), ("overlap", 0), ("pack", 1)):
             value = getattr(self, name)
             if value is not None and (type(value) is not int or not least <= value <= _LONGEST_ROW):
                 raise ConfigError(f"{name} must be a whole number from {least} to {_LONGEST_ROW}, not {value!r}")
@@ -99,16 +110,29 @@ class ExampleOptions(LookupOptions):
         """These options without the rest of a job's config, which inherits from them."""
         return self.from_keywords({field.name: getattr(self, field.name) for field in fields(ExampleOptions)})
 
+    def changed(self) -> dict[str, Any]:
+        """The options that differ from their defaults, sorted by name."""
+        values = ((field, getattr(self, field.name)) for field in fields(ExampleOptions))
+        return dict(sorted((field.name, value) for field, value in values if value != field.default))
+
+    def with_sides_of(self, tokenizer: "Tokenizer") -> "ExampleOptions":
+        """These options with each side that is `auto` settled. Windows and packed rows always run to the right."""
+        follows_model = {
+            "padding_side": self.pad and not self.pack,
+            "truncation_side": self.max_length and self.overlap is None,
+        }
+        sides: dict[str, Any] = {
+            name: getattr(tokenizer, name, "right") if follows else "right"
+            for name, follows in follows_model.items()
+            if getattr(self, name) == "auto"
+        }
+        return replace(self, **sides)
+
     def refuse_for_lists(self) -> None:
         """Each text in a list is an example of its own, which options that work on whole records cannot follow."""
-        for name in ("overlap", "pack", "pair_column", "span_column", "answer_column"):
+        for name in ("overlap", "pack", "min_length", "pair_column", "span_column", "answer_column"):
             if self._is_set(name):
                 raise ConfigError(f"{name} needs one text in each record, but the text column holds lists")
-
-    def input_columns(self, text_column: str) -> list[str]:
-        """The columns that an example is made from."""
-        named = (text_column, self.pair_column, *(self.extra_columns or ()), self.span_column, self.answer_column)
-        return list(dict.fromkeys(name for name in named if name is not None))
 
     def _is_set(self, name: str) -> bool:
         value = getattr(self, name)

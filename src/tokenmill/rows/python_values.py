@@ -1,10 +1,11 @@
 """Columns as Python lists, for the callers that cannot take Arrow."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -85,3 +86,17 @@ def from_python(values: Any, name: str) -> pa.Array:
         return pa.array(values if isinstance(values, list) else list(values))
     except (pa.ArrowException, UnicodeEncodeError, OverflowError) as error:
         raise InputError(f"column {name!r} cannot be read: {error}") from None
+
+
+def as_json(values: Iterable[Any]) -> list[str | bytes | None]:
+    """Each value as JSON text. A string is taken to be that already."""
+    encode = msgspec.json.Encoder(enc_hook=_json_value).encode
+    return [value if value is None or isinstance(value, str) else encode(value) for value in values]
+
+
+def _json_value(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "_asdict"):
+        return value._asdict()
+    raise TypeError(f"{type(value).__name__} has no JSON form")

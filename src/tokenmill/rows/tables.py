@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from tokenmill.arrays.lists import to_arrow
 from tokenmill.arrays.threads import run_ahead
-from tokenmill.rows.builder import ExampleBuilder, ExampleRun, Prepared
+from tokenmill.rows.builder import ExampleBuilder
+from tokenmill.rows.run import ExampleRun, Prepared
 
 SOURCE_ROW = "source_row"
 
@@ -28,10 +29,12 @@ class TableBuilder:
     def __init__(self, builder: ExampleBuilder, schema: pa.Schema, *, numbered: bool = True) -> None:
         options = builder.options
         self._input_schema = schema
-        self.reshapes = options.pack is not None or options.overlap is not None
-        self._numbered = numbered and options.overlap is not None
+        only_filters = bool(options.min_length) and options.overlap is None
+        self.reshapes = not builder.one_row_each
+        self._numbered = numbered and self.reshapes and not options.pack and not only_filters
         if builder.keep is None:
-            cut_up = [builder.text_column, options.pair_column, options.span_column] if self.reshapes else []
+            cut_up = builder.input_columns if options.pack or (self.reshapes and not only_filters) else []
+            cut_up = [name for name in cut_up if name != options.answer_column]
             left_out = (*builder.output_columns, *builder.stale_columns(schema), *cut_up)
             self.kept = [name for name in schema.names if name not in left_out]
         else:

@@ -31,7 +31,11 @@ def make_template(tokenizer: Tokenizer, vocab: Vocab | None, options: ExampleOpt
         eos = _special("eos", tokenizer, vocab, options.eos_token)
         if not _same_marker(slots[-1], eos):
             slots.append(eos._replace(type_id=slots[-1].type_id))
-    return slots, _special("pad", tokenizer, vocab, options.pad_token)._replace(side=PADDING) if options.pad else None
+    return slots, padding_slot(tokenizer, vocab, options)
+
+
+def padding_slot(tokenizer: Tokenizer, vocab: Vocab | None, options: ExampleOptions) -> Slot | None:
+    return _special("pad", tokenizer, vocab, options.pad_token)._replace(side=PADDING) if options.pad else None
 
 
 def _same_marker(slot: Slot, marker: Slot) -> bool:

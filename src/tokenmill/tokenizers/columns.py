@@ -36,7 +36,8 @@ def as_array(column: Any) -> pa.Array:
         except (pa.ArrowException, UnicodeError, OverflowError) as error:
             raise InputError(f"these values do not make a column: {error}") from None
     if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
+        chunks = getattr(column, "chunks", [column]) or [pa.nulls(0, column.type)]
+        column = pa.chunked_array(map(lists.plain_layout, chunks))
     several = isinstance(column, pa.ChunkedArray) and column.num_chunks != 1
     # Chunks may add up to more than 32-bit offsets can reach.
     if column.type in (pa.string_view(), pa.null()) or (several and column.type == pa.string()):
