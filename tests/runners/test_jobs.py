@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.counting import prose
-from support.engines import FETCHED, started, wait_until
+from support.engines import OWN_ENGINE, started, wait_until
 from support.jobs import SAMPLE_TOKENIZER, checksums, documents, write_jsonl
 
 from tokenmill.cli.main import run
@@ -52,17 +52,11 @@ def test_every_file_is_as_in_a_local_run(engine, name, capsys):
     assert_same_as_local(name)
 
 
-def test_the_runner_starts_and_stops_its_own_engine(engine):
+def test_the_runner_starts_and_stops_its_own_engine(engine_name):
     import psutil
 
-    flags = {
-        "dask": [],
-        "prism": [f"--prism_location={FETCHED / 'prism'}"],
-        "flink": [f"--flink_job_server_jar={FETCHED / 'flink.jar'}", "--flink_version=1.20"],
-        "spark": [f"--spark_job_server_jar={FETCHED / 'spark.jar'}"],
-    }
     before = set(psutil.Process().children(recursive=True))
-    assert job("vocab", "out", "--workers", 2, "--runner", engine.name, "--", *flags[engine.name]) == 0
+    assert job("vocab", "out", "--workers", 2, "--runner", engine_name, "--", *OWN_ENGINE[engine_name]) == 0
     left = set(psutil.Process().children(recursive=True)) - before
     assert not [process.cmdline() for process in left if "resource_tracker" not in " ".join(process.cmdline())]
     assert_same_as_local("vocab")

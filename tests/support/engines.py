@@ -10,6 +10,13 @@ from pathlib import Path
 
 ENGINES = ["dask", "prism", "flink", "spark"]
 FETCHED = Path(__file__).parents[2] / ".cache" / "runners"
+# Beam's flags for an engine that tokenmill starts itself.
+OWN_ENGINE = {
+    "dask": [],
+    "prism": [f"--prism_location={FETCHED / 'prism'}"],
+    "flink": [f"--flink_job_server_jar={FETCHED / 'flink.jar'}", "--flink_version=1.20"],
+    "spark": [f"--spark_job_server_jar={FETCHED / 'spark.jar'}"],
+}
 
 
 @dataclass
@@ -21,6 +28,21 @@ class Engine:
     @property
     def command_line(self):
         return ["--runner", self.name, "--", *self.flags]
+
+    def running_jobs(self):
+        address = self.flags[0].partition("=")[2]
+        if self.name == "dask":
+            from distributed import Client
+
+            with Client(address, set_as_default=False) as client:
+                return int(any(client.processing().values()))
+        import grpc
+        from apache_beam.portability.api import beam_job_api_pb2 as api
+        from apache_beam.portability.api import beam_job_api_pb2_grpc as stubs
+
+        with grpc.insecure_channel(address) as channel:
+            jobs = stubs.JobServiceStub(channel).GetJobs(api.GetJobsRequest()).job_info
+        return sum(job.state == api.JobState.RUNNING for job in jobs)
 
     def pipeline(self, *flags):
         import apache_beam as beam

@@ -4,17 +4,17 @@ It runs only a pipeline's last leaf, keeps a task's output for the task's next r
 consumer, and ignores windows. The first two are put right here, and the others refused.
 """
 
+import copy
 from typing import Any
-from unittest import mock
 
 import apache_beam as beam
-import cloudpickle
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.pipeline import AppliedPTransform, PipelineVisitor
 from apache_beam.pvalue import PCollection
 from apache_beam.runners.runner import PipelineResult, PipelineRunner
 
 from tokenmill.errors import ConfigError
+from tokenmill.runners.beam_internals import with_fresh_tasks
 
 DASK_RUNNER = "apache_beam.runners.dask.dask_runner.DaskRunner"
 """Beam has no short name for it."""
@@ -52,18 +52,10 @@ class _WholePipeline(PipelineRunner):
         if len(leaves := graph.leaves()) > 1:
             ends = [leaf | f"EndOfBranch{number}" >> beam.FlatMap(_nothing) for number, leaf in enumerate(leaves)]
             ends | "EveryBranch" >> beam.Flatten()
-        with mock.patch.object(self._dask, "to_dask_bag_visitor", self._translator):
-            result: PipelineResult = self._dask.run_pipeline(pipeline, options)
+        dask = copy.copy(self._dask)
+        dask.to_dask_bag_visitor = lambda *settings: with_fresh_tasks(self._dask.to_dask_bag_visitor(*settings))
+        result: PipelineResult = dask.run_pipeline(pipeline, options)
         return result
-
-    def _translator(self, *settings: Any) -> Any:
-        """Beam's own, but its tasks call `_run_afresh`. Beam is as it was again before any task starts."""
-        from apache_beam.runners.dask import transform_evaluator
-
-        visitor = type(self._dask).to_dask_bag_visitor(*settings)
-        afresh = mock.patch.object(transform_evaluator, "apply_dofn_to_bundle", _run_afresh)
-        visitor.visit_transform = afresh(visitor.visit_transform)
-        return visitor
 
 
 class _Graph(PipelineVisitor):
@@ -87,13 +79,6 @@ class _Graph(PipelineVisitor):
             raise ConfigError(f"Beam's Dask runner has no windows or streams, which {step!r} needs; use another runner")
         self._made += collections
         self._used.update(map(id, [*transform_node.inputs, *(side.pvalue for side in transform_node.side_inputs)]))
-
-
-def _run_afresh(items: Any, *step: Any) -> Any:
-    """Run a bundle on its own copy of the DoFn and of the list that gathers its output."""
-    from apache_beam.runners.dask.transform_evaluator import apply_dofn_to_bundle
-
-    return apply_dofn_to_bundle(items, *cloudpickle.loads(cloudpickle.dumps(step)))
 
 
 def _nothing(_: object) -> tuple[()]:

@@ -1,50 +1,63 @@
-"""Start a Beam runner's engine once for all the pipelines of a job, and stop it afterwards."""
+"""Run a job's pipeline on a Beam runner, with no port open to other machines, and cancel it on Ctrl-C."""
 
 import io
 import logging
+import re
+import signal
+import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr
-from typing import Any
-from unittest import mock
+from typing import Any, NoReturn
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.runners.runner import create_runner
-from apache_beam.runners.worker import sdk_worker
+from apache_beam.runners import create_runner
 
 from tokenmill.errors import ConfigError, TokenmillError
 from tokenmill.run_options import RunOptions
+from tokenmill.runners import private_network
 from tokenmill.runners.dask_runner import DASK_RUNNER, is_dask
+from tokenmill.runners.private_runner import PrivateRunner
+from tokenmill.storage.files import is_local
 
+# Beam's DirectRunner, under any of its names, would download Prism and start it.
+_IN_MEMORY = ("beam", "direct", "switchingdirect", "testdirect", "interactive")
+_WITH_JOB_SERVER = ("flink", "spark", "prism")
 # `--workers` in each runner's own terms.
 _WORKERS = {"flink": "--parallelism={}", "spark": "--spark_master_url=local[{}]"}
+_OUR_ERROR = re.compile(r"\btokenmill\.[\w.]+Error\b")
 
 
 class Engine:
-    """Nothing starts before the first `run`, so a job that has nothing to do needs no engine."""
+    """The Beam runner that a job's options name. Nothing starts before `run`.
+
+    Raises `ConfigError` for a runner that would open a port to other machines.
+    """
 
     def __init__(self, options: RunOptions) -> None:
         self._options, name = options, options.runner.rpartition(".")[2].lower().removesuffix("runner")
         self._started = ExitStack()
-        self._job_server: Any = None
         self._flags = [_WORKERS[name].format(options.workers)] if options.workers and name in _WORKERS else []
         self._flags += options.beam_options  # of a repeated flag, the last counts
-        try:
-            if name == "dask":
-                import distributed  # noqa: F401 - without it, Beam fails with an AttributeError
-            runner: Any = create_runner(DASK_RUNNER if name == "dask" else options.runner)
-        except ImportError as error:
-            advice = "; pip install 'tokenmill[dask]'" if name == "dask" else ""
-            raise ConfigError(f"--runner {options.runner} cannot be loaded: {error}{advice}") from None
-        except (ValueError, AttributeError):
-            raise ConfigError(f"--runner {options.runner} is neither local nor a runner that Beam knows") from None
-        if name == "prism":  # or we would stop one that the caller's own pipelines share
-            self._flags.append("--experiments=disable_prism_server_singleton")
-        if name in ("flink", "spark", "prism"):
-            self._new_job_server, runner.default_job_server = runner.default_job_server, self._one_job_server
-        self._runner = runner
+        self._runner = _load(name, options.runner)
+        given = _parsed(self._flags)
+        if given["direct_running_mode"] != "in_memory" or given["job_endpoint"] == "embed":
+            raise ConfigError(
+                "with --direct_running_mode or --job_endpoint embed, Beam lets anyone on the network run code here; "
+                "to use all of this machine's cores, leave out --runner"
+            )
+        if name in _WITH_JOB_SERVER and not given["job_endpoint"]:
+            if reason := _needs_network(options, given) or private_network.why_unavailable():
+                raise ConfigError(
+                    f"--runner {name} would start a server that lets anyone on the network run code here, and it "
+                    f"cannot be kept private, because {reason}. Start Beam's job server on a network that you trust, "
+                    "and name it: -- --job_endpoint HOST:PORT"
+                )
+            self._runner = PrivateRunner(self._runner, name, self._flags)
 
     def run(self, transform: beam.PTransform[Any, Any]) -> None:
+        """Run a pipeline of this one transform to its end."""
         if is_dask(self._runner):
             self._find_dask_cluster()
         pipeline = beam.Pipeline(self._runner, PipelineOptions(self._flags))
@@ -53,21 +66,37 @@ class Engine:
             result: Any = pipeline.run()
             if is_dask(self._runner):
                 stack.enter_context(result.client)  # Beam leaves it open, and with it the tasks of a failed pipeline
-            result.wait_until_finish()
+            with self._cancelling(result):
+                result.wait_until_finish()
 
     def close(self) -> None:
         self._started.close()
 
-    def _one_job_server(self, options: PipelineOptions) -> Any:
-        """Beam would start a server for each pipeline, and keep them all until the process ends."""
-        server = self._new_job_server(options)  # which also completes the options
-        if self._job_server is None:
-            self._job_server = server
-            self._started.callback(server.stop)
-        return self._job_server
+    @contextmanager
+    def _cancelling(self, result: Any) -> Iterator[None]:
+        """On Ctrl-C or SIGTERM, cancel the pipeline, and then let the signal do what it would have done."""
+
+        def interrupt(number: int, frame: object) -> NoReturn:
+            raise _Interrupted(number)
+
+        signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        try:
+            with ExitStack() as handlers:
+                for number in signals:
+                    if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                        handlers.callback(signal.signal, number, signal.signal(number, interrupt))
+                yield
+        except _Interrupted as interrupted:
+            try:
+                result.cancel()
+            except Exception as error:
+                logging.getLogger(__name__).warning("the job could not be cancelled; do so on the cluster: %s", error)
+            self.close()
+            signal.raise_signal(interrupted.args[0])
+            raise TokenmillError("the job was cancelled") from None
 
     def _find_dask_cluster(self) -> None:
-        """With no scheduler named, Beam would start a cluster for each pipeline, with a dashboard, and leave it up."""
+        """With no scheduler named, Beam would start a cluster with a dashboard, and leave it up."""
         import dask
         from apache_beam.runners.dask.dask_runner import DaskOptions
         from distributed import LocalCluster
@@ -83,32 +112,68 @@ class Engine:
             self._flags.append(f"--dask_client_address={self._started.enter_context(cluster).scheduler_address}")
 
 
+class _Interrupted(BaseException):
+    """Not an `Exception`, which the runners would take for a failure of the pipeline."""
+
+
 def unknown_options(flags: Sequence[str]) -> list[str]:
     """The options that Beam's Python SDK would pass over, though a job server may know them. A bad value is refused."""
+    return sorted(_parsed(flags).keys() - _parsed([]).keys())
+
+
+def _parsed(flags: Sequence[str]) -> dict[str, Any]:
     try:
         with redirect_stderr(io.StringIO()) as usage:
-            given = PipelineOptions(list(flags)).get_all_options(retain_unknown_options=True)
+            return PipelineOptions(list(flags)).get_all_options(retain_unknown_options=True)
     except SystemExit:
         raise ConfigError(f"a Beam option is wrong: {usage.getvalue().rpartition('error: ')[2].strip()}") from None
-    return sorted(given.keys() - PipelineOptions([]).get_all_options().keys())
+
+
+def _load(name: str, as_given: str) -> Any:
+    try:
+        if name == "dask":
+            import distributed  # noqa: F401 - without it, Beam fails with an AttributeError
+        return create_runner(DASK_RUNNER if name == "dask" else "FnApiRunner" if name in _IN_MEMORY else as_given)
+    except ImportError as error:
+        advice = "; install tokenmill's dask extra" if name == "dask" else ""
+        raise ConfigError(f"--runner {as_given} cannot be loaded: {error}{advice}") from None
+    except (ValueError, AttributeError):
+        raise ConfigError(f"--runner {as_given} is neither local nor a runner that Beam knows") from None
+
+
+def _needs_network(job: RunOptions, flags: dict[str, Any]) -> str | None:
+    """Why an engine on this machine must be able to reach others, if it must."""
+    if flags["flink_master"] not in ("[auto]", "[local]") or not flags["spark_master_url"].startswith("local"):
+        return "it has to reach the cluster"
+    if flags["spark_submit_uber_jar"] or flags["environment_type"] not in (None, "LOOPBACK", "PROCESS"):
+        return "its workers run elsewhere"
+    sources = [source.inputs for source in getattr(job, "sources", None) or ()]
+    places = [getattr(job, "output", ""), *getattr(job, "inputs", ()), *(url for urls in sources for url in urls)]
+    return None if all(is_local(str(url)) for url in places if url) else "its workers have to reach remote storage"
 
 
 @contextmanager
 def _without_our_stacks() -> Iterator[None]:
     """A task's own error is raised at the end. For each try, Beam would also log and print pages of stack."""
 
-    def is_news(text: object) -> bool:
-        return f"{TokenmillError.__module__}." not in str(text)
-
     def keep(record: logging.LogRecord) -> bool:
-        return is_news(record.getMessage()) and not isinstance(record.exc_info and record.exc_info[1], TokenmillError)
+        is_ours = isinstance(record.exc_info and record.exc_info[1], TokenmillError)
+        return not (is_ours or _OUR_ERROR.search(record.getMessage()))
 
-    def print_news(*values: object, **settings: Any) -> None:
-        if all(map(is_news, values)):
-            print(*values, **settings)
-
-    with mock.patch.object(sdk_worker, "print", print_news, create=True), ExitStack() as stack:
+    with redirect_stderr(_WithoutOurStacks(sys.stderr)), ExitStack() as stack:  # type: ignore[type-var]
         for handler in logging.getLogger().handlers:
             handler.addFilter(keep)
             stack.callback(handler.removeFilter, keep)
         yield
+
+
+class _WithoutOurStacks:
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        is_ours = text.startswith("Traceback") and _OUR_ERROR.search(text)
+        return len(text) if is_ours else int(self._stream.write(text))

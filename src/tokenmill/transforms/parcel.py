@@ -10,9 +10,8 @@ from weakref import WeakValueDictionary
 
 import apache_beam as beam
 import cloudpickle
-from apache_beam.options.pipeline_options import DirectOptions
-from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
-from apache_beam.transforms.environments import EmbeddedPythonEnvironment
+
+from tokenmill.runners.beam_internals import runs_in_this_process
 
 T = TypeVar("T")
 
@@ -30,11 +29,7 @@ class Parcel(Generic[T]):
 
     def sent_with(self, pipeline: beam.Pipeline) -> "Parcel[T]":
         """The parcel, or a stand-in for it if the pipeline's workers are threads of this process."""
-        environment = getattr(pipeline.runner, "_default_environment", None)
-        is_embedded = type(pipeline.runner) is FnApiRunner and isinstance(environment, EmbeddedPythonEnvironment)
-        if is_embedded and pipeline.options.view_as(DirectOptions).direct_running_mode == "in_memory":
-            return _KeptHere(self._content)
-        return self
+        return _KeptHere(self._content) if runs_in_this_process(pipeline) else self
 
 
 class _KeptHere(Parcel[T]):
