@@ -145,8 +145,7 @@ def test_a_signed_url_on_a_server_without_byte_ranges(tmp_path):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             url = f"http://127.0.0.1:{server.server_port}/a.jsonl"
-            with pytest.raises(InputError, match=r"a\.jsonl: .*ignores byte ranges"):
-                read(f"{url}?token=secret")
+            assert read(f"{url}?token=secret", chunk_size="100kB").texts == texts
             save(tmp_path / "a.jsonl", json_lines("a"))
             assert read(f"{url}?token=secret").table.select([0, 1]).to_pylist() == [{"text": "a", "source_file": url}]
             with pytest.raises(InputError, match="no such file"):

@@ -27,9 +27,9 @@ class Read(NamedTuple):
         return self.table[name].to_pylist()
 
 
-def read(inputs, *, compiled=None, texts=(), binary=False, **options):
+def read(inputs, *, compiled=None, texts=(), wanted=None, binary=False, **options):
     """Also checks what must hold for any input: one schema, valid strings, and counts that add up."""
-    plan = plan_chunks(inputs, ReadOptions(**options), texts=texts, binary=binary)
+    plan = plan_chunks(inputs, ReadOptions(**options), texts=texts, wanted=wanted, binary=binary)
     reading = plan.reading if compiled is None else replace(plan.reading, compiled=compiled)
     batches = [batch for chunk in plan.chunks for batch in read_chunk(chunk, reading)]
     table = pa.Table.from_batches([batch.records for batch in batches], reading.schema)

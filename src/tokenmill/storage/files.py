@@ -10,15 +10,20 @@ import os
 import re
 import stat
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Self
 
 from tokenmill.errors import InputError, OutputError, TokenmillError
-from tokenmill.storage.options import protocol, redact, url_secrets
-from tokenmill.storage.remote import RangedReader, Remote, temporary_name, version_of
+from tokenmill.storage.credentials import guarded, guarded_setting
+from tokenmill.storage.downloads import download, downloaded, forget
+from tokenmill.storage.options import is_web, protocol, redact, url_secrets
+from tokenmill.storage.ranges import RangedReader
+from tokenmill.storage.remote import Remote, temporary_name
+from tokenmill.storage.versions import version_of
 
 TEMPORARY_NAME = re.compile(r"\..+\.[0-9a-f]{32}\.tmp")
 
@@ -45,12 +50,23 @@ class StoredFile(NamedTuple):
     url: str
     size: int
     version: str
+    alias: str = ""
+    """The name to record, if that is not the URL."""
+    stored_version: str | None = None
+    """The version that the storage gives, if `version` is another."""
+    has_ranges: bool = True
+    """If not, it is known that the file can only be downloaded whole."""
+
+    def known_as(self, name: str, version: str | None = None) -> Self:
+        """The same file, to be recorded under another name, and perhaps another version."""
+        stored = self.version if self.stored_version is None else self.stored_version
+        return self._replace(alias=name, version=self.version if version is None else version, stored_version=stored)
 
     @property
     def name(self) -> str:
         """The URL without credentials: the only form to show or record."""
         # A name need not be UTF-8, and one that is must read the same in an ASCII locale.
-        return redact(self.url).encode(errors="surrogateescape").decode(errors="backslashreplace")
+        return (self.alias or redact(self.url)).encode(errors="surrogateescape").decode(errors="backslashreplace")
 
     def __repr__(self) -> str:
         return f"StoredFile({self.name!r}, {self.size}, {self.version!r})"
@@ -63,11 +79,13 @@ def is_local(url: str) -> bool:
 def absolute(url: str | os.PathLike[str]) -> str:
     """A form of `url` that means the same in any working folder. Local files become plain paths."""
     url = os.fspath(url)
-    return os.path.abspath(os.path.expanduser(url.removeprefix("file://"))) if is_local(url) else url.rstrip("/")
+    if is_local(url):
+        return os.path.abspath(os.path.expanduser(url.removeprefix("file://")))
+    return guarded(url.rstrip("/"))
 
 
 def join(folder: str, *names: str) -> str:
-    return "/".join((folder.rstrip("/"), *names))
+    return guarded("/".join((folder.rstrip("/"), *names)))
 
 
 @dataclass(frozen=True)
@@ -78,14 +96,33 @@ class Storage:
     durable: bool = True
     """If not, writing a local file saves the wait for the disk, and it may hold anything after a power cut."""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "settings", tuple(map(guarded_setting, self.settings)))
+
     def info(self, url: str) -> StoredFile | None:
         """The file at `url` as it is now, or None if there is nothing or a folder."""
         with suppress(MissingFileError), self.reporting("read", url):
             if is_local(url):
-                return None if os.path.isdir(url) else _local_file(url)
+                return None if os.path.isdir(url) else local_file(url)
+            forget(url)
             details = self._remote(url).request("info")
+            if details.get("size") is None and is_web(url):
+                file = _remote_file(url, details | {"size": 0})
+                return file._replace(size=download(self._remote(url), url, file.version).size, has_ranges=False)
             return _remote_file(url, details) if details["type"] == "file" else None
         return None
+
+    def change_in(self, file: StoredFile) -> str | None:
+        """What has happened to a file since it was listed, if anything: "changed" or "was removed"."""
+        url, then = file.url, file.version if file.stored_version is None else file.stored_version
+        with suppress(MissingFileError), self.reporting("read", url):
+            if is_local(url):
+                _, size, now, *_ = local_file(url)
+            else:
+                details = self._remote(url).recent_details()
+                size, now = details.get("size") if file.has_ranges else file.size, version_of(url, details)
+            return None if (size, now) == (file.size, then) else "changed"
+        return "was removed"
 
     def files(self, folder: str) -> list[StoredFile]:
         """Every file at any depth below `folder`, in name order; none if there is no such folder."""
@@ -102,7 +139,13 @@ class Storage:
                 return self._listed(pattern, "glob")
             paths = sorted(glob.iglob(pattern, recursive=True))
             folders = dict.fromkeys(filter(os.path.isdir, paths))
-            return [_local_file(path) for path in paths if path not in folders], list(folders)
+            return [local_file(path) for path in paths if path not in folders], list(folders)
+
+    def has_match(self, folder: str, pattern: str) -> bool:
+        """Whether `pattern` matches a file in `folder`. A folder that we may not list has none."""
+        with suppress(StorageError):
+            return bool(self.glob(f"{glob.escape(folder)}/{pattern}")[0])
+        return False
 
     def open(self, url: str, size: int | None = None) -> BinaryIO:
         """Open a file to read and seek in. Giving the `size` of a remote file saves a request."""
@@ -111,12 +154,20 @@ class Storage:
                 return open(url, "rb")
             if size is None:
                 size = self._remote(url).request("size")
-            return io.BufferedReader(RangedReader(partial(self._read_range, url), size), 1 << 16)
+            return self.open_listed(StoredFile(url, size, uuid.uuid4().hex))
+
+    def open_listed(self, file: StoredFile, stop: int | None = None) -> BinaryIO:
+        """Open a file to read and seek in. No byte of a remote file past `stop` is fetched before it is asked for."""
+        if is_local(file.url):
+            return self.open(file.url)
+        return io.BufferedReader(
+            RangedReader(partial(self._read_range, file), file.size, stop), 64 if stop == 0 else 1 << 16
+        )
 
     def read(self, url: str) -> bytes:
         with self.reporting("read", url):
             if not is_local(url):
-                return bytes(self._remote(url).request("cat_file"))
+                return self._remote(url).read()
             with open(url, "rb") as file:
                 return file.read()
 
@@ -200,11 +251,16 @@ class Storage:
     def _remote(self, url: str) -> Remote:
         return Remote(url, self.settings)
 
-    def _read_range(self, url: str, start: int, end: int) -> bytes:
+    def _read_range(self, file: StoredFile, start: int, end: int) -> bytes:
+        url, content = file.url, b""
         with self.reporting("read", url):
-            content = bytes(self._remote(url).request("cat_file", start=start, end=end))
+            copy = downloaded(url, file.version)
+            if not copy and file.has_ranges:
+                content = self._remote(url).read(start, end)
+            if len(content) != end - start and is_web(url):
+                content = (copy or download(self._remote(url), url, file.version)).read(start, end)
         if len(content) != end - start:
-            raise StorageError(f"cannot read {redact(url)}: it changed, or its server ignores byte ranges")
+            raise StorageError(f"cannot read {redact(url)}: it changed while it was read")
         return content
 
     def _listed(self, url: str, method: str) -> tuple[list[StoredFile], list[str]]:
@@ -227,17 +283,20 @@ def _sync(path: str) -> None:
             raise
 
 
-def _local_file(path: str) -> StoredFile:
+def local_file(path: str) -> StoredFile:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
-        raise StorageError(f"cannot read {path}: it is a pipe or a device; save its content as a file first")
+        raise StorageError(f"cannot read {path}: it is a pipe or a device; give its content as the input -")
     return StoredFile(path, status.st_size, str(status.st_mtime_ns))
 
 
 def _remote_file(url: str, details: dict[str, Any]) -> StoredFile:
     if details.get("size") is None:
         raise StorageError(f"cannot read {redact(url)}: its server does not give its size; download it first")
-    return StoredFile(url, details["size"], version_of(details))
+    if version := version_of(url, details):
+        return StoredFile(guarded(url), details["size"], version)
+    # With nothing to go by, a file must never pass for the one that an earlier run read.
+    return StoredFile(guarded(url), details["size"], uuid.uuid4().hex, stored_version="")
 
 
 def _walk(folder: str, above: frozenset[str]) -> Iterator[StoredFile]:
@@ -247,7 +306,7 @@ def _walk(folder: str, above: frozenset[str]) -> Iterator[StoredFile]:
     with os.scandir(folder) as entries:
         for entry in entries:
             try:
-                yield from _walk(entry.path, above | {real}) if entry.is_dir() else [_local_file(entry.path)]
+                yield from _walk(entry.path, above | {real}) if entry.is_dir() else [local_file(entry.path)]
             except FileNotFoundError:
                 # A file may be renamed while we list, but a broken link stands for missing data.
                 if entry.is_symlink() and not entry.name.startswith("."):

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from support.reading import read, save
 
-from tokenmill.formats.reading import blocks, source
+from tokenmill.formats.reading import blocks, parts
 
 PARTS = ["a", "word ", "水", " ", "\t", "\n", "\n", "\n\n", "\r\n", "\r\n\r\n", '"', ",", "\\", "]", "x" * 40]
 seeds = pytest.mark.parametrize("seed", range(12))
@@ -29,7 +29,7 @@ def reads(monkeypatch):
         whole = read(path, on_error="skip", **options)
         for chunk_size in (chooser.randrange(1, 9), chooser.randrange(9, 200), 10**6):
             monkeypatch.setattr(blocks, "BATCH_BYTES", chooser.randrange(12, 100))
-            monkeypatch.setattr(source, "_SCAN_BYTES", chooser.randrange(1, 50))
+            monkeypatch.setattr(parts, "_SCAN_BYTES", chooser.randrange(1, 50))
             cut = read(path, on_error="skip", chunk_size=str(chunk_size), **options)
             assert (cut.table, cut.rejects, cut.counts) == (whole.table, whole.rejects, whole.counts)
         monkeypatch.undo()
@@ -70,7 +70,9 @@ def test_json_arrays_and_csv(tmp_path, reads, seed):
     table = io.StringIO()
     csv.writer(table).writerows([("n", "text"), *(record.values() for record in records)])
     for name, content in (("a.json", json.dumps(records, indent=seed % 2 or None)), ("a.csv", table.getvalue())):
-        assert reads(save(tmp_path / name, content), chooser).texts == [record["text"] for record in records]
+        assert reads(save(tmp_path / name, content), chooser, keep_blank_lines=True).texts == [
+            r["text"] for r in records
+        ]
 
 
 @seeds

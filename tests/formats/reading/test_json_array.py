@@ -73,3 +73,49 @@ def test_the_kernel_never_differs(tmp_path, monkeypatch, rounds=600):
         path = save(tmp_path / "a.json", damaged(chooser, content, splices))
         limits = chooser.choice([{}, {}, {"max_json_depth": 2}, {"max_record_size": "60"}])
         assert outcome(path, compiled=True, **limits) == outcome(path, compiled=False, **limits), path.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps(RECORDS),
+        json.dumps(RECORDS, indent=2),
+        "[" + ",\n".join(map(json.dumps, RECORDS)) + "]",
+        "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+        json.dumps({"version": 1, "authors": [{"name": "x"}], "data": RECORDS, "count": [3]}),
+        json.dumps({"data": RECORDS}, indent=1),
+    ],
+)
+def test_the_content_says_how_records_are_held(tmp_path, name, content, compiled):
+    result = read(save(tmp_path / name, content), keep=("tags",), compiled=compiled)
+    assert result.table.select(["text", "tags"]).to_pylist() == RECORDS
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_one_object_with_the_text_is_one_record(tmp_path, indent):
+    content = json.dumps({"sentences": RECORDS, "text": "whole"}, indent=indent)
+    assert read(save(tmp_path / "a.json", content)).texts == ["whole"]
+
+
+@pytest.mark.parametrize("first", ["[1, 2]", '[{"text": "x"}]', '{"text": "cut', "{", '{"replies": [{"text": "x"}]}'])
+def test_a_bad_first_line_is_only_a_bad_record(tmp_path, first):
+    result = read(save(tmp_path / "a.jsonl", first.encode() + b"\n" + json_lines("a", "b")), on_error="skip")
+    assert (result.texts, len(result.rejects)) == (["a", "b"], 1)
+
+
+@pytest.mark.parametrize("size", [1, 20_000])
+def test_no_array_of_records_is_passed_over(tmp_path, size):
+    with pytest.raises(InputError, match=r"text in .* and in 'test'"):
+        read(save(tmp_path / "a.json", json.dumps({"train": RECORDS * size, "test": RECORDS})))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_an_array_in_pieces_reads_as_it_does_whole(tmp_path, seed):
+    chooser = random.Random(seed)
+    replies = [{"text": 'x"}, {"text": '}] * 4
+    records = [{"text": text[:20], "replies": replies[: chooser.randrange(5)]} for text in awkward_texts(seed, 30)]
+    content = json.dumps(chooser.choice([records, {"data": records, "n": 1}]), indent=chooser.choice([None, 1]))
+    result = read(save(tmp_path / "a.json", content), chunk_size=str(chooser.randrange(50, 400)), compiled=seed < 10)
+    assert result.texts == [record["text"] for record in records] and len(result.plan.chunks) > 2

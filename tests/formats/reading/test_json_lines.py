@@ -104,7 +104,7 @@ def test_a_text_column_of_lists(tmp_path):
 
 def test_an_unknown_column_names_those_there_are(tmp_path):
     path = save(tmp_path / "a.jsonl", json_lines({"id": 1, "Text": "a"}))
-    with pytest.raises(InputError, match=r"no column 'text'; the columns are 'id', 'Text'\. Did you mean 'Text'"):
+    with pytest.raises(InputError, match=r"no column 'text'; the columns are 'id', 'Text'; did you mean 'Text'"):
         read(path)
     with pytest.raises(InputError, match="no column 'url'"):
         read(path, text_column="Text", keep=("url",))

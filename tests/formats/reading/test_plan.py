@@ -60,9 +60,13 @@ def test_a_file_with_several_names_is_read_once(tmp_path, caplog):
 
 @pytest.mark.parametrize("pattern", ["", "*", "**/*.jsonl"])
 def test_outputs_below_the_input_are_not_read_back(tmp_path, pattern):
-    make(tmp_path, "a.jsonl", "ours/part.jsonl", "theirs/part.jsonl", "theirs/__meta__/rejects/0.jsonl")
+    make(tmp_path, "a.jsonl", "ours/part-00000-000.jsonl", "theirs/out.jsonl", "theirs/__meta__/rejects/0.jsonl")
+    make(tmp_path, "theirs/corpus.jsonl", "theirs/part-2024-001.jsonl")
+    save(tmp_path / "theirs/__meta__/manifest.json", '{"shards": [{"files": [{"name": "out.jsonl", "checksum": ""}]}]}')
     files = list_inputs(tmp_path / pattern, Storage(), output=tmp_path / "ours")
-    assert [file.url for file in files] == [str(tmp_path / "a.jsonl")]
+    assert [file.url for file in files] == [
+        f"{tmp_path}/{name}.jsonl" for name in ("a", "theirs/corpus", "theirs/part-2024-001")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +94,9 @@ def test_a_saved_dataset_without_what_map_left_beside_it(tmp_path):
     datasets.DatasetDict(splits).save_to_disk(tmp_path, num_shards={"train": 3, "test": 1})
     datasets.load_from_disk(tmp_path / "train").map(lambda row: {"text": "mapped"})
     assert list(tmp_path.glob("train/cache-*.arrow"))
-    assert (read(tmp_path / "train").texts, read(tmp_path).texts) == (texts, ["t", *texts])
+    assert read(tmp_path / "train").texts == texts
+    with pytest.raises(InputError, match=r"several splits: test .*, train "):
+        read(tmp_path)
     next(tmp_path.glob("train/data-00001*")).unlink()
     with pytest.raises(InputError, match=r"data-00001.*missing"):
         read(tmp_path)

@@ -24,7 +24,7 @@ def has_end_marker(stream: BinaryIO) -> bool:
 
 
 def _is_mapped(source: Source) -> bool:
-    return source.compression == "none" and is_local(source.piece.file.url)
+    return source.compression == "none" and source.content is None and is_local(source.piece.file.url)
 
 
 @contextmanager

@@ -4,11 +4,12 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
 from tokenmill.errors import InputError
+from tokenmill.formats.reading.column_types import JSON_TEXT
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.storage.files import Storage, StoredFile
 
@@ -18,6 +19,13 @@ TRACE_FIELDS = (pa.field(SOURCE_FILE, pa.string()), pa.field(SOURCE_POSITION, pa
 
 BATCH_BYTES = 4 << 20
 BATCH_ROWS = 1 << 16
+
+# The forms of a piece.
+ARRAY_FORM = "array"  # part of a JSON array
+CSV_FORM = "csv"  # its empty texts and repeated headers are bad records
+PARALLEL_FORM = "column "  # followed by the column's name
+TAR_FORM = "tar"
+UNPACKED_FORM = "unpacked"  # part of a compressed file; its range counts the unpacked bytes
 
 
 class Piece(NamedTuple):
@@ -30,6 +38,18 @@ class Piece(NamedTuple):
     start: int
     end: int | None
     size: int
+    form: str = ""
+    """How it is read, where that is not plain from its name. A change in the rules needs a new form."""
+    partners: tuple["Piece", ...] = ()
+    """The same lines of its parallel files, whose bytes `size` includes."""
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.start and self.end is None
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [self.file, *(partner.file for partner in self.partners)]
 
     @classmethod
     def whole(cls, file: StoredFile) -> Self:
@@ -49,12 +69,17 @@ class Chunk(NamedTuple):
     @property
     def sources(self) -> list[tuple[str, int, str, int, int | None]]:
         """Each piece's file name, size and version, and its range. This holds no credentials."""
-        return [(file.name, file.size, file.version, start, end) for file, start, end, _ in self.pieces]
+        return [(file.name, file.size, file.version, start, end) for file, start, end, *_ in self._sides]
+
+    @property
+    def _sides(self) -> list[Piece]:
+        return [side for piece in self.pieces for side in (piece, *piece.partners)]
 
     @property
     def identity(self) -> str:
         """A digest that changes when the chunk's input does."""
-        return hashlib.sha256(json.dumps(self.sources).encode()).hexdigest()[:32]
+        forms = [piece.form for piece in self._sides if piece.form]
+        return hashlib.sha256(json.dumps([*self.sources, *forms]).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -67,17 +92,27 @@ class Reading:
     kept: tuple[pa.Field, ...] = ()
     compiled: bool = False
     """Whether the job is large enough to repay loading compiled kernels. The records are the same either way."""
+    main_column: str = "text"
+    """The column by which a CSV header, or a record in a JSON document, is recognised."""
+    features: str = ""
+    """The `huggingface` metadata of the columns that have `ClassLabel` names, if there are any."""
 
     @property
     def fields(self) -> tuple[pa.Field, ...]:
         return self.texts + self.kept
 
+    @property
+    def is_scanned(self) -> bool:
+        """Whether JSON goes through the kernel, which unescapes the first text."""
+        return self.compiled and bool(self.texts) and self.texts[0].type == pa.large_string()
+
     @cached_property
     def schema(self) -> pa.Schema:
         """The schema of every batch."""
-        return pa.schema(self.fields + TRACE_FIELDS)
+        fields = [field.with_type(pa.large_string()) if field.type == JSON_TEXT else field for field in self.fields]
+        return pa.schema([*fields, *TRACE_FIELDS], {"huggingface": self.features} if self.features else None)
 
-    @property
+    @cached_property
     def storage(self) -> Storage:
         return Storage(self.options.storage_option)
 
@@ -90,6 +125,8 @@ class Reject(NamedTuple):
     reason: str
     raw: bytes
     line: int | None = None
+    element: Any = None
+    """From a Beam transform: the element itself, to try again."""
 
 
 @dataclass(frozen=True)

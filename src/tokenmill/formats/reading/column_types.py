@@ -9,6 +9,8 @@ import pyarrow as pa
 from tokenmill.arrays.lists import is_list
 
 BIG_INTEGER = pa.decimal128(38, 0)
+JSON_TEXT = pa.json_(pa.large_string())
+"""Marks a column whose lists, objects and numbers come as their JSON text. In a batch it is one of large strings."""
 
 _MOST_FIELDS = 1000
 _SIMPLE = {str: pa.string(), bool: pa.bool_(), float: pa.float64()}

@@ -1,8 +1,10 @@
 """Arrow columns, as a file holds them, into rows of the planned types."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,17 +14,36 @@ from tokenmill.arrays.batch import Texts
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import failing_rows
 from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS
-from tokenmill.formats.reading.column_types import plain_type
+from tokenmill.formats.reading.column_types import JSON_TEXT, plain_type
 from tokenmill.formats.reading.contract import RAW_BYTES_OF_OVERSIZED, BadRecord, Rows, Survey, no_column, too_large
 from tokenmill.formats.reading.source import Source
-from tokenmill.formats.reading.values import refuse_null_items
+from tokenmill.formats.reading.values import json_texts, refuse_null_items
 from tokenmill.formats.writing.row_groups import row_weights
 
 
 def survey_schema(schema: pa.Schema, names: Sequence[str]) -> Survey:
     empty = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)
     found = {name: _column(empty, name) for name in names}
-    return Survey({name: plain_type(array.type) for name, array in found.items() if array is not None}, schema.names)
+    types = {name: plain_type(array.type) for name, array in found.items() if array is not None}
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        labels = {
+            name: _plain_feature(features[name]) for name in types if '"ClassLabel"' in json.dumps(features.get(name))
+        }
+    except (TypeError, KeyError, ValueError, AttributeError):
+        labels = {}
+    return Survey(types, schema.names, labels)
+
+
+def _plain_feature(feature: Any) -> Any:
+    """A feature of `datasets` without what differs between that library's versions."""
+    if isinstance(feature, list):
+        return {"feature": _plain_feature(feature[0]), "_type": "List"}
+    if "_type" not in feature:
+        return {name: _plain_feature(field) for name, field in feature.items()}
+    if feature["_type"] in ("Sequence", "List", "LargeList"):
+        return {"feature": _plain_feature(feature["feature"]), "_type": "List"}
+    return {key: value for key, value in feature.items() if value is not None and key != "num_classes"}
 
 
 def check_has_texts(source: Source, schema: pa.Schema) -> None:
@@ -30,7 +51,7 @@ def check_has_texts(source: Source, schema: pa.Schema) -> None:
     for field in source.reading.texts:
         if field.name not in survey.types:
             raise InputError(no_column(source.name, field.name, survey.names))
-        if _family(survey.types[field.name]) not in (_family(field.type), "null"):
+        if field.type != JSON_TEXT and _family(survey.types[field.name]) not in (_family(field.type), "null"):
             wanted = "text" if _family(field.type) == "text" else field.type
             raise InputError(f"{source.name}: column {field.name!r} holds {survey.types[field.name]}, not {wanted}")
 
@@ -94,7 +115,9 @@ def _convert(column: pa.Array, field: pa.Field, is_text: bool, is_valid: bool, s
     try:
         if pa.types.is_dictionary(array.type):
             array = array.dictionary_decode()
-        if array.type == pa.string() and field.type == pa.large_string() and not array.null_count:
+        if field.type == JSON_TEXT and array.type != JSON_TEXT:
+            array = json_texts(array.to_pylist())
+        elif array.type == pa.string() and field.type == pa.large_string() and not array.null_count:
             array = Texts.from_arrow(array).to_arrow()
         elif pa.types.is_null(array.type):
             array = pa.nulls(len(array), field.type)

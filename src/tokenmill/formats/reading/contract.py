@@ -1,16 +1,17 @@
 """What an input format provides. `registry` lists the formats."""
 
-import difflib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.formats.reading import column_types
+from tokenmill.formats.reading.chunks import Piece
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.source import Source
+from tokenmill.options import suggestion
 
 RAW_BYTES_OF_OVERSIZED = 1 << 16
 _BYTES_CHECKED_FOR_A_MIX = 4 << 20
@@ -41,9 +42,11 @@ class Survey(NamedTuple):
 
     types: Mapping[str, pa.DataType]
     names: Sequence[str]
+    features: Mapping[str, Any] = {}
+    """What `datasets` recorded about those of them that have `ClassLabel` names."""
 
 
-def _whole(source: Source, chunk_bytes: int) -> list[int]:
+def _whole(source: Source, chunk_bytes: int) -> list[Any]:
     return []
 
 
@@ -60,6 +63,8 @@ class Format(NamedTuple):
     """Look for the named columns: in every record if the flag is set, else in the first few."""
     cuts: Callable[[Source, int], list[int]] = _whole
     """Where each piece of a large file ends, for pieces of about so many bytes; none if it cannot be cut."""
+    finer: Callable[[Source, int], list[Piece]] = _whole
+    """Pieces to use in place of those, if any, unless an output was begun with those."""
     has_lines: bool = False
     """Whether positions count bytes of text. If not, they count records from 0."""
     unify: Callable[[pa.DataType, pa.DataType], pa.DataType] = column_types.unify
@@ -84,13 +89,10 @@ def oversized(options: ReadOptions, position: int, raw: bytes | bytearray | memo
 
 
 def no_column(place: str, name: str, names: Sequence[str]) -> str:
-    by_folded = {other.casefold(): other for other in names}
-    near = "".join(
-        f" Did you mean {by_folded[hit]!r}?" for hit in difflib.get_close_matches(name.casefold(), by_folded, 1)
-    )
+    near = suggestion(name, list(names))
     shown = ", ".join(repr(other[:40]) for other in names[:20]) + (", ..." if len(names) > 20 else "")
-    return f"{place}: there is no column {name!r}; the columns are {shown}.{near}"
+    return f"{place}: there is no column {name!r}; the columns are {shown}{near or '.'}"
 
 
-def conflict_message(place: str, name: str, problem: object) -> str:
-    return f"{place}: column {name!r} holds {problem}; to keep its values as text, pass --keep-type {name}=json"
+def conflict_message(place: str, name: str, problem: object, declared: str = "json") -> str:
+    return f"{place}: column {name!r} holds {problem}; to keep its values as text, pass --keep-type {name}={declared}"

@@ -8,49 +8,59 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.arrays.batch import allocate, read_only
-from tokenmill.engine.words import gather
-from tokenmill.formats.reading.arrays import is_utf8, strings
+from tokenmill.formats.reading.arrays import strings
 from tokenmill.formats.reading.blocks import PADDING, Window
 from tokenmill.formats.reading.chunks import BATCH_ROWS, Reading
 from tokenmill.formats.reading.contract import Rows
-from tokenmill.formats.reading.json_scan import spells
-from tokenmill.kernels.intrinsics import bytes_between, lowest_bit, u
+from tokenmill.formats.reading.csv_header import Header
+from tokenmill.formats.reading.utf8_scan import holds_utf8
+from tokenmill.kernels.intrinsics import bytes_between, copy16, lowest_bit, u
 from tokenmill.kernels.jit import inline, loop
-from tokenmill.kernels.utf8 import Bytes, copy_bytes
+from tokenmill.kernels.utf8 import Bytes
 
 _QUOTE, _LINE_FEED, _RETURN, _SPACE, _TAB = b'"\n\r \t'
+# Summed over a line, these give the same for a header in any case, order, spacing and quoting.
+_LETTER_WEIGHTS = np.array([(byte | 0x20) ** 3 * bytes([byte]).isalnum() for byte in range(256)], np.int64)
 
 
 class _Rules(NamedTuple):
-    columns: int
     delimiter: int
     quotes: bool
     longest: int
+    text_slot: int
+    longest_header: int
+    header_weight: int
 
 
-def take_rows(
-    reading: Reading, window: Window, names: Sequence[str], delimiter: str, indices: Sequence[int | None]
-) -> Rows | None:
-    """Take the ordinary records off the start of the window, if any. `indices` are the columns of the fields."""
-    rules = _Rules(len(names), ord(delimiter), reading.options.csv_quotes, reading.options.record_limit)
-    data, header = read_only(np.frombuffer(window.data, np.uint8)), np.frombuffer("".join(names).encode(), np.uint8)
-    cells, starts = allocate(window.size + PADDING, np.uint8), allocate(BATCH_ROWS + 1, np.int64)
-    bounds = allocate(min(window.size, BATCH_ROWS * len(names)) + 2, np.int64)
-    rows = _scan(data, window.size, rules, header, cells, bounds, starts)
-    if not rows or not is_utf8(data[: starts[rows]]):
-        return None
+def scan_rows(reading: Reading, window: Window, header: Header, indices: Sequence[int | None]) -> tuple[Rows, int]:
+    """The ordinary records at the start of the window, and their bytes. `indices` are the columns of the fields."""
+    wanted = sorted({index for index in indices if index is not None})
+    slots = np.full(len(header.names), len(wanted))  # the other columns share a last slot, which is thrown away
+    slots[wanted] = range(len(wanted))
+    weight = int(_LETTER_WEIGHTS[np.frombuffer("".join(header.names).encode(), np.uint8)].sum())
+    text_slot = -1 if not reading.texts or indices[0] is None else int(slots[indices[0]])
+    dialect, limit = header.dialect, reading.options.record_limit
+    rules = _Rules(ord(dialect.delimiter), dialect.quotes, limit, text_slot, header.longest_repeat, weight)
+    data, room, most = (
+        read_only(np.frombuffer(window.data, np.uint8)),
+        window.size + PADDING,
+        min(window.size, BATCH_ROWS),
+    )
+    cells, starts = allocate(room * (len(wanted) + 1), np.uint8), allocate(most + 1, np.int64)
+    bounds = allocate((most + 1) * (len(wanted) + 1), np.int64).reshape(-1, most + 1)
+    bounds[:, 0] = room * np.arange(len(bounds))
+    rows = _scan(data, window.size, rules, slots, cells, bounds, starts)
 
-    def column(index: int, kind: pa.DataType) -> pa.Array:
-        ranges = (bounds[first :: len(names)][:rows].copy() for first in (index, index + 1))
-        return strings(*gather(read_only(cells), *ranges), kind)
+    def column(slot: int, kind: pa.DataType) -> pa.Array:
+        own = bounds[slot, : rows + 1]
+        return strings(cells[own[0] : own[-1]], own - own[0], kind)
 
+    rows *= holds_utf8(data, int(starts[rows]))
     columns = [
-        pa.nulls(rows, field.type) if index is None else column(index, field.type)
+        pa.nulls(rows, field.type) if index is None else column(slots[index], field.type)
         for field, index in zip(reading.fields, indices, strict=True)
     ]
-    positions = window.position + starts[:rows]
-    window.drop(int(starts[rows]))
-    return Rows(columns, positions)
+    return Rows(columns, window.position + starts[:rows]), int(starts[rows])
 
 
 @loop
@@ -58,32 +68,36 @@ def _scan(
     data: Bytes,
     end: int,
     rules: _Rules,
-    header: Bytes,
+    slots: NDArray[np.int64],
     cells: Bytes,
     bounds: NDArray[np.int64],
     starts: NDArray[np.int64],
 ) -> int:
     """Copy each cell without its quoting. Gives the number of records; `starts` also gets where the next one starts."""
-    at = rows = written = bounds[0] = starts[0] = 0
+    at = rows = starts[0] = 0
     while rows + 1 < len(starts) and not _is_blank(data, at, end, rules.delimiter):
-        for column in range(rules.columns):
+        for column in range(len(slots)):
+            slot = u(slots[u(column)])
+            written = first = bounds[slot, u(rows)]
             if rules.quotes and data[u(at)] == _QUOTE:
-                first, at = at + 1, _find(data, at + 1, end, _QUOTE, _QUOTE, _QUOTE)
-                while at + 1 < end and data[u(at + 1)] == _QUOTE:
-                    written = copy_bytes(cells, written, data, first, at)
-                    first, at = at + 1, _find(data, at + 2, end, _QUOTE, _QUOTE, _QUOTE)
-                written, at = copy_bytes(cells, written, data, first, at), at + 1
+                while True:
+                    at, written = _copy_up_to(data, at + 1, end, cells, written, _QUOTE, _QUOTE, _QUOTE)
+                    at += 1
+                    if at >= end or data[u(at)] != _QUOTE:
+                        break
+                    written += 1  # the first of the two quotes was copied with the text before it
             else:
-                first, at = at, _find(data, at, end, rules.delimiter, _LINE_FEED, _RETURN)
-                written = copy_bytes(cells, written, data, first, at)
+                at, written = _copy_up_to(data, at, end, cells, written, rules.delimiter, _LINE_FEED, _RETURN)
             # Near the window's end, the record or its CRLF may go on.
-            if at + 1 >= end:
+            if at + 1 >= end or (written == first and slots[u(column)] == rules.text_slot):
                 return rows
-            if not (_is_line_end(data[u(at)]) if column + 1 == rules.columns else data[u(at)] == rules.delimiter):
+            if not (_is_line_end(data[u(at)]) if column + 1 == len(slots) else data[u(at)] == rules.delimiter):
                 return rows
-            bounds[u(rows * rules.columns + column + 1)], at = written, at + 1
-        first = bounds[u(rows * rules.columns)]
-        if at - starts[u(rows)] > rules.longest or spells(cells, first, written - first, header):
+            bounds[slot, u(rows + 1)], at = written if slots[u(column)] + 1 < len(bounds) else first, at + 1
+        start = starts[u(rows)]
+        if at - start > rules.longest:
+            return rows
+        if at - start <= rules.longest_header + 1 and _weight(data, start, at) == rules.header_weight:
             return rows
         at += data[u(at - 1)] == _RETURN and data[u(at)] == _LINE_FEED
         rows += 1
@@ -92,15 +106,27 @@ def _scan(
 
 
 @inline
-def _find(data: Bytes, at: int, end: int, one: int, two: int, three: int) -> int:
-    """Where the next of these bytes is, or `end`."""
+def _copy_up_to(
+    data: Bytes, at: int, end: int, cells: Bytes, written: int, one: int, two: int, three: int
+) -> tuple[int, int]:
+    """Copy up to the next of these bytes, and a little more. Gives where it is, or `end` or more, and where it went."""
     while at < end:
+        for step in range(0, 64, 16):
+            copy16(cells, written + step, data, at + step)
         found = bytes_between(data, at, one, one) | bytes_between(data, at, two, two)
         count: int = lowest_bit(found | bytes_between(data, at, three, three))
-        at += count
+        at, written = at + count, written + count
         if count < 64:
             break
-    return min(at, end)
+    return at, written
+
+
+@inline
+def _weight(data: Bytes, at: int, end: int) -> int:
+    total = 0
+    while at < end:
+        total, at = total + _LETTER_WEIGHTS[data[u(at)]], at + 1
+    return total
 
 
 @inline

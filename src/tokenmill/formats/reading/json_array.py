@@ -1,4 +1,4 @@
-"""A `.json` file: an array of objects if it starts with a bracket, and otherwise JSON Lines."""
+"""JSON whose records are not one to a line: the elements of an array, or objects that span lines."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,8 +8,8 @@ import numpy as np
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import is_utf8
 from tokenmill.formats.reading.blocks import Block, Window
-from tokenmill.formats.reading.contract import Format, Rows, Survey, too_large
-from tokenmill.formats.reading.json_lines import JSON_LINES
+from tokenmill.formats.reading.contract import Rows, Survey, too_large
+from tokenmill.formats.reading.json_layout import Layout, check_after_array
 from tokenmill.formats.reading.json_records import RawRecords, TypeSurvey, json_rows, sample_types
 from tokenmill.formats.reading.json_structure import marks
 from tokenmill.formats.reading.places import place_in
@@ -19,53 +19,33 @@ _SPACE = re.compile(rb"[ \t\r\n]*")
 _OPENING = re.compile(rb"%s\[%s" % (_SPACE.pattern, _SPACE.pattern))
 
 
-def _is_array(source: Source) -> bool:
-    if source.piece.start or source.piece.end is not None:
-        return False  # an array is never cut
-    with source.text() as (stream, _):
-        while head := stream.read(1 << 12):
-            if head := head.lstrip():
-                return head.startswith(b"[")
-    return False
-
-
-def _read(source: Source) -> Iterator[Rows]:
-    return _Elements(source).rows() if _is_array(source) else JSON_LINES.read(source)
-
-
-def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
-    if not _is_array(source):
-        return JSON_LINES.survey(source, names, whole)
-    if not whole:
-        return sample_types(source, next(iter(_Elements(source)), RawRecords.none()), names)
-    survey = TypeSurvey(source, names)
-    for raw in _Elements(source):
-        survey.add(raw)
-        if survey.is_done(int(raw.positions[-1])):
-            break
-    return survey.result
-
-
-def _cuts(source: Source, chunk_bytes: int) -> list[int]:
-    return JSON_LINES.cuts(source, chunk_bytes) if source.is_plain and not _is_array(source) else []
-
-
-class _Elements:
-    """The elements of the array, or of arrays that follow each other.
+class Elements:
+    """The records of a piece: the elements of an array, or of arrays that follow each other, or a run of objects.
 
     Damage to the array itself hides where its records are, so it is an error even when bad records are skipped.
     """
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._inside = self._after_comma = False
+    def __init__(self, source: Source, layout: Layout) -> None:
+        self._source, self._layout = source, layout
+        self._inside = self._after_comma = source.piece.start > 0
+        self._is_over = False  # the wrapped array
+
+    def survey(self, names: Sequence[str], whole: bool) -> Survey:
+        if not whole:
+            return sample_types(self._source, next(iter(self), RawRecords.none()), names)
+        survey = TypeSurvey(self._source, names)
+        for raw in self:
+            survey.add(raw)
+            if survey.is_done(int(raw.positions[-1])):
+                break
+        return survey.result
 
     def __iter__(self) -> Iterator[RawRecords]:
         return (raw for window in self._windows() for raw in self._take(window))
 
     def rows(self) -> Iterator[Rows]:
         for window in self._windows():
-            if self._source.reading.compiled:
+            if self._source.reading.is_scanned and self._layout.kind != "objects" and not self._is_over:
                 yield from self._scan(window)
             yield from (json_rows(self._source, raw) for raw in self._take(window))
 
@@ -86,21 +66,45 @@ class _Elements:
     def _take(self, window: Window) -> Iterator[RawRecords]:
         """Take all whole elements out of the window."""
         data = memoryview(window.data)[: window.size]
-        records, starts, used = self._split(data, window.position)
+        split = self._split_objects if self._layout.kind == "objects" else self._split
+        records, starts, used = ([], [], 0) if self._is_over else split(data, window.position)
         yield from RawRecords(records, window.position + np.array(starts, np.int64), is_utf8(data[:used])).batches()
         window.drop(used)
 
     def _windows(self) -> Iterator[Window]:
         """The same window each time that it is filled."""
-        with self._source.text() as (stream, position):
+        piece = self._source.piece
+        with self._source.text(()) as (stream, position):
+            position += len(stream.read(0 if piece.start else self._layout.start))
             window = Window(stream, position, self._source)
             while not window.at_end:
                 window.fill()
                 yield window
                 if window.holds_too_much:
                     raise self._error(window.position, too_large(self._source.options))
-            if self._inside:
-                raise self._error(window.position, "the array never ends: the file is cut short, or a quote is missing")
+            if piece.end not in (None, piece.file.size):
+                if window.size or not (self._inside and self._after_comma):
+                    advice = "if it is valid JSON, pass a --chunk-size larger than the file"
+                    raise self._error(window.position, f"no record ends where the array was cut; {advice}")
+            elif self._is_over:
+                check_after_array(self._source, bytes(window.data[: window.size]))
+            elif self._inside or window.size:
+                what = "array" if self._inside else "object"
+                raise self._error(
+                    window.position, f"the {what} never ends: the file is cut short, or a quote is missing"
+                )
+
+    def _split_objects(self, data: memoryview, position: int) -> tuple[list[bytes], list[int], int]:
+        """As `_split`, for objects with only space between them."""
+        indices, depths = marks(data)
+        records, starts, start = [], [], _after_space(data, 0)
+        for edge in indices[depths == 0].tolist():
+            if data[edge] != ord("}"):
+                raise self._error(position + edge, f"{chr(data[edge])!r} is outside any object")
+            records.append(bytes(data[start : edge + 1]))
+            starts.append(start)
+            start = _after_space(data, edge + 1)
+        return records, starts, start
 
     def _split(self, data: memoryview, position: int) -> tuple[list[bytes], list[int], int]:
         """The whole elements in `data`, where they start, and how many bytes are dealt with."""
@@ -121,6 +125,9 @@ class _Elements:
             elif self._inside and (mark == "," or self._after_comma):
                 raise self._error(position + edge, "the array has a comma too many")
             self._inside, self._after_comma, start = mark != "]", mark == ",", _after_space(data, edge + 1)
+            if self._layout.kind == "wrapped" and not self._inside:
+                self._is_over = True
+                return records, starts, start
         if not self._inside and start < len(data):
             raise self._error(
                 position + start, "there is more after the array; for JSON Lines, pass --input-format jsonl"
@@ -136,6 +143,3 @@ class _Elements:
 def _after_space(data: memoryview, start: int) -> int:
     space = _SPACE.match(data, start)
     return space.end() if space else start
-
-
-JSON = Format(_read, _survey, _cuts, has_lines=True)

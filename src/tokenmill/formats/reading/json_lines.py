@@ -7,18 +7,18 @@ import numpy as np
 
 from tokenmill.formats.reading.arrays import bounds_of, is_utf8
 from tokenmill.formats.reading.blocks import Block, read_blocks
-from tokenmill.formats.reading.contract import Format, Rows, Survey, byte_cuts
+from tokenmill.formats.reading.contract import Rows, Survey
 from tokenmill.formats.reading.json_records import SAMPLED_RECORDS, RawRecords, TypeSurvey, json_rows, sample_types
 from tokenmill.formats.reading.source import Source
 
 _FIRST_LINES = re.compile(rb"(?:\s*+[^\n]++){0,%d}+" % SAMPLED_RECORDS)
 
 
-def _read(source: Source) -> Iterator[Rows]:
+def read_lines(source: Source) -> Iterator[Rows]:
     for block in read_blocks(source):
         if isinstance(block, Rows):
             yield block
-        elif source.reading.compiled and (rows := _scanned(source, block)):
+        elif source.reading.is_scanned and (rows := _scanned(source, block)):
             yield rows
         else:
             yield from (json_rows(source, raw) for raw in _lines(block))
@@ -30,7 +30,7 @@ def _scanned(source: Source, block: Block) -> Rows | None:
     return scan_block(source.reading, block)
 
 
-def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
+def survey_lines(source: Source, names: Sequence[str], whole: bool) -> Survey:
     blocks = read_blocks(source)
     if not whole:
         first = next(blocks, None)
@@ -60,6 +60,3 @@ def _lines(block: Block) -> Iterator[RawRecords]:
         lines.pop()
     positions = block.position + bounds_of(lines)[:-1] + np.arange(len(lines))
     return RawRecords(lines, positions, is_utf8(block.data)).batches()
-
-
-JSON_LINES = Format(_read, _survey, byte_cuts, has_lines=True)

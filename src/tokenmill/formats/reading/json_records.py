@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import NOT_UTF8
-from tokenmill.formats.reading.chunks import BATCH_ROWS
-from tokenmill.formats.reading.column_types import TypeConflictError, type_of, unify
+from tokenmill.formats.reading.chunks import BATCH_ROWS, Reading
+from tokenmill.formats.reading.column_types import JSON_TEXT, TypeConflictError, type_of, unify
 from tokenmill.formats.reading.contract import BadRecord, Rows, Survey, are_settled, conflict_message, oversized
 from tokenmill.formats.reading.json_structure import is_deeper_than
-from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.places import place_in
 from tokenmill.formats.reading.source import Source
 from tokenmill.formats.reading.values import rows_from_values
@@ -42,14 +41,17 @@ class RawRecords(NamedTuple):
 
 
 class Picker:
-    """Parses JSON objects and picks the named fields. msgspec checks the others without building them."""
+    """Parses JSON objects and picks the named fields. msgspec checks the others without building them.
 
-    def __init__(self, names: tuple[str, ...]) -> None:
+    A field in `unparsed` comes as its JSON text, a `msgspec.Raw`, where that is quick.
+    """
+
+    def __init__(self, names: tuple[str, ...], unparsed: tuple[str, ...]) -> None:
         self.names = names
         self._slots = {f"slot{index}": name for index, name in enumerate(names)}
         self._struct: Any = None
         if not any(character in '."\\' or character < " " for name in names for character in name):
-            slots: Any = [(slot, Any, None) for slot in self._slots]
+            slots: Any = [(slot, msgspec.Raw if name in unparsed else Any, None) for slot, name in self._slots.items()]
             self._struct = msgspec.defstruct("Record", slots, rename=self._slots, gc=False)
         self.decoder: Any = msgspec.json.Decoder(self._struct or dict)
 
@@ -63,7 +65,11 @@ class Picker:
         return [_nested(record, self.names[index]) for record in records]
 
 
-picker_for = functools.cache(Picker)
+_cached_picker = functools.cache(Picker)
+
+
+def picker_for(names: tuple[str, ...], reading: Reading) -> Picker:
+    return _cached_picker(names, tuple(field.name for field in reading.fields if field.type == JSON_TEXT))
 
 
 class _Parsed(NamedTuple):
@@ -76,7 +82,7 @@ class _Parsed(NamedTuple):
 def json_rows(source: Source, raw: RawRecords) -> Rows:
     reading = source.reading
     blank = {field.name: "" for field in reading.texts} if source.options.keep_blank_lines else None
-    columns, rows, bad = _parse(raw, tuple(field.name for field in reading.fields), source.options, blank)
+    columns, rows, bad = _parse(raw, tuple(field.name for field in reading.fields), reading, blank)
     made = rows_from_values(reading, columns, raw.positions[rows], lambda row: raw.records[rows[row]].rstrip(b"\r"))
     return made._replace(bad=[*bad, *made.bad], blank_lines=len(raw.records) - len(rows) - len(bad))
 
@@ -99,7 +105,7 @@ class TypeSurvey:
 
     def add(self, raw: RawRecords) -> None:
         texts = tuple(field.name for field in self._source.reading.texts)
-        columns, rows, _ = _parse(raw, texts + self._names, self._source.options)
+        columns, rows, _ = _parse(raw, texts + self._names, self._source.reading)
         # A record that will be rejected for its text has no say.
         good = [index for index in range(len(rows)) if all(text[index] is not None for text in columns[: len(texts)])]
         self._present |= dict.fromkeys(_keys(raw.records[row] for row in rows[:10]))
@@ -111,7 +117,7 @@ class TypeSurvey:
 
     def covers(self, lines: memoryview) -> bool:
         """A quick test that these JSON lines would change no type."""
-        picker = picker_for(self._names)
+        picker = picker_for(self._names, self._source.reading)
         try:
             records = picker.decoder.decode_lines(lines)
             known = [self._types.get(name, pa.null()) for name in self._names]
@@ -124,7 +130,7 @@ def sample_types(source: Source, raw: RawRecords, names: Sequence[str]) -> Surve
     """The commonest kind of value among the first records, so that one bad record does not set a column's type."""
     first = [index for index, record in enumerate(raw.records) if record.strip()][:SAMPLED_RECORDS]
     raw = RawRecords([raw.records[index] for index in first], raw.positions[first], raw.all_utf8)
-    columns, rows, _ = _parse(raw, tuple(names), source.options)
+    columns, rows, _ = _parse(raw, tuple(names), source.reading)
     present = _keys(raw.records[row] for row in rows[:10])
     types = {}
     for name, values in zip(names, columns, strict=True):
@@ -165,12 +171,10 @@ def _keys(records: Iterable[bytes]) -> list[str]:
     return list(keys)
 
 
-def _parse(
-    raw: RawRecords, names: tuple[str, ...], options: ReadOptions, blank: dict[str, Any] | None = None
-) -> _Parsed:
+def _parse(raw: RawRecords, names: tuple[str, ...], reading: Reading, blank: dict[str, Any] | None = None) -> _Parsed:
     """Blank records are left out, unless there is an object to stand for them."""
-    distinct = tuple(dict.fromkeys(names))
-    picker, limit, depth = picker_for(distinct), options.record_limit, options.max_json_depth
+    distinct, options = tuple(dict.fromkeys(names)), reading.options
+    picker, limit, depth = picker_for(distinct, reading), options.record_limit, options.max_json_depth
     decode, records, rows, bad = picker.decoder.decode, [], [], []
     for row, record in enumerate(raw.records):
         try:
@@ -205,7 +209,7 @@ def _parse_leniently(record: bytes) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         reason = f"it is not valid JSON ({error.msg.removesuffix(' at')} at character {error.pos + 1})"
         if record.strip() in (b"{", b"[") or record.rstrip().endswith(b","):
-            reason += "; a file must hold a whole object on each line, or one array of objects (--input-format json)"
+            reason += "; a file must hold a whole object on each line, or one array of objects"
         elif error.msg == "Extra data" and b"\r" in record.strip():
             reason += "; its lines end with a carriage return alone, not with LF or CRLF"
         raise ValueError(reason) from None

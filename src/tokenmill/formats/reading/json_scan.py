@@ -5,7 +5,6 @@ remainder in one call. Anything unusual in a block sends all of it the ordinary 
 """
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.arrays.batch import allocate, read_only
@@ -14,6 +13,7 @@ from tokenmill.formats.reading.blocks import PADDING, Block
 from tokenmill.formats.reading.chunks import Reading
 from tokenmill.formats.reading.contract import Rows
 from tokenmill.formats.reading.json_records import picker_for
+from tokenmill.formats.reading.utf8_scan import holds_utf8
 from tokenmill.formats.reading.values import build_column
 from tokenmill.kernels.intrinsics import bytes_between, copy16, i64, lowest_bit, u
 from tokenmill.kernels.jit import inline, loop
@@ -29,12 +29,12 @@ _HEX_DIGIT = np.array([int(chr(byte), 16) if byte in b"0123456789abcdefABCDEF" e
 def scan_block(reading: Reading, block: Block) -> Rows | None:
     """The block's rows, or None if it has to be read line by line."""
     text_field, *other_fields = reading.fields
-    if text_field.type != pa.large_string():
-        return None
     buffer, end = np.frombuffer(memoryview(block.data.obj), np.uint8), len(block.data)
     if buffer[end - 1] != _LINE_FEED:  # the file's last line, so nothing in the buffer follows it
         buffer[end], end = _LINE_FEED, end + 1
     data, options = read_only(buffer), reading.options
+    if not holds_utf8(data, end):
+        return None
     *parents, key = text_field.name.split(".")
     text, rest = allocate(end + PADDING, np.uint8), allocate(end + PADDING, np.uint8)
     bounds, starts = (allocate(end // _SHORTEST_LINE + 2, np.int64) for _ in range(2))
@@ -44,7 +44,7 @@ def scan_block(reading: Reading, block: Block) -> Rows | None:
     )
     if rows < 0 or (blank_lines and options.keep_blank_lines):
         return None
-    picker = picker_for(tuple(field.name for field in reading.fields))
+    picker = picker_for(tuple(field.name for field in reading.fields), reading)
     try:
         records = picker.decoder.decode_lines(rest[:rest_size])
         others = [
@@ -107,8 +107,6 @@ def _scan(
 
     Needs a line feed at `end - 1`, which stops every search, and padding after it and after the outputs.
     """
-    if not _is_utf8(data, end):
-        return -1, 0, 0
     key_depth, deepest, longest = limits
     at = rows = blank_lines = written = rest_size = bounds[0] = 0
     while at < end:
@@ -131,7 +129,7 @@ def _scan(
                     continue
                 if is_escaped:
                     return -1, 0, 0
-                if spells(data, first, length, key):
+                if _spells(data, first, length, key):
                     at = _after_space(data, at + 1)
                     if found or data[u(at)] != _QUOTE:
                         return -1, 0, 0
@@ -171,7 +169,7 @@ def _after_space(data: Bytes, at: int) -> int:
 
 
 @inline
-def spells(data: Bytes, at: int, length: int, key: Bytes) -> bool:
+def _spells(data: Bytes, at: int, length: int, key: Bytes) -> bool:
     same = 0
     while length == len(key) and same < length and data[u(at + same)] == key[u(same)]:
         same += 1
@@ -250,26 +248,3 @@ def _append_character(text: Bytes, at: int, code: int) -> int:
     for index in range(1, tail + 1):
         text[u(at + index)] = 0x80 | code >> 6 * (tail - index) & 0x3F
     return at + tail + 1
-
-
-@inline
-def _is_utf8(data: Bytes, end: int) -> bool:
-    """Checks 64 bytes at a time, with a bit for each. Needs an ASCII byte at `end - 1`."""
-    owed = u(0)  # the continuation bytes that the characters before this stretch still need
-    for at in range(0, end, 64):
-        high = bytes_between(data, at, 0x80, 0xFF)
-        if not high | owed:
-            continue
-        tails = bytes_between(data, at, 0x80, 0xBF)
-        of_two, of_three = bytes_between(data, at, 0xC2, 0xF4), bytes_between(data, at, 0xE0, 0xF4)  # or more
-        of_four = bytes_between(data, at, 0xF0, 0xF4)
-        wrong = tails ^ (owed | of_two << u(1) | of_three << u(2) | of_four << u(3)) | high ^ (tails | of_two)
-        # Overlong forms, surrogates, and what lies past U+10FFFF.
-        wrong |= bytes_between(data, at, 0xE0, 0xE0) & bytes_between(data, at + 1, 0x80, 0x9F)
-        wrong |= bytes_between(data, at, 0xF0, 0xF0) & bytes_between(data, at + 1, 0x80, 0x8F)
-        wrong |= bytes_between(data, at, 0xED, 0xED) & bytes_between(data, at + 1, 0xA0, 0xBF)
-        wrong |= bytes_between(data, at, 0xF4, 0xF4) & bytes_between(data, at + 1, 0x90, 0xBF)
-        if wrong and at + lowest_bit(wrong) < end:
-            return False
-        owed = of_two >> u(63) | of_three >> u(62) | of_four >> u(61)
-    return True

@@ -9,7 +9,9 @@ from tokenmill.errors import ConfigError
 from tokenmill.options import option, parse_size
 from tokenmill.storage.options import StorageOptions
 
-InputFormat = Literal["auto", "jsonl", "json", "text", "csv", "tsv", "parquet", "arrow", "tfrecord"]
+InputFormat = Literal[
+    "auto", "jsonl", "json", "text", "csv", "tsv", "parquet", "arrow", "tfrecord", "conll", "parallel"
+]
 InputCompression = Literal["auto", "none", "gzip", "zstd", "bzip2", "xz"]
 TextUnit = Literal["line", "paragraph", "file"]
 OnError = Literal["fail", "skip"]
@@ -33,10 +35,11 @@ class ReadOptions(StorageOptions):
     input_compression: InputCompression = option("auto", "the input's compression; auto goes by each file's name")
     encoding: str = option("utf-8", "the encoding of text, JSON and CSV files", metavar="NAME")
     text_unit: TextUnit = option("line", "what a document is in a plain text file")
-    keep_blank_lines: bool = option(False, "read a blank line as a document, so that parallel files stay aligned")
+    keep_blank_lines: bool = option(False, "read a blank line, or a CSV row with no text, as an empty document")
     csv_delimiter: str | None = option(None, "the field separator, if the header does not show it", metavar="CHAR")
     csv_quotes: bool = option(True, "let double quotes enclose a CSV or TSV field")
-    csv_header: str | None = option(None, "column names for CSV or TSV files that have no header", metavar="A,B,...")
+    csv_multiline: bool = option(False, "let a quoted TSV field span lines that each look like a row")
+    csv_header: str | None = option(None, "column names for CSV, TSV or CoNLL files with no header", metavar="A,B,...")
 
     on_error: OnError = option("fail", "stop at a bad record, or skip it and save it with the rejects")
     max_rejected: float = option(0.5, "stop when skipping rejects more than this share of records", metavar="SHARE")

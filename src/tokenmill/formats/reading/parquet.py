@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill.errors import InputError
-from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS
+from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS, Piece
 from tokenmill.formats.reading.columns import check_has_texts, conform, survey_schema
 from tokenmill.formats.reading.contract import Format, Rows, Survey
-from tokenmill.formats.reading.source import Source
+from tokenmill.formats.reading.source import Source, cut_pieces
+from tokenmill.storage.files import StoredFile, is_local
 
 # A reader of part of a row group has to decode the rows before it too.
 _MOST_PIECES_OF_A_GROUP = 4
@@ -29,10 +31,22 @@ def _opened(source: Source) -> Iterator[Any]:
             raise InputError(f"{source.name}: cut short, corrupt or not Parquet ({str(error).strip()})") from None
 
 
+def _metadata(source: Source, file: Any) -> Any:
+    """The footer, read once for all the pieces of a large file."""
+    known = _footers(source.piece.file) if source.piece.file.size > _BUFFER_BYTES else []
+    known[:] = known or [pq.read_metadata(file)]
+    return known[0]
+
+
+@lru_cache(2)
+def _footers(file: StoredFile) -> list[Any]:
+    return []
+
+
 def _read(source: Source) -> Iterator[Rows]:
     piece, names = source.piece, [field.name for field in source.reading.fields]
     with _opened(source) as file:
-        metadata = pq.read_metadata(file)
+        metadata = _metadata(source, file)
         check_has_texts(source, metadata.schema.to_arrow_schema())
         end, first = metadata.num_rows if piece.end is None else piece.end, 0
         for group in range(metadata.num_row_groups):
@@ -82,15 +96,15 @@ def _repeats_values(column: Any) -> bool:
 
 def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
     with _opened(source) as file:
-        return survey_schema(pq.read_schema(file), names)
+        return survey_schema(pq.ParquetFile(file, metadata=_metadata(source, file)).schema_arrow, names)
 
 
-def _cuts(source: Source, chunk_bytes: int) -> list[int]:
+def _cuts(source: Source, chunk_bytes: int, most_of_a_group: int = _MOST_PIECES_OF_A_GROUP) -> list[int]:
     if source.compression != "none":
         return []
     with _opened(source) as file:
-        metadata = pq.read_metadata(file)
-    names = [field.name for field in source.reading.fields]
+        metadata = _metadata(source, file)
+    names = [field.name for field in source.reading.texts] or [source.reading.main_column]
     cuts: list[int] = []
     first = gathered = 0
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
@@ -98,10 +112,15 @@ def _cuts(source: Source, chunk_bytes: int) -> list[int]:
         if gathered and gathered + size // 2 > chunk_bytes:
             cuts.append(first)
             gathered = 0
-        pieces = min(size // (4 * chunk_bytes), _MOST_PIECES_OF_A_GROUP)
+        pieces = min(size // (4 * chunk_bytes), most_of_a_group)
         cuts += [first + group.num_rows * number // pieces for number in range(1, pieces)]
         first, gathered = first + group.num_rows, gathered + size
     return sorted({*cuts, first} - {0})
 
 
-PARQUET = Format(_read, _survey, _cuts)
+def _finer(source: Source, chunk_bytes: int) -> list[Piece]:
+    """Each piece of a remote row group would download the rows before it too."""
+    return [] if is_local(source.piece.file.url) else cut_pieces(source.piece, _cuts(source, chunk_bytes, 1))
+
+
+PARQUET = Format(_read, _survey, _cuts, _finer)

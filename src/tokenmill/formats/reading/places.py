@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tokenmill.formats.reading.chunks import BATCH_BYTES, Piece
+from tokenmill.formats.reading.chunks import BATCH_BYTES
 from tokenmill.formats.reading.source import Source
 from tokenmill.storage.files import StoredFile
 
@@ -15,7 +15,7 @@ class LineFinder:
     """Finds the lines of rising positions, by reading the file again."""
 
     def __init__(self, source: Source) -> None:
-        self._source = Source(Piece.whole(source.piece.file), source.reading, source.content)
+        self._source = source.whole()
         self._stack = ExitStack()
         self._stream: BinaryIO | None = None
         self._position = self._feeds = self._returns = 0

@@ -18,7 +18,7 @@ def open_sources(pieces: Iterable[Piece], reading: Reading) -> Iterator[Source]:
     threads = ThreadPoolExecutor(_FILES_AT_ONCE)
     try:
         for piece in pieces:
-            is_fetched = not is_local(piece.file.url) and piece.end is None and piece.size <= _SMALL_FILE_BYTES
+            is_fetched = not is_local(piece.file.url) and piece.is_whole and piece.size <= _SMALL_FILE_BYTES
             while len(fetching) > (_FILES_AT_ONCE if is_fetched else 0):
                 yield fetching.popleft().result()
             if is_fetched:
@@ -32,6 +32,7 @@ def open_sources(pieces: Iterable[Piece], reading: Reading) -> Iterator[Source]:
 
 
 def _fetch(piece: Piece, reading: Reading) -> Source:
-    source = Source(piece, reading, reading.storage.read(piece.file.url))
+    with reading.storage.open_listed(piece.file) as file:
+        source = Source(piece, reading, file.read(piece.file.size))
     source.check_unchanged()
     return source

@@ -1,5 +1,6 @@
 """Read a chunk as Arrow batches."""
 
+import json
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -19,10 +20,12 @@ from tokenmill.formats.reading.chunks import (
     Reading,
     Reject,
 )
+from tokenmill.formats.reading.column_types import JSON_TEXT
 from tokenmill.formats.reading.contract import BadRecord, Format, Rows, no_rows
+from tokenmill.formats.reading.folders import partitions
 from tokenmill.formats.reading.places import LineFinder, place_of
 from tokenmill.formats.reading.prefetch import open_sources
-from tokenmill.formats.reading.registry import format_of
+from tokenmill.formats.reading.registry import format_named, format_of
 from tokenmill.formats.reading.source import Source
 from tokenmill.storage.files import StorageError, as_input_errors, is_local
 
@@ -35,6 +38,10 @@ _FARTHEST_REMOTE_PIECE_WITH_LINES = 256 << 20
 
 def read_chunk(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
     """The chunk's records in order, in batches of a few megabytes with the schema `reading.schema`.
+
+    Args:
+        chunk: One of a plan's chunks.
+        reading: The same plan's `reading`.
 
     A bad record raises `InputError`, or with `on_error="skip"` becomes a reject. A damaged, changed or missing file
     always raises, perhaps only at its end, so nothing made from the batches may be committed before they run out.
@@ -110,7 +117,7 @@ def _read_pieces(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
             if is_local(source.piece.file.url):
                 source.check_unchanged()
             try:
-                yield from _read_piece(source, format_of(source.name, source.options))
+                yield from _read_piece(source)
             except InputError:
                 source.check_unchanged()  # a better explanation, if it is the cause
                 raise
@@ -120,35 +127,58 @@ def _read_pieces(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
                 source.check_unchanged()
 
 
-def _read_piece(source: Source, input_format: Format) -> Iterator[ReadBatch]:
+def _read_piece(source: Source) -> Iterator[ReadBatch]:
     piece, used, records = source.piece, 0, 0
-    has_lines = input_format.has_lines and _is_near(piece.file.url, piece.start)
+    for file in source.files():
+        input_format = format_named(file.format)
+        for rows, rejects in _read_file(file, input_format):
+            records += len(rows.positions) + len(rejects)
+            if input_format.has_lines or piece.end is None:
+                reached = source.progress * piece.size // max(piece.size - sum(p.size for p in piece.partners), 1)
+            else:
+                reached = piece.size * records // (piece.end - piece.start)
+            step = max(min(reached, piece.size) - used, 0)
+            used += step
+            yield _batch(file, rows, rejects, step)
+    if used < piece.size or not piece.size:
+        yield _batch(source, no_rows(source.reading.fields), [], piece.size - used)
+
+
+def _read_file(source: Source, input_format: Format) -> Iterator[tuple[Rows, list[Reject]]]:
+    has_lines = input_format.has_lines and _is_near(source.piece.file.url, source.piece.start)
     with closing(LineFinder(source)) as lines:
         for rows in input_format.read(source):
             bad = sorted(rows.bad)
             if bad and source.options.on_error == "fail":
                 raise _failure(source, input_format, bad[0])
-            rejects = [
-                Reject(source.name, *record, lines.line(record.position) if has_lines else None) for record in bad
-            ]
-            records += len(rows.positions) + len(bad)
-            if input_format.has_lines or piece.end is None:
-                reached = source.stored_position - piece.start
-            else:
-                reached = piece.size * records // (piece.end - piece.start)
-            step = max(min(reached, piece.size) - used, 0)
-            used += step
-            yield _batch(source, rows, rejects, step)
-    if used < piece.size or not piece.size:
-        yield _batch(source, no_rows(source.reading.fields), [], piece.size - used)
+            yield rows, [Reject(source.name, *one, lines.line(one.position) if has_lines else None) for one in bad]
 
 
 def _batch(source: Source, rows: Rows, rejects: list[Reject], stored_bytes: int) -> ReadBatch:
-    count, name = len(rows.positions), source.name.encode()
-    names = strings(name * count, np.arange(count + 1) * len(name), pa.string())
-    records = pa.RecordBatch.from_arrays([*rows.columns, names, to_arrow(rows.positions)], schema=source.reading.schema)
+    count, reading = len(rows.positions), source.reading
+    columns = [column.storage if column.type == JSON_TEXT else column for column in rows.columns]
+    columns += [_repeated(source.name, count), to_arrow(rows.positions)]
+    in_path = partitions(source.name) if reading.kept else {}
+    for index, field in enumerate(reading.kept, len(reading.texts)):
+        if (value := in_path.get(field.name)) is not None and columns[index].null_count:
+            columns[index] = _filled(source, columns[index], field.name, value)
     counts = ReadCounts(count + len(rejects), len(rejects), rows.blank_lines, rows.title_lines, stored_bytes)
-    return ReadBatch(records, rejects, counts)
+    return ReadBatch(pa.RecordBatch.from_arrays(columns, schema=reading.schema), rejects, counts)
+
+
+def _repeated(text: str, count: int) -> pa.Array:
+    encoded = text.encode()
+    return strings(encoded * count, np.arange(count + 1) * len(encoded), pa.string())
+
+
+def _filled(source: Source, column: pa.Array, name: str, value: str) -> pa.Array:
+    """The column with the value that the file's folder gives it in place of nulls."""
+    is_json = source.options.declared_types.get(name) == "json"
+    try:
+        values = _repeated(json.dumps(value, ensure_ascii=False) if is_json else value, len(column)).cast(column.type)
+    except pa.ArrowException:
+        raise InputError(f"{source.name}: its folder {name}={value} does not fit a column of {column.type}") from None
+    return values if column.null_count == len(column) else column.fill_null(values)
 
 
 def _failure(source: Source, input_format: Format, bad: BadRecord) -> InputError:

@@ -1,21 +1,27 @@
 """The one schema that every batch of a job has."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.formats.reading.chunks import TRACE_FIELDS, Chunk, Piece, Reading
-from tokenmill.formats.reading.column_types import TypeConflictError, has_empty_struct, unify
+from tokenmill.formats.reading.column_types import JSON_TEXT, TypeConflictError, has_empty_struct, unify
 from tokenmill.formats.reading.contract import Survey, are_settled, conflict_message, no_column
+from tokenmill.formats.reading.file_names import format_name
+from tokenmill.formats.reading.folders import partitions
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.prefetch import open_sources
-from tokenmill.formats.reading.registry import format_name, format_of
+from tokenmill.formats.reading.registry import format_named, format_of
 from tokenmill.formats.reading.source import Source
-from tokenmill.storage.files import StoredFile
+
+if TYPE_CHECKING:
+    from tokenmill.rows.kind import InputColumn
 
 Spread = Callable[[Any, Sequence[Chunk]], list[Any]]
 """Runs a task on each chunk, on a job's workers, and gives the results in order."""
@@ -33,27 +39,6 @@ _JSON = ("jsonl", "json")
 _UNTYPED_FORMATS = (*_JSON, "csv", "tsv")
 
 
-def text_fields(
-    files: Sequence[StoredFile], options: ReadOptions, names: Sequence[str], binary: bool
-) -> tuple[pa.Field, ...]:
-    """The columns to tokenize, typed by the first records: strings, or lists as they are."""
-    _check_names(names)
-    reading = Reading(options, tuple(pa.field(name, pa.large_string()) for name in names))
-    types: dict[str, pa.DataType] = {}
-    seen: list[tuple[str, Survey]] = []
-    filled = [file for file in files if file.size]
-    for file in filled[:_SAMPLED_FILES]:
-        survey = format_of(file.name, options).survey(Source(Piece.whole(file), reading), names, False)
-        types |= {name: kind for name, kind in survey.types.items() if types.get(name, pa.null()) == pa.null()}
-        seen += [(file.name, survey)] if survey.names else []
-        if all(types.get(name, pa.null()) != pa.null() for name in names):
-            break
-    for name in names:
-        if name not in types and seen:
-            raise InputError(no_column(seen[0][0], name, seen[0][1].names) + " Name the text with --text-column.")
-    return tuple(pa.field(name, _text_type(types.get(name, pa.string()), binary)) for name in names)
-
-
 class Surveyed(NamedTuple):
     """The types that an earlier run found for the kept columns, and the names of the files that it saw."""
 
@@ -61,35 +46,107 @@ class Surveyed(NamedTuple):
     files: frozenset[str] = frozenset()
 
 
-def kept_fields(
-    chunks: Sequence[Chunk], reading: Reading, names: Sequence[str], surveyed: Surveyed, spread: Spread | None
-) -> tuple[pa.Field, ...]:
-    """Type the kept columns by all the input. For JSON that takes a pass over it, unless all are declared or text."""
-    _check_names(names)
-    declared = reading.options.declared_types
-    types = {field.name: field.type for field in surveyed.fields}
-    types |= {name: _DECLARED[declared[name]] for name in names if name in declared}
-    unknown = [name for name in names if name not in declared]
-    unseen = [chunk for chunk in chunks if unknown and chunk.pieces[0].file.name not in surveyed.files]
-    origins: dict[str, str] = {}
-    first: tuple[str, Survey] | None = None
-    for file, survey in _surveys(unseen, reading, unknown, types, spread):
-        input_format = format_of(file, reading.options)
-        first = first or ((file, survey) if survey.names else None)
-        for name in filter(survey.types.__contains__, unknown):
-            known, origin = types.get(name, pa.null()), origins.get(name, file)
-            is_alike = format_of(origin, reading.options) == input_format
-            try:
-                types[name] = (input_format.unify if is_alike else unify)(known, survey.types[name])
-            except TypeConflictError as error:
-                raise InputError(_conflict(reading.options, origin, file, name, error)) from None
-            origins[name] = origin if types[name] == known != pa.null() else file
-    for name in unknown:
-        if name not in types and first:
-            raise InputError(no_column(first[0], name, first[1].names))
-        if has_empty_struct(types.setdefault(name, pa.null())):
-            raise InputError(conflict_message(origins[name], name, "an object that never has a field"))
-    return tuple(pa.field(name, types[name]) for name in names)
+class WantedColumns:
+    """The columns that a job reads, and the steps that give them their types. See `plan_files` for the arguments."""
+
+    def __init__(
+        self, options: ReadOptions, wanted: Sequence["InputColumn"] | None, texts: Sequence[str], others: Sequence[str]
+    ) -> None:
+        self._options = options
+        if wanted is None:
+            wanted, texts = (), (options.text_column, *texts)
+        texts = [*texts, *(column.name for column in wanted if column.form == "text" and not column.optional)]
+        self._texts = sorted(dict.fromkeys(texts), key=lambda name: name != options.text_column)
+        self.names = list(dict.fromkeys((*self._texts, *options.keep, *others, *(column.name for column in wanted))))
+        self._optional = {column.name for column in wanted if column.optional} - set(options.keep)
+        self._json = [column.name for column in wanted if column.form == "json" and column.name not in self._texts]
+        self._main = next(chain(self._texts, (column.name for column in wanted if not column.optional), self.names))
+        self._given = {name: _DECLARED[declared] for name, declared in options.declared_types.items()}
+        self._given |= {column.name: pa.string() for column in wanted if column.form == "text"}
+        self._given |= {column.name: column.type for column in wanted if column.form == "value" and column.type}
+        for field in TRACE_FIELDS:
+            if field.name in self.names:
+                raise ConfigError(
+                    f"an input column named {field.name!r} cannot be read: tokenmill writes that column itself"
+                )
+
+    def untyped(self) -> Reading:
+        texts = tuple(pa.field(name, pa.large_string()) for name in self._texts)
+        return Reading(self._options, texts, main_column=self._main)
+
+    def with_texts(self, wholes: Sequence[Piece], binary: bool) -> Reading:
+        """Type the columns that each record must have by the first records: strings, or lists as they are."""
+        is_json = any(format_name(piece.file.name, self._options) in (*_JSON, None) for piece in wholes)
+        as_json = self._json if is_json else []
+        self._given |= dict.fromkeys(as_json, JSON_TEXT)
+        names, reading = [*self._texts, *(name for name in as_json if name not in self._optional)], self.untyped()
+        types: dict[str, pa.DataType] = {}
+        seen: list[tuple[str, Survey]] = []
+        for source in islice(
+            _sources((piece for piece in wholes if piece.size), reading), _SAMPLED_FILES * bool(names)
+        ):
+            survey = format_named(source.format).survey(source, names, False)
+            types |= {name: kind for name, kind in survey.types.items() if types.get(name, pa.null()) == pa.null()}
+            seen += [(source.name, survey)] if survey.names else []
+            if all(types.get(name, pa.null()) != pa.null() for name in names):
+                break
+        for name in names:
+            if name not in types and seen:
+                advice = " Name the text with --text-column." * (name == self._options.text_column)
+                raise InputError(no_column(seen[0][0], name, seen[0][1].names) + advice)
+        kinds = (JSON_TEXT if name in as_json else _text_type(types.get(name, pa.string()), binary) for name in names)
+        return replace(reading, texts=tuple(map(pa.field, names, kinds)))
+
+    def with_kept(
+        self, reading: Reading, chunks: Sequence[Chunk], surveyed: Surveyed, spread: Spread | None
+    ) -> Reading:
+        """Type the other columns by all the input. For JSON that takes a pass over it, unless all are given or text."""
+        names = [name for name in self.names if name not in (field.name for field in reading.texts)]
+        types = {field.name: field.type for field in surveyed.fields} | self._given
+        unknown = [name for name in names if name not in self._given]
+        # Only a pass over JSON is worth saving; other formats have their labels' names in their schemas.
+        unseen = [chunk for chunk in chunks if unknown and not _was_seen(chunk, surveyed, self._options)]
+        origins: dict[str, str] = {}
+        features: dict[str, tuple[str, Any]] = {}
+        first: tuple[str, Survey] | None = None
+        for file, survey in _surveys(unseen, reading, unknown, types, spread):
+            first = first or ((file, survey) if survey.names else None)
+            for name in filter(survey.types.__contains__, unknown):
+                known, origin = types.get(name, pa.null()), origins.get(name, file)
+                types[name] = self._unify(name, known, origin, survey.types[name], file)
+                origins[name] = origin if types[name] == known != pa.null() else file
+            for name, feature in survey.features.items():
+                if (earlier := features.setdefault(name, (file, feature)))[1] != feature:
+                    raise InputError(f"{earlier[0]} and {file} give the labels of column {name!r} different names")
+        for name in unknown:
+            if name not in types and first and name not in self._optional:
+                raise InputError(no_column(first[0], name, first[1].names))
+            if has_empty_struct(types.setdefault(name, pa.null())) and name not in self._json:
+                raise InputError(conflict_message(origins[name], name, "an object that never has a field"))
+        described = json.dumps({"info": {"features": {name: feature for name, (_, feature) in features.items()}}})
+        kept = tuple(pa.field(name, types[name]) for name in names)
+        return replace(reading, kept=kept, features=described if features else "")
+
+    def _unify(self, name: str, known: pa.DataType, origin: str, found: pa.DataType, file: str) -> pa.DataType:
+        options = self._options
+        try:
+            is_alike = format_of(origin, options) == format_of(file, options)
+            return (format_of(file, options).unify if is_alike else unify)(known, found)
+        except TypeConflictError as error:
+            if name in self._json:
+                return JSON_TEXT
+            place = file if origin == file else f"{origin} and {file}"
+            is_untyped = all(format_name(each, options) in _UNTYPED_FORMATS for each in (origin, file))
+            raise InputError(conflict_message(place, name, error, "json" if is_untyped else "string")) from None
+
+
+def _was_seen(chunk: Chunk, surveyed: Surveyed, options: ReadOptions) -> bool:
+    name = chunk.pieces[0].file.name
+    return name in surveyed.files and format_name(name, options) not in ("parquet", "arrow")
+
+
+def _sources(pieces: Iterable[Piece], reading: Reading) -> Iterator[Source]:
+    return (member for piece in pieces for member in Source(piece, reading).files())
 
 
 def _surveys(
@@ -114,19 +171,21 @@ def _survey_chunk(
     pieces = (
         piece for piece in chunk.pieces if not piece.start or format_name(piece.file.name, reading.options) in _JSON
     )
-    found = [
-        (source.name, format_of(source.name, reading.options).survey(source, names, True))
-        for source in open_sources(pieces, reading)
-    ]
+    found = [(file.name, _survey(file, names)) for source in open_sources(pieces, reading) for file in source.files()]
     report(chunk.size, 0)
     return found
 
 
-def _conflict(options: ReadOptions, earlier: str, file: str, name: str, error: Exception) -> str:
-    place = file if earlier == file else f"{earlier} and {file}"
-    if all(format_name(each, options) in _UNTYPED_FORMATS for each in (earlier, file)):
-        return conflict_message(place, name, error)
-    return f"{place}: column {name!r} holds {error}; to keep its values as text, pass --keep-type {name}=string"
+def _survey(source: Source, names: list[str]) -> Survey:
+    """A column that a folder's name gives is text, unless the file has it too."""
+    look = partial(format_named(source.format).survey, source)
+    if not (in_path := [name for name in names if name in partitions(source.name)]):
+        return look(names, True)
+    sample = look(in_path, False)
+    only_in_path = dict.fromkeys((name for name in in_path if name not in sample.types), pa.string())
+    others = [name for name in names if name not in only_in_path]
+    survey = look(others, True) if others else Survey({}, sample.names)
+    return survey._replace(types={**survey.types, **only_in_path}, names=[*survey.names, *only_in_path])
 
 
 def _text_type(found: pa.DataType, binary: bool) -> pa.DataType:
@@ -140,11 +199,3 @@ def _with_items(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_list(kind):
         return pa.list_(_with_items(kind.value_type))
     return pa.string() if kind == pa.null() else kind
-
-
-def _check_names(names: Sequence[str]) -> None:
-    for field in TRACE_FIELDS:
-        if field.name in names:
-            raise ConfigError(
-                f"an input column named {field.name!r} cannot be read: tokenmill writes that column itself"
-            )

@@ -5,50 +5,45 @@ import io
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from itertools import pairwise
 from typing import Any, BinaryIO
 
 from tokenmill.errors import InputError
-from tokenmill.formats.reading.chunks import Piece, Reading
+from tokenmill.formats.reading import signatures
+from tokenmill.formats.reading.chunks import PARALLEL_FORM, TAR_FORM, UNPACKED_FORM, Piece, Reading
 from tokenmill.formats.reading.compression import Unpacked
+from tokenmill.formats.reading.file_names import format_by_suffix, format_name, split_compression, unknown_format
+from tokenmill.formats.reading.parts import Part, SeekableUnpacked, resumed
 
-_COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bzip2", "xz": "xz", "lzma": "xz"}
-_SCAN_BYTES = 1 << 16
-# First bytes that text in the chosen encoding does not have, with what they are and what to do.
-_NOT_TEXT = {
-    b"\x1f\x8b\x08": "gzip data; pass --input-compression gzip",
-    b"\x28\xb5\x2f\xfd": "zstd data; pass --input-compression zstd",
-    b"\xfd7zXZ\0": "xz data; pass --input-compression xz",
-    b"BZh91AY&SY": "bzip2 data; pass --input-compression bzip2",
-    b"PK\x03\x04": "a zip archive or a spreadsheet; unpack it, or save it as CSV",
-    b"PAR1\x15": "Parquet data; pass --input-format parquet",
-    b"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
-    codecs.BOM_UTF32_LE: "UTF-32 text; pass --encoding utf-32",
-    codecs.BOM_UTF32_BE: "UTF-32 text; pass --encoding utf-32",
-    codecs.BOM_UTF16_LE: "UTF-16 text; pass --encoding utf-16",
-    codecs.BOM_UTF16_BE: "UTF-16 text; pass --encoding utf-16",
-}
-
-
-def split_compression(name: str) -> tuple[str, str]:
-    """The name in lower case without its compression suffix, and that compression."""
-    stem, _, suffix = name.lower().rpartition(".")
-    return (stem, _COMPRESSIONS[suffix]) if suffix in _COMPRESSIONS else (name.lower(), "none")
+_SAMPLED_BYTES = 16 << 20
+_MOST_UNPACKED_PIECES = 16
 
 
 class Source:
     """What a format reads from. Each stream that it opens is good until its `with` block ends.
 
-    `content` is the whole stored file, if it was fetched ahead.
+    `content` is the whole stored file, if it is at hand. `archive` is the tar archive that holds the file, if any.
     """
 
-    def __init__(self, piece: Piece, reading: Reading, content: bytes | None = None) -> None:
+    def __init__(
+        self, piece: Piece, reading: Reading, content: bytes | None = None, archive: "Source | None" = None
+    ) -> None:
         self.piece, self.reading, self.options, self.content = piece, reading, reading.options, content
-        self.name = piece.file.name
-        chosen = self.options.input_compression
+        self.name, self._archive = piece.file.name, archive
+        chosen = "auto" if archive else self.options.input_compression
         self.compression = split_compression(self.name)[1] if chosen == "auto" else chosen
         self._is_utf8 = codecs.lookup(self.options.encoding).name in ("utf-8", "utf-8-sig")
         self._file: BinaryIO | None = None
+        self._stored_start = piece.start
+
+    @property
+    def format(self) -> str:
+        name = "parallel" if self.piece.form.startswith(PARALLEL_FORM) else format_name(self.name, self.options)
+        if name is None or (name == "parallel" and self._archive):
+            raise unknown_format(self.name)
+        return name
 
     @property
     def is_plain(self) -> bool:
@@ -56,106 +51,138 @@ class Source:
         return self.compression == "none" and self._is_utf8
 
     @property
-    def stored_position(self) -> int:
-        """How far the open stream has come in the stored file."""
-        return self._file.tell() if self._file and not self._file.closed else 0
+    def progress(self) -> int:
+        """About how many of the piece's stored bytes the open stream has come through."""
+        return self._file.tell() - self._stored_start if self._file and not self._file.closed else 0
+
+    @cached_property
+    def is_archive(self) -> bool:
+        piece = self.piece
+        if piece.form.startswith((TAR_FORM, PARALLEL_FORM)) or not piece.is_whole or not piece.size:
+            return piece.form == TAR_FORM
+        if self.compression == "none" and piece.size % signatures.TAR_BLOCK:
+            return False
+        if format_by_suffix(self.name) in ("parquet", "arrow") or self.options.input_format in ("parquet", "arrow"):
+            with self.stored(0) as file:  # see `seekable`
+                if file.read(6).startswith((b"PAR1", b"ARROW1")):
+                    return False
+        with self.unpacked() as stream:
+            return signatures.is_tar(stream.read(signatures.TAR_BLOCK))
+
+    def files(self) -> Iterator["Source"]:
+        """This file, or the members of this archive."""
+        if not self.is_archive:
+            return iter([self])
+        from tokenmill.formats.reading.tar import members
+
+        return members(self)
+
+    def whole(self) -> "Source":
+        """The file that this is a piece of."""
+        return Source(Piece.whole(self.piece.file), self.reading, self.content, self._archive)
+
+    def head(self, count: int) -> bytes:
+        """The first bytes of the whole file's text."""
+        with self.whole().text() as (stream, _):
+            return stream.read(count)
 
     def check_unchanged(self) -> None:
-        now = self.reading.storage.info(self.piece.file.url)
-        if now != self.piece.file:
-            raise InputError(f"{self.name}: the file {'changed' if now else 'was removed'} while the job ran") from None
+        for file in self.piece.files:
+            if change := self.reading.storage.change_in(file):
+                raise InputError(f"{file.name}: the file {change} while the job ran") from None
 
     @contextmanager
-    def stored(self) -> Iterator[BinaryIO]:
-        """The whole file as it is stored. It can seek."""
-        storage, file = self.reading.storage, self.piece.file
-        opened = (
-            storage.open(file.url, file.size) if self.content is None else io.BufferedReader(io.BytesIO(self.content))
-        )
-        with storage.reporting("read", file.url, OSError), opened as self._file:
+    def stored(self, stop: int | None = None) -> Iterator[BinaryIO]:
+        """The whole file as it is stored. It can seek. Remote bytes past `stop` are not fetched ahead."""
+        file = self.piece.file
+        with self.reading.storage.reporting("read", file.url, OSError), self._open(stop) as self._file:
+            if file.size <= signatures.LARGEST_POINTER:
+                signatures.refuse_pointer(self.name, self._file.peek(64))  # type: ignore[attr-defined]
             yield self._file
 
     @contextmanager
     def unpacked(self) -> Iterator[BinaryIO]:
         """The whole file, decompressed. A read comes back short only at the end."""
-        with self.stored() as file:
-            if self.compression == "none":
-                yield file
-            else:
-                yield io.BufferedReader(Unpacked(file, self.compression, self.name, self.options.max_expansion))
+        with self.stored(self.piece.end) as file:
+            yield file if self.compression == "none" else self._unpack(file)
 
     @contextmanager
     def seekable(self, magic: bytes) -> Iterator[BinaryIO]:
         """The whole file, decompressed, for a format that seeks and starts with `magic`."""
-        with self.stored() as file:
+        with ExitStack() as stack:
+            file = stack.enter_context(self.stored(0))
             # A name such as `data.parquet.gzip` often means compression inside the file, not around it.
-            if self.compression == "none" or file.peek(len(magic)).startswith(magic):  # type: ignore[attr-defined]
+            if self.compression != "none" and not file.peek(len(magic)).startswith(magic):  # type: ignore[attr-defined]
+                file = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(stack.enter_context(self.unpacked()), file)
+                file.seek(0)
+            try:
                 yield file
-                return
-        with self.unpacked() as stream, tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(stream, copy)
-            copy.seek(0)
-            yield copy
+            except InputError:
+                file.seek(0)
+                signatures.refuse_other_format(self.name, file.read(64), self.format)
+                raise
 
     @contextmanager
     def text(self, endings: Sequence[bytes] = (b"\n",)) -> Iterator[tuple[BinaryIO, int]]:
         """The piece as UTF-8, yet to be validated, without a byte order mark; and the position of its first byte.
 
-        A piece that is part of a file starts and stops just after one of `endings`.
+        A piece that is part of a file starts and stops just after one of `endings`, or with none just where it says.
         """
-        with self.unpacked() as file:
+        piece = self.piece
+        with self._unpacked_part() if piece.form == UNPACKED_FORM else self.unpacked() as file:
             stream: Any = file if self._is_utf8 else io.BufferedReader(_Transcoded(file, self))
-            position = 0
-            if self.piece.start == 0:
-                self._refuse_if_not_text(head := stream.peek(32)[:32])
+            position = piece.start
+            if not piece.start:
+                signatures.refuse_if_not_text(self.name, head := stream.peek(32)[:32])
                 position = len(stream.read(3 if head.startswith(codecs.BOM_UTF8) else 0))
-            if self.piece.start or self.piece.end is not None:
-                stream = io.BufferedReader(part := _Part(file, self.piece, position, endings))
+            if not piece.is_whole:
+                stream = io.BufferedReader(part := Part(file, piece, position, endings))
                 position = part.position
+            if piece.form == UNPACKED_FORM and self._file:
+                self._stored_start = self._file.tell() if piece.start else 0
             yield stream, position
 
-    def _refuse_if_not_text(self, head: bytes) -> None:
-        for mark, what in _NOT_TEXT.items():
-            if head.startswith(mark):
-                raise InputError(f"{self.name}: this is {what}")
-        if len(head) > 3 and any(head[first::2].count(0) > len(head) // 4 for first in (0, 1)):
-            raise InputError(f"{self.name}: this is binary data or UTF-16; for that, pass --encoding utf-16-le or -be")
+    def _open(self, stop: int | None = None) -> BinaryIO:
+        if self.content is None:
+            return self.reading.storage.open_listed(self.piece.file, stop)
+        return io.BufferedReader(io.BytesIO(self.content))
+
+    def _unpack(self, file: BinaryIO) -> BinaryIO:
+        return io.BufferedReader(Unpacked(file, self.compression, self.name, self.options.max_expansion))
+
+    @contextmanager
+    def _unpacked_part(self) -> Iterator[Any]:
+        file, has_next = self.piece.file, self.piece.end is not None
+        with (
+            self.reading.storage.reporting("read", file.url, OSError),
+            resumed(file, lambda: SeekableUnpacked(self._open(), self._unpack), pause=has_next) as content,
+        ):
+            self._file = content.stored
+            content.seek(0)
+            yield content
 
 
-class _Part(io.RawIOBase):
-    """From the first record boundary at or after the piece's start, to the first at or after its end."""
+def cut_pieces(whole: Piece, ends: Sequence[int]) -> list[Piece]:
+    """The pieces that end at these bytes or rows, each with its share of the file's size."""
+    shares = [whole.size * end // ends[-1] for end in (0, *ends)] if ends else []
+    spans = zip(pairwise((0, *ends)), pairwise(shares), strict=True)
+    return [whole._replace(start=start, end=end, size=high - low) for (start, end), (low, high) in spans]
 
-    def __init__(self, file: BinaryIO, piece: Piece, first: int, endings: Sequence[bytes]) -> None:
-        self._file, self._endings, self._size = file, endings, piece.file.size
-        self._end = self._size if piece.end is None else piece.end
-        self._end_is_boundary = False
-        self.position = first if piece.start == 0 else self._boundary(piece.start, self._end)
-        if piece.start and self.position == self._end:
-            self._end_is_boundary = True  # no record starts in this piece
 
-    def readable(self) -> bool:
-        return True
+def unpacked_pieces(source: Source, chunk_bytes: int) -> list[Piece]:
+    """Pieces of a compressed text file, by a guess at its unpacked size. The last takes whatever is left.
 
-    def readinto(self, buffer: Any) -> int:
-        # The last record's end is sought only as it is read, so an endless one is refused quickly.
-        while self.position >= self._end and not self._end_is_boundary:
-            limit = min(self._end + _SCAN_BYTES, self._size)
-            self._end = self._boundary(self._end, limit)
-            self._end_is_boundary = self._end < limit or limit == self._size
-        self._file.seek(self.position)
-        count: int = self._file.readinto(memoryview(buffer)[: max(self._end - self.position, 0)])  # type: ignore[attr-defined]
-        self.position += count
-        return count
-
-    def _boundary(self, start: int, limit: int) -> int:
-        """The first position from `start` that follows an ending, or `limit` if there is none before that."""
-        for low in range(start, limit, _SCAN_BYTES):
-            base = self._file.seek(max(low - max(map(len, self._endings)), 0))
-            window = self._file.read(low + _SCAN_BYTES - base)
-            found = ((window.find(ending, max(low - base - len(ending), 0)), ending) for ending in self._endings)
-            if ends := [base + index + len(ending) for index, ending in found if index >= 0]:
-                return min(*ends, limit)
-        return limit
+    A worker unpacks and drops the text before its piece, which only gzip and zstd do faster than it is tokenized.
+    """
+    if source.compression not in ("gzip", "zstd") or not source._is_utf8:
+        return []
+    with source.unpacked() as stream:
+        size = len(stream.read(_SAMPLED_BYTES)) * source.piece.size // source.progress
+    step = max(chunk_bytes, 1 << (size // _MOST_UNPACKED_PIECES).bit_length())
+    ends = range(step, size + step // 2, step)
+    pieces = cut_pieces(source.piece._replace(form=UNPACKED_FORM), ends)
+    return [*pieces[:-1], pieces[-1]._replace(end=None)] if len(pieces) > 1 else []
 
 
 class _Transcoded(io.RawIOBase):

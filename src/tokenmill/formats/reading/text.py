@@ -11,9 +11,10 @@ from tokenmill.arrays.lists import to_arrow
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import NOT_UTF8, is_utf8, strings
 from tokenmill.formats.reading.blocks import LINE_END, Block, Separator, Window, read_blocks
-from tokenmill.formats.reading.chunks import BATCH_ROWS
+from tokenmill.formats.reading.chunks import BATCH_ROWS, Piece
 from tokenmill.formats.reading.contract import BadRecord, Format, Rows, Survey, byte_cuts, no_column, oversized
-from tokenmill.formats.reading.source import Source
+from tokenmill.formats.reading.options import TextUnit
+from tokenmill.formats.reading.source import Source, unpacked_pieces
 
 _SPACE = b" \t\r"
 _IS_SPACE = np.array([byte in _SPACE + b"\n" for byte in range(256)])
@@ -35,34 +36,58 @@ _PARAGRAPH_END = Separator(_EMPTY_LINES, _first_paragraph_end, _last_paragraph_e
 
 
 def _read(source: Source) -> Iterator[Rows]:
-    if len(source.reading.texts) > 1:
-        raise InputError(no_column(source.name, source.reading.texts[1].name, [source.options.text_column]))
-    if source.reading.texts[0].type not in (pa.large_string(), pa.large_binary()):
-        raise InputError(f"{source.name}: this is plain text, but other input holds {source.reading.texts[0].type}")
-    if source.options.text_unit == "file":
-        yield _whole_file(source)
+    reading, options = source.reading, source.options
+    _check_one_text(source)
+    if reading.texts[0].type not in (pa.large_string(), pa.large_binary()):
+        raise InputError(f"{source.name}: this is plain text, but other input holds {reading.texts[0].type}")
+    for rows in read_texts(source, options.text_unit, reading.texts[0].type, keep_blank=options.keep_blank_lines):
+        kept = [pa.nulls(len(rows.positions), field.type) for field in reading.kept]
+        yield rows._replace(columns=[*rows.columns, *kept])
+
+
+def _check_one_text(source: Source) -> None:
+    reading = source.reading
+    if len(reading.texts) != 1:
+        missing = reading.texts[1].name if reading.texts else reading.main_column
+        advice = " To read files side by side as columns, pass --input-format parallel."
+        raise InputError(no_column(source.name, missing, [source.options.text_column]) + advice)
+
+
+def read_texts(source: Source, unit: TextUnit, kind: pa.DataType, *, keep_blank: bool = False) -> Iterator[Rows]:
+    """The piece's lines, paragraphs or whole text, as one column of large strings or bytes."""
+    if unit == "file":
+        yield _whole_file(source, kind)
         return
-    for block in read_blocks(source, LINE_END if source.options.text_unit == "line" else _PARAGRAPH_END):
+    for block in read_blocks(source, LINE_END if unit == "line" else _PARAGRAPH_END):
         if isinstance(block, Rows):
-            yield block
+            yield block._replace(columns=[pa.nulls(0, kind)])
             continue
-        starts, ends, blank_lines = _documents(source, block)
+        starts, ends, blank = _documents(source, block, unit, keep_blank)
         for first in range(0, max(len(starts), 1), BATCH_ROWS):
-            rows = _rows(source, block, starts[first : first + BATCH_ROWS], ends[first : first + BATCH_ROWS])
-            yield rows._replace(blank_lines=0 if first else blank_lines)
+            rows = _rows(source, block, starts[first : first + BATCH_ROWS], ends[first : first + BATCH_ROWS], kind)
+            yield rows._replace(blank_lines=0 if first else blank)
 
 
-def _whole_file(source: Source) -> Rows:
+def blank_lines(data: memoryview, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Which of these lines are empty or hold only spaces."""
+    is_blank, filled, content = ends == starts, np.flatnonzero(ends > starts), np.frombuffer(data, np.uint8)
+    for line in filled[_IS_SPACE[content[starts[filled]]] & _IS_SPACE[content[ends[filled] - 1]]].tolist():
+        is_blank[line] = not bytes(data[starts[line] : ends[line]]).strip(_SPACE)
+    return is_blank
+
+
+def _whole_file(source: Source, kind: pa.DataType) -> Rows:
     with source.text() as (stream, position):
         window = Window(stream, position, source)
         while not window.at_end and not window.holds_too_much:
             window.fill()
-    return _rows(
-        source, Block(memoryview(window.data)[: window.size], position), np.array([0]), np.array([window.size])
-    )
+    block = Block(memoryview(window.data)[: window.size], position)
+    return _rows(source, block, np.array([0]), np.array([window.size]), kind)
 
 
-def _documents(source: Source, block: Block) -> tuple[NDArray[np.int64], NDArray[np.int64], int]:
+def _documents(
+    source: Source, block: Block, unit: TextUnit, keep_blank: bool
+) -> tuple[NDArray[np.int64], NDArray[np.int64], int]:
     """Where each document starts and ends, and the number of blank lines passed over."""
     data = np.frombuffer(block.data, np.uint8)
     ends = np.flatnonzero(data == ord("\n"))
@@ -72,37 +97,34 @@ def _documents(source: Source, block: Block) -> tuple[NDArray[np.int64], NDArray
         ends = np.append(ends, len(data))
     starts = np.append(0, ends[:-1] + 1)
     ends -= (ends > starts) & (data[ends - 1] == ord("\r"))
-    if source.options.keep_blank_lines:
+    if keep_blank:
         return starts, ends, 0
-    has_text = ends > starts
-    for line in np.flatnonzero(has_text & _IS_SPACE[data[starts]] & _IS_SPACE[data[ends - 1]]).tolist():
-        has_text[line] = bool(bytes(block.data[starts[line] : ends[line]]).strip(_SPACE))
-    is_first = is_last = has_text
-    if source.options.text_unit == "paragraph":
+    is_first = is_last = has_text = ~blank_lines(block.data, starts, ends)
+    if unit == "paragraph":
         is_first, is_last = has_text & ~np.append(False, has_text[:-1]), has_text & ~np.append(has_text[1:], False)
     return starts[is_first], ends[is_last], len(has_text) - int(np.count_nonzero(has_text))
 
 
-def _rows(source: Source, block: Block, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> Rows:
-    data, options, reading = block.data, source.options, source.reading
+def _rows(source: Source, block: Block, starts: NDArray[np.int64], ends: NDArray[np.int64], kind: pa.DataType) -> Rows:
+    data, options = block.data, source.options
     is_large = ends - starts > options.record_limit
     bad = {
         row: oversized(options, block.position + int(starts[row]), data[starts[row] : ends[row]])
         for row in np.flatnonzero(is_large).tolist()
     }
-    if reading.texts[0].type == pa.large_string() and len(starts) and not is_utf8(data[starts[0] : ends[-1]]):
+    if kind == pa.large_string() and len(starts) and not is_utf8(data[starts[0] : ends[-1]]):
         for row, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
             if row not in bad and not is_utf8(data[start:end]):
                 bad[row] = BadRecord(block.position + start, NOT_UTF8, bytes(data[start:end]))
     good = np.delete(np.arange(len(starts)), list(bad))
     # The documents and the gaps between them, in turn, form one array, from which Arrow copies the documents.
     bounds = np.append(np.column_stack((starts, ends)), len(data))
-    texts = strings(data, bounds, reading.texts[0].type).take(to_arrow(2 * good))
-    kept = [pa.nulls(len(good), field.type) for field in reading.kept]
-    return Rows([texts, *kept], block.position + starts[good], list(bad.values()))
+    texts = strings(data, bounds, kind).take(to_arrow(2 * good))
+    return Rows([texts], block.position + starts[good], list(bad.values()))
 
 
 def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
+    _check_one_text(source)
     return Survey({source.options.text_column: pa.string()}, [source.options.text_column])
 
 
@@ -110,4 +132,8 @@ def _cuts(source: Source, chunk_bytes: int) -> list[int]:
     return [] if source.options.text_unit == "file" else byte_cuts(source, chunk_bytes)
 
 
-TEXT = Format(_read, _survey, _cuts, has_lines=True)
+def _finer(source: Source, chunk_bytes: int) -> list[Piece]:
+    return [] if source.options.text_unit == "file" else unpacked_pieces(source, chunk_bytes)
+
+
+TEXT = Format(_read, _survey, _cuts, _finer, has_lines=True)

@@ -17,7 +17,7 @@ from tokenmill.errors import InputError
 from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS
 from tokenmill.formats.reading.column_types import TypeConflictError
 from tokenmill.formats.reading.columns import conform
-from tokenmill.formats.reading.contract import BadRecord, Format, Rows, Survey, no_rows, oversized
+from tokenmill.formats.reading.contract import BadRecord, Format, Rows, Survey, conflict_message, no_rows, oversized
 from tokenmill.formats.reading.source import Source
 from tokenmill.formats.tfrecord.columns import build_column, stored_type
 from tokenmill.formats.tfrecord.examples import feature_values, parse_features
@@ -131,10 +131,7 @@ def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
             # A text takes the usual type, so that a stray record is only a reject.
             types[name] = reduce(unify_features, counts) if whole else counts.most_common(1)[0][0]
         except TypeConflictError as error:
-            raise InputError(
-                f"{source.name}: column {name!r} holds {error}; "
-                f"to keep its values as text, pass --keep-type {name}=string"
-            ) from None
+            raise InputError(conflict_message(source.name, name, error, "string")) from None
     return Survey(types, list(seen))
 
 

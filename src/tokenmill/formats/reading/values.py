@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from tokenmill.arrays.lists import to_arrow
 from tokenmill.formats.reading.arrays import bounds_of, failing_rows, strings
 from tokenmill.formats.reading.chunks import Reading
-from tokenmill.formats.reading.column_types import type_of, unify
+from tokenmill.formats.reading.column_types import JSON_TEXT, type_of, unify
 from tokenmill.formats.reading.contract import BadRecord, Rows
 
 _JSON_NAMES = {
@@ -65,7 +66,28 @@ def build_column(reading: Reading, field: pa.Field, values: list[Any]) -> pa.Arr
         raise ValueError(f"{error}; to keep such values as text, pass --keep-type {field.name}=string") from None
 
 
+def json_texts(values: Sequence[Any]) -> pa.Array:
+    """A column of each string as it is, and of any other value's JSON text. A `msgspec.Raw` is such text."""
+    parts = list(map(_json_text, values))
+    is_present = np.array([part is not None for part in parts], np.bool_)
+    filled = [part or b"" for part in parts]
+    buffers = (np.packbits(is_present, bitorder="little"), bounds_of(filled), b"".join(filled))
+    return JSON_TEXT.wrap_array(pa.Array.from_buffers(pa.large_string(), len(parts), list(map(pa.py_buffer, buffers))))
+
+
+def _json_text(value: Any) -> Any:
+    if type(value) is msgspec.Raw:
+        if memoryview(value)[0] not in b'"n':
+            return value
+        value = json.loads(bytes(value))
+    return None if value is None else (value if type(value) is str else json.dumps(value, default=str)).encode()
+
+
 def _array(values: list[Any], kind: pa.DataType, is_text: bool) -> pa.Array:
+    if kind == JSON_TEXT:
+        if (array := json_texts(values)).null_count and is_text:
+            raise ValueError("is null or missing")
+        return array
     kinds = set(map(type, values))
     if kinds <= {str} and kind in (pa.string(), pa.large_string(), pa.large_binary()):
         parts = list(map(str.encode, values))

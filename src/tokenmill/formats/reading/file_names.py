@@ -1,0 +1,44 @@
+"""What a file's name says about its format and its compression."""
+
+from tokenmill.errors import InputError
+from tokenmill.formats.reading.options import ReadOptions
+
+_SUFFIXES = {
+    "jsonl": "jsonl ndjson jsonlines ldjson",
+    "json": "json",
+    "text": "txt text",
+    "csv": "csv",
+    "tsv": "tsv tab",
+    "parquet": "parquet parq pq",
+    "arrow": "arrow arrows feather ipc",
+    "tfrecord": "tfrecord tfrecords",
+    "conll": "conll conllu conllx iob iob2 bio",
+}
+_FORMATS = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_PACKED = {"gzip": "gz gzip tgz", "zstd": "zst zstd tzst", "bzip2": "bz2 tbz2", "xz": "xz lzma txz"}
+_COMPRESSIONS = {suffix: name for name, suffixes in _PACKED.items() for suffix in suffixes.split()}
+
+
+def split_compression(name: str) -> tuple[str, str]:
+    """The name without its compression suffix, and that compression."""
+    stem, _, suffix = name.rpartition(".")
+    return (stem, _COMPRESSIONS[suffix.lower()]) if suffix.lower() in _COMPRESSIONS else (name, "none")
+
+
+def format_by_suffix(name: str) -> str | None:
+    _, dot, suffix = split_compression(name.rpartition("/")[2])[0].rpartition(".")
+    # Beam and TensorFlow number shards after the suffix: corpus.tfrecord-00000-of-00008.
+    return _FORMATS.get(suffix.lower().partition("-")[0]) if dot else None
+
+
+def format_name(name: str, options: ReadOptions) -> str | None:
+    """The format that the options choose, or else the one that the file's name says, if any."""
+    return format_by_suffix(name) if options.input_format == "auto" else options.input_format
+
+
+def unknown_format(name: str) -> InputError:
+    return InputError(
+        f"{name}: its name does not say what format it has; pass --input-format ({', '.join(_SUFFIXES)}), "
+        "or leave the file out with a pattern such as 'FOLDER/*.jsonl'. To read files such as train.en and train.zh "
+        "side by side, use their suffixes as the names of columns: --text-column en --target-column zh"
+    )

@@ -1,0 +1,43 @@
+"""The two JSON formats. They differ only in what a file that starts with a bracket is taken for."""
+
+from collections.abc import Iterator, Sequence
+
+from tokenmill.formats.reading.chunks import ARRAY_FORM, Piece
+from tokenmill.formats.reading.contract import Format, Rows, Survey, byte_cuts
+from tokenmill.formats.reading.json_array import Elements
+from tokenmill.formats.reading.json_layout import Layout, array_cuts, layout_of
+from tokenmill.formats.reading.json_lines import read_lines, survey_lines
+from tokenmill.formats.reading.source import Source, cut_pieces, unpacked_pieces
+
+
+def _layout(source: Source) -> Layout:
+    return layout_of(source) if source.piece.is_whole or source.piece.form == ARRAY_FORM else Layout("lines")
+
+
+def _read(source: Source) -> Iterator[Rows]:
+    layout = _layout(source)
+    return read_lines(source) if layout.kind == "lines" else Elements(source, layout).rows()
+
+
+def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
+    layout = _layout(source)
+    return (
+        survey_lines(source, names, whole) if layout.kind == "lines" else Elements(source, layout).survey(names, whole)
+    )
+
+
+def _cuts(source: Source, chunk_bytes: int) -> list[int]:
+    return byte_cuts(source, chunk_bytes) if source.is_plain and _layout(source).kind == "lines" else []
+
+
+def _finer(source: Source, chunk_bytes: int) -> list[Piece]:
+    layout = _layout(source)
+    if layout.kind == "lines":
+        return unpacked_pieces(source, chunk_bytes)
+    is_array = source.is_plain and layout.kind != "objects"
+    return (
+        cut_pieces(source.piece._replace(form=ARRAY_FORM), array_cuts(source, layout, chunk_bytes)) if is_array else []
+    )
+
+
+JSON = JSONL = Format(_read, _survey, _cuts, _finer, has_lines=True)
