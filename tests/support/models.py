@@ -12,6 +12,7 @@ from subword_nmt.learn_bpe import learn_bpe
 from tokenizers import implementations
 
 from tokenmill import Vocab
+from tokenmill.engine.split_patterns import PATTERNS
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 BERT_SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -42,6 +43,7 @@ def build_models(folder):
     learn_bpe(io.StringIO("\n".join(texts)), codes, 200)
     (folder / "nmt.codes").write_bytes(codes.getvalue().encode())
     _write_ranks(folder / "byte-vocab.json", folder / "ranks.tiktoken")
+    write_tekken(folder / "ranks.tiktoken", folder / "mistral.json")
     write_yttm(texts, folder / "yttm.model")
     Vocab(Counter(" ".join(texts).split()), pad_token="<pad>", eos_token="</s>").save(folder / "words.json")
 
@@ -65,6 +67,7 @@ def build_models(folder):
         "spm": (path("bpe.model"), {"lowercase": True}),
         "subword_nmt": (path("nmt.codes"), words),
         "t5": (path("unigram.model"), {}),
+        "tekken": (path("mistral.json"), {}),
         "tiktoken": (path("ranks.tiktoken"), {"pattern": "cl100k", "special_tokens": {"<|endoftext|>": 1000}}),
         "unicode_char": (None, {}),
         "unicode_decode": (None, {"replace_control_characters": True}),
@@ -80,6 +83,19 @@ def _write_ranks(vocab_file, path):
     byte_of = {chr(byte): byte for byte in kept} | {chr(256 + at): byte for at, byte in enumerate(moved)}
     ranks = sorted(json.loads(vocab_file.read_bytes()).items(), key=lambda item: item[1])
     path.write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(bytes(map(byte_of.get, t))), r) for t, r in ranks))
+
+
+def write_tekken(rank_file, path):
+    """As in Mistral's files, the last tokens are beyond the vocabulary's size and some special ids have no name."""
+    encoded = [line.split()[0] for line in rank_file.read_text().splitlines()]
+    config = {"pattern": PATTERNS["o200k"], "default_vocab_size": len(encoded) - 20, "default_num_special_tokens": 10}
+    special = ["<unk>", "<s>", "</s>", "[INST]", "<pad>"]
+    saved = {
+        "config": {**config, "version": "v7"},
+        "vocab": [{"rank": rank, "token_bytes": token, "token_str": None} for rank, token in enumerate(encoded)],
+        "special_tokens": [{"rank": rank, "token_str": name, "is_control": True} for rank, name in enumerate(special)],
+    }
+    path.write_text(json.dumps(saved))
 
 
 def write_yttm(texts, path, size=800):

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.arrays.batch import Encoded, OffsetUnit, Texts, Wanted
+from tokenmill.engine.unsupported import Unsupported
 from tokenmill.errors import ConfigError, RowError
 from tokenmill.tokenizers import columns
 from tokenmill.tokenizers.columns import Pieces
@@ -39,10 +40,16 @@ class Common(TypedDict, total=False):
 
 
 class Tokenizer(Numbering):
-    """Text in, tokens out: a string at a time, a list, or an Arrow column.
+    """Turns text into tokens: a string, a list of strings or an Arrow column. `tokenmill.load` makes one.
 
     A subclass supplies `_split` and `_join`. Its plain attributes must hold its content and options, because they
     are what is pickled and fingerprinted; library objects go in `derived` properties.
+
+    Args:
+        engine: Whether to use the compiled engine. Without it the reference library does the work.
+        seed: Makes sampling or dropout repeatable.
+        match_special_tokens: Whether text that spells a special token becomes that token.
+        max_text_bytes: Replaces the limit on the size of one text.
     """
 
     takes: ClassVar[Literal["text", "bytes", "integers"]] = "text"
@@ -109,7 +116,9 @@ class Tokenizer(Numbering):
         """`engine`, or `library` and why. Asking builds the engine."""
         if self._engine is not None:
             return "engine"
-        return f"library ({'the engine does not cover this tokenizer' if self._use_engine else 'the engine is off'})"
+        if not self._use_engine:
+            return "library (the engine is off)"
+        return f"library (the engine does not cover {self._built.get('_not_covered') or 'this tokenizer'})"
 
     @property
     def max_text_bytes(self) -> int:
@@ -142,7 +151,17 @@ class Tokenizer(Numbering):
 
         The result has a list a row in `input_ids` (or `tokens`, without a vocabulary), `token_starts` and
         `token_ends`, and on request `tokens` and `word_ids`. A null gives nulls. A column of lists gives lists
-        of lists.
+        of lists. This is the fastest way to call a tokenizer.
+
+        Args:
+            strings: An Arrow array or chunked array of texts, or a list.
+            offsets: Whether offsets count characters (`char`) or UTF-8 bytes (`byte`). None leaves them out.
+            tokens: Whether to add the token strings.
+            word_ids: Whether to add the number of each token's word.
+
+        >>> import tokenmill
+        >>> tokenmill.load("whitespace").encode_arrow(["two sacks"]).to_pylist()
+        [{'tokens': ['two', 'sacks'], 'token_starts': [0, 4], 'token_ends': [3, 9]}]
         """
         if offsets is not None and offsets not in get_args(OffsetUnit):
             raise ConfigError(f"offsets must be char, byte or none, not {offsets!r}")
@@ -202,7 +221,13 @@ class Tokenizer(Numbering):
 
     @derived
     def _engine(self) -> FastPath | None:
-        return self._build_engine() if self._use_engine and not self._cuts_at_special else None
+        if not self._use_engine or self._cuts_at_special:
+            return None
+        try:
+            return self._build_engine()
+        except Unsupported as error:
+            self._built["_not_covered"] = str(error)
+            return None
 
     def _encode_with_engine(self, engine: FastPath, texts: Texts, wanted: Wanted) -> Encoded:
         needs_spans = wanted.tokens and wanted.offsets == "none" and len(self.ids_spelled_by_text()) > 0
@@ -217,7 +242,16 @@ class Tokenizer(Numbering):
     # The Python forms.
 
     def encode(self, text: str | Sequence[str], output_type: type = str) -> list[Any]:
-        """Token strings, or ids if `output_type` is `int`: a list for a text, a list of lists for several."""
+        """Split text into tokens, adding no markers.
+
+        Args:
+            text: One text, which gives a list, or several, which give a list for each.
+            output_type: `str` for token strings, `int` for ids.
+
+        >>> import tokenmill
+        >>> tokenmill.load("whitespace").encode(["two sacks", "rye"])
+        [['two', 'sacks'], ['rye']]
+        """
         # One sentence is the usual call, and takes the library only microseconds.
         if type(text) is str and len(text) < self._worth_calling and not self.match_special_tokens:
             try:
@@ -233,7 +267,16 @@ class Tokenizer(Numbering):
         return tokens[0] if isinstance(text, str) else tokens
 
     def encode_with_offsets(self, text: str | Sequence[str], output_type: type = str) -> tuple[list[Any], list[Any]]:
-        """As `encode`, with each token's half-open `(start, end)` in characters of the original text."""
+        """Split text into tokens, and say where each is: `text[start:end]` is the token's source.
+
+        Args:
+            text: One text, or several.
+            output_type: `str` for token strings, `int` for ids.
+
+        >>> import tokenmill
+        >>> tokenmill.load("moses:en").encode_with_offsets("R&D")
+        (['R', '&amp;', 'D'], [(0, 1), (1, 2), (2, 3)])
+        """
         rows = self._encode_python(text, output_type, _WITH_OFFSETS)
         tokens: list[Any] = [row.ids if output_type is int else row.tokens for row in rows]
         offsets: list[Any] = [row.offsets for row in rows]

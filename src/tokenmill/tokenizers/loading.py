@@ -11,11 +11,13 @@ from typing import Any
 from tokenmill.errors import ConfigError, ModelError
 from tokenmill.tokenizers import registry
 from tokenmill.tokenizers.base import Tokenizer
-from tokenmill.tokenizers.files import FilePath, Folder, HubFolder, read_json_object, read_model
+from tokenmill.tokenizers.files import FilePath, Folder, HubFolder, read_model
 from tokenmill.tokenizers.folders.settings import Settings
 
 _SENTENCEPIECE = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "spm.model")
+_MODEL_FILES = ("tokenizer.json", *_SENTENCEPIECE, "tekken.json", "vocab.txt", "merges.txt")
 _FILES_OF_KIND = {
+    "tekken": ("tekken.json",),
     "hf_tokenizer": ("tokenizer.json",),
     "spm": _SENTENCEPIECE,
     "t5": _SENTENCEPIECE,
@@ -24,15 +26,25 @@ _FILES_OF_KIND = {
     **dict.fromkeys(("hf_bpe", "hf_bytebpe"), ("merges.txt",)),
 }
 _CASING_OPTION = {"hf_wordpiece": "lowercase", "bert_full": "do_lower_case"}
-_PLAIN_BERTS = ("Bert", "BertTokenizer", "DistilBertTokenizer", "ElectraTokenizer")
 _SET_KIND = "set --tokenizer-kind (in Python, kind=)"
 
 
 def load(spec: FilePath, *, revision: str | None = None, kind: str | None = None, **options: Any) -> Tokenizer:
-    """The tokenizer that `spec` names, made with `options`.
+    """Load a tokenizer. A model's folder or Hub name gives the ids that transformers' `AutoTokenizer` gives.
 
-    `spec` is a model file, a folder, a Hub repository (at `revision`), or a registered name with its first argument
-    after a colon, as in `moses:en`. `kind` is a registered name, for files that do not settle their own.
+    Args:
+        spec: A Hugging Face Hub name, a model's folder, a model file, or one of `list_all()` with its first
+            argument after a colon, as in `moses:en`.
+        revision: The branch, tag or commit of a Hub name.
+        kind: One of `list_all()`, for a file that several kinds share. Given with a folder, it loads that kind's
+            file as it is, whatever the folder's settings say about ids.
+        **options: The tokenizer's own options, such as `lowercase` or `match_special_tokens`.
+
+    Raises:
+        ModelError: If the model is missing or damaged, or its settings cannot be followed.
+
+    >>> load("moses:en").encode("Two sacks, please.")
+    ['Two', 'sacks', ',', 'please', '.']
     """
     if not isinstance(spec, str | os.PathLike):
         raise ConfigError(f"expected a name or a path, not {type(spec).__name__}; tokenmill.wrap takes objects")
@@ -50,7 +62,10 @@ def load(spec: FilePath, *, revision: str | None = None, kind: str | None = None
             return load(argument, kind=name, **options)
         return registry.create(name, *[int(argument) if argument.isdecimal() else argument] * bool(colon), **options)
     if path.is_file():
-        return _from_file(path, kind, options)
+        tokenizer = _from_file(path, kind, options)
+        if path.name == "tokenizer.json":
+            tokenizer.conventions = Settings.read(Folder(path.parent)).conventions(Folder(path.parent))
+        return tokenizer
     if path.suffix in (".json", ".model", ".txt", ".tiktoken", ".codes") and not path.is_dir():
         raise ModelError(f"there is no tokenizer file {spec}")
     if path.is_dir():
@@ -79,6 +94,8 @@ def _kind_of(path: Path) -> str:
     content = read_model(path).removeprefix(codecs.BOM_UTF8)
     head = content[:4096]
     if re.match(rb'\s*\{\s*"', head):
+        if b'"token_bytes"' in head or (b'"config"' in head and b'"token_bytes"' in content):
+            return "tekken"
         if re.search(rb'"model"\s*:\s*\{', content) or re.search(rb'"(version|added_tokens)"\s*:\s*["\[]', head):
             return "hf_tokenizer"
         raise ModelError(
@@ -105,35 +122,32 @@ def _kind_of(path: Path) -> str:
         )
     raise ModelError(
         f"{path} is not a tokenizer: expected a tokenizer.json, a SentencePiece or YouTokenToMe model, "
-        "a tiktoken rank file, BPE merges or a list of tokens"
+        "a tiktoken rank file, a tekken.json, BPE merges or a list of tokens"
     )
 
 
 def _from_folder(folder: Folder, kind: str | None, options: dict[str, Any]) -> Tokenizer:
     if kind is not None and kind not in _FILES_OF_KIND:
         raise ConfigError(f"a tokenizer of the kind {kind} is not loaded from a folder: name its file")
-    names = _FILES_OF_KIND[kind] if kind else ("tokenizer.json", *_SENTENCEPIECE, "vocab.txt", "merges.txt")
+    names = _FILES_OF_KIND[kind] if kind else _MODEL_FILES
     # Given the kind, any of its names will do, so one that is at hand saves asking the Hub for the others.
     path = next(filter(None, chain(map(folder.find_if_cheap, names if kind else ()), map(folder.find, names))), None)
     if path is None:
         raise ModelError(f"{folder.name} holds no tokenizer: expected {' or '.join(names)}")
-    if path.name == "tokenizer.json":
+    if path.name == "merges.txt":
+        folder.find("vocab.json")  # from the Hub, this brings it beside the merges
+    elif path.name == "tokenizer.json" and kind:
         from tokenmill.tokenizers.huggingface.config import roles_in_folder
 
-        kind, options = "hf_tokenizer", {"roles": roles_in_folder(folder), **options}
-    elif path.name == "merges.txt":
-        folder.find("vocab.json")  # from the Hub, this brings it beside the merges
-    elif path.name == "vocab.txt" and kind is None and (settings := folder.find("tokenizer_config.json")):
-        saved = read_json_object(settings)
-        if "do_lower_case" in saved and str(saved.get("tokenizer_class", "Bert")).removesuffix("Fast") in _PLAIN_BERTS:
-            kind = "hf_wordpiece"
-            options = {
-                "lowercase": saved["do_lower_case"],
-                "strip_accents": saved.get("strip_accents"),
-                "handle_chinese_chars": saved.get("tokenize_chinese_chars", True),
-                **options,
-            }
-    tokenizer = _from_file(path, kind, options)
+        options = {"roles": roles_in_folder(folder), **options}
+    settings = Settings.read(folder)
+    tokenizer = None
+    if kind is None:
+        from tokenmill.tokenizers.folders.auto import load_as_described
+
+        tokenizer = load_as_described(folder, path, settings, options)
+    if tokenizer is None:
+        tokenizer = _from_file(path, kind, options)
+        tokenizer.conventions = settings.conventions(folder)
     tokenizer.name = folder.name
-    tokenizer.conventions = Settings.read(folder).conventions(folder)
     return tokenizer

@@ -30,6 +30,7 @@ _BUILT_IN = {
     "hf_wordpiece": "huggingface.files:HuggingFaceWordPieceTokenizer",
     "hf_tokenizer": "huggingface.tokenizer:HuggingFaceTokenizer",
     "tiktoken": "tiktoken_ranks:TiktokenTokenizer",
+    "tekken": "tekken:TekkenTokenizer",
     "bert_basic": "bert:BasicTokenizer",
     "bert_wordpiece": "bert:WordpieceTokenizer",
     "bert_full": "bert:FullTokenizer",
@@ -48,7 +49,11 @@ class UnknownTokenizerError(ConfigError, KeyError):
 
 
 def list_all() -> list[str]:
-    """The names that `create` accepts."""
+    """List the kinds of tokenizer, by the names that `create` and `load` accept.
+
+    >>> "jieba" in list_all()
+    True
+    """
     return sorted({*_BUILT_IN, *_registered, *_plugins()})
 
 
@@ -65,7 +70,13 @@ def _plugins() -> dict[str, Any]:
 
 
 def register(name: str) -> Callable[[F], F]:
-    """Decorate a `Tokenizer` subclass, or a function that makes a tokenizer, to offer it under `name`."""
+    """Make a decorator that offers your own tokenizer to `load` and `create`.
+
+    It decorates a `Tokenizer` subclass, or a function that returns a tokenizer.
+
+    Args:
+        name: What to call it. The built-in names are taken.
+    """
     if name in _BUILT_IN:
         raise ConfigError(f"{name!r} is the name of a built-in tokenizer")
 
@@ -77,10 +88,18 @@ def register(name: str) -> Callable[[F], F]:
 
 
 def create(name: str, /, *args: Any, **kwargs: Any) -> "Tokenizer":
-    """Make the tokenizer registered as `name`, passing it the other arguments."""
-    factory = find(name)
-    _check_arguments(name, factory, args, kwargs)
-    tokenizer = factory(*args, **kwargs)
+    """Make a tokenizer of a given kind.
+
+    Args:
+        name: One of `list_all()`.
+        *args: The kind's arguments, usually its model file or its language.
+        **kwargs: The kind's options.
+
+    >>> create("bert_basic", do_lower_case=True).encode("Mill-race")
+    ['mill', '-', 'race']
+    """
+    check_arguments(name, args, kwargs)
+    tokenizer = find(name)(*args, **kwargs)
     if not tokenizer.name:
         tokenizer.name = name
     return tokenizer
@@ -98,10 +117,10 @@ def find(name: str) -> Factory:
     return factory
 
 
-def _check_arguments(name: str, factory: Factory, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def check_arguments(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     from tokenmill.tokenizers.base import Common
 
-    signature = inspect.signature(factory)
+    signature = inspect.signature(find(name))
     types = {key: value.annotation for key, value in signature.parameters.items() if value.kind != value.VAR_KEYWORD}
     is_open = len(types) < len(signature.parameters)
     if is_open:

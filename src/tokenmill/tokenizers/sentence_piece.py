@@ -30,7 +30,14 @@ class _Outline(NamedTuple):
 
 
 class SentencePieceTokenizer(Tokenizer):
-    """A unigram or BPE `.model` file. `nbest` of -1 or above 1 turns sampling on, with `alpha` as its parameter."""
+    """A SentencePiece `.model` file, unigram or BPE.
+
+    Args:
+        model_path: The file.
+        lowercase: Whether to lower the text first.
+        nbest: How many of the best segmentations to sample from, or -1 for all. 0 and 1 do not sample.
+        alpha: When sampling, the smoothing of a unigram model or the dropout of a BPE model.
+    """
 
     _worth_calling = 2_500
 

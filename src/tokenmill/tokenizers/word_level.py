@@ -17,7 +17,18 @@ if TYPE_CHECKING:
 
 
 class WordTokenizer(Tokenizer):
-    """The base of your own tokenizer: define `find_tokens`, and `find_spans` if tokens are not slices of the text."""
+    """The base of your own tokenizer: define `find_tokens`, and `find_spans` if tokens are not slices of the text.
+
+    Args:
+        vocab: A `Vocab` or its file. Without one, the tokenizer gives token strings and no ids.
+        **common: The options of `Tokenizer`.
+
+    >>> class Fields(WordTokenizer):
+    ...     def find_tokens(self, text):
+    ...         return text.split(";")
+    >>> Fields().encode_with_offsets("oats;rye")
+    (['oats', 'rye'], [(0, 4), (5, 8)])
+    """
 
     _vocab: Vocab | None = None
 

@@ -60,7 +60,7 @@ class Settings(NamedTuple):
     def get(self, key: str, kind: Any, default: T) -> T:
         """A setting, checked to be of a type. A null counts as absent."""
         try:
-            return default if self.values.get(key) is None else msgspec.convert(self.values[key], kind)  # type: ignore[no-any-return]
+            return default if self.values.get(key) is None else msgspec.convert(self.values[key], kind, str_keys=True)  # type: ignore[no-any-return]
         except msgspec.ValidationError as error:
             raise ModelError(f"the tokenizer setting {key} in {self.name} is not valid: {error}") from None
 
@@ -76,21 +76,29 @@ class Settings(NamedTuple):
             named |= self.get("extra_special_tokens", dict[str, str | AddedToken], {})
         return {key: _special(token) for key, token in named.items() if token}
 
+    def suggested_tokens(self) -> set[str]:
+        """The named tokens that come from the class alone."""
+        stated = {token.content for role, token in self.named_tokens().items() if role in self.values}
+        stated |= {token.content for token in self.unnamed_special_tokens()}
+        return set(self.tokenizer_class.tokens.values()) - stated
+
     def unnamed_special_tokens(self) -> list[AddedToken]:
         newer = self.values.get("extra_special_tokens")
         key = "extra_special_tokens" if newer and isinstance(newer, list) else "additional_special_tokens"
         return list(map(_special, self.get(key, list[str | AddedToken], list[str | AddedToken]())))
 
+    def listed_tokens(self) -> dict[int, AddedToken]:
+        """The added tokens of tokenizer_config.json, whose flags overrule those in tokenizer.json."""
+        return self.get("added_tokens_decoder", dict[int, AddedToken], dict[int, AddedToken]())
+
     def numbered_tokens(self) -> dict[int, AddedToken]:
-        """The added tokens whose ids the folder states, lowest first."""
-        named = {token.content: token for token in (*self.unnamed_special_tokens(), *self.named_tokens().values())}
-        older: dict[str, int] = self.get("added_tokens.json", dict[str, int], {})
-        tokens = {index: AddedToken(content) for content, index in older.items()}
-        tokens |= self.get("added_tokens_decoder", dict[int, AddedToken], {})
-        special = {token.content for token in self.named_tokens().values()} if not older else named
-        return {
-            index: _special(token) if token.content in special else token for index, token in sorted(tokens.items())
-        }
+        """All added tokens whose ids the folder states, lowest first."""
+        special = {token.content for token in self.named_tokens().values()}
+        tokens = self.listed_tokens()
+        if older := self.get("added_tokens.json", dict[str, int], dict[str, int]()):
+            special |= {token.content for token in self.unnamed_special_tokens()}
+            tokens = {index: AddedToken(content) for content, index in older.items()}
+        return {at: _special(token) if token.content in special else token for at, token in sorted(tokens.items())}
 
     def conventions(self, folder: Folder) -> Conventions:
         templates = templates_by_name(self.values.get("chat_template"), self.name)
@@ -99,7 +107,7 @@ class Settings(NamedTuple):
         truncation_side: Side = self.get("truncation_side", Side, "right")
         return Conventions(
             templates if is_remote else template_files(folder) or templates,
-            {key: token.content for key, token in self.named_tokens().items()} or None,
+            None if self.is_empty else {key: token.content for key, token in self.named_tokens().items()},
             padding_side,
             truncation_side,
             folder if is_remote else None,

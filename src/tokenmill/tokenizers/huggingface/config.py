@@ -201,3 +201,19 @@ def byte_level(*, add_prefix_space: bool = False, trim_offsets: bool = False, us
         "trim_offsets": trim_offsets,
         "use_regex": use_regex,
     }
+
+
+def template_processor(start: tuple[str, int] | None, end: tuple[str, int] | None, second_type: int = 1) -> Config:
+    """A post-processor that puts a `(token, id)` before each text, after it, or both."""
+
+    def framed(text: str, type_id: int) -> list[Config]:
+        before, after = ([{"SpecialToken": {"id": at[0], "type_id": type_id}}] if at else [] for at in (start, end))
+        return [*before, {"Sequence": {"id": text, "type_id": type_id}}, *after]
+
+    markers = filter(None, (start, end))
+    return {
+        "type": "TemplateProcessing",
+        "single": framed("A", 0),
+        "pair": framed("A", 0) + framed("B", second_type),
+        "special_tokens": {token: {"id": token, "ids": [index], "tokens": [token]} for token, index in markers},
+    }

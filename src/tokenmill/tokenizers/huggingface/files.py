@@ -38,7 +38,7 @@ class HuggingFaceBPETokenizer(_Converted):
         tokens = _either(vocab_file, vocab, unk_token=unk_token)
         if not tokens.has_unk:
             tokens = Vocab(tokens.all_tokens, None, None, unk_token=unk_token, **tokens.roles)
-        model = _bpe_model(merges_file, tokens, dropout)
+        model = bpe_model(merges_file, tokens, dropout)
         config = {
             "added_tokens": special_entries(tokens.special_tokens, tokens.token_to_idx),
             "normalizer": _in_order([_bert_normalizer(), *[{"type": "Lowercase"}] * lowercase]),
@@ -77,7 +77,7 @@ class HuggingFaceByteBPETokenizer(_Converted):
         config = {
             "normalizer": _in_order([{"type": name} for name in [*forms, *["Lowercase"] * lowercase]]),
             "pre_tokenizer": byte_level(add_prefix_space=add_prefix_space),
-            "model": _bpe_model(merges_file, tokens, dropout),
+            "model": bpe_model(merges_file, tokens, dropout),
             "post_processor": byte_level(add_prefix_space=True, trim_offsets=trim_offsets),
             "decoder": byte_level(),
         }
@@ -155,7 +155,7 @@ def _either(vocab_file: VocabSource | None, vocab: VocabSource | None, **roles: 
     return load_vocab(source, **roles)
 
 
-def _bpe_model(merges_file: FilePath, vocab: Vocab, dropout: float | None) -> Config:
+def bpe_model(merges_file: FilePath, vocab: Vocab, dropout: float | None) -> Config:
     check_probability("dropout", dropout)
     _, merges = read_merges(merges_file)
     for left, right in merges:

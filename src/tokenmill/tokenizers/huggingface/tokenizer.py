@@ -181,6 +181,10 @@ class HuggingFaceTokenizer(Tokenizer):
             raise InputError(f"{tokens[found.index(None)]!r} is not a token of {self.name}")
         return self._join_ids(found)  # type: ignore[arg-type]
 
+    def _join_with_special(self, tokens: Sequence[str]) -> str:
+        decoder = self.library.decoder
+        return " ".join(tokens) if decoder is None else str(decoder.decode(list(tokens)))
+
     def _join_ids(self, ids: Sequence[int]) -> str:
         return self._decoder(ids)
 
@@ -253,7 +257,12 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @property
     def roles(self) -> dict[str, str]:
-        return self._outline.roles
+        return {**self._spare_roles, **self._outline.roles}
+
+    @derived
+    def added_tokens(self) -> Mapping[str, bool]:
+        listed = {token["content"]: token["special"] for token in self._saved["added_tokens"]}
+        return listed | dict.fromkeys(self.special_tokens, True)
 
     @property
     def special_tokens(self) -> list[str]:
