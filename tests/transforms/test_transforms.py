@@ -3,7 +3,6 @@ import runpy
 from typing import NamedTuple
 
 import apache_beam as beam
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -15,7 +14,7 @@ from support.jobs import SAMPLE_TOKENIZER, documents, reference, reference_ids, 
 import tokenmill
 from tokenmill.cli.main import run
 from tokenmill.errors import ConfigError, OutputError
-from tokenmill.transforms import CountTokens, ReadCorpus, Tokenize, TokenizeFn, WriteShards, streams
+from tokenmill.transforms import CountTokens, ReadCorpus, Tokenize, TokenizeFn, WriteShards, elements
 
 TEXTS = documents(300)
 
@@ -44,7 +43,7 @@ def corpus(tmp_path):
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(streams, "_BATCH_ELEMENTS", 7)
+    monkeypatch.setattr(elements, "_BATCH_ELEMENTS", 7)
 
 
 @pytest.mark.parametrize("pack", [None, 64])
@@ -157,13 +156,11 @@ def test_packing_keeps_overlapping_windows_apart():
 
 
 def test_bad_records_fail_the_pipeline_or_are_an_output(tmp_path):
-    elements = ["red", None, b"a\xffb", {"text": 5}, {"other": "x"}, "fox"]
+    given = ["red", None, b"a\xffb", {"text": 5}, {"other": "x"}, "fox"]
     with pipeline() as p:
-        rows, rejects = (
-            p | beam.Create([0]) | beam.FlatMap(lambda _: elements) | Tokenize(SAMPLE_TOKENIZER).with_rejects()
-        )
+        rows, rejects = p | beam.Create([0]) | beam.FlatMap(lambda _: given) | Tokenize(SAMPLE_TOKENIZER).with_rejects()
         assert_that(rows, equal_to([expected_fields("red"), expected_fields("fox")]), label="rows")
-        assert_that(rejects | beam.Map(lambda bad: bad.raw), equal_to([repr(bad).encode() for bad in elements[1:-1]]))
+        assert_that(rejects | beam.Map(lambda bad: bad.element), equal_to(given[1:-1]))
     with pytest.raises(Exception, match="the element None: 'text' is missing"), pipeline() as p:
         p | beam.Create(["red", None]) | Tokenize(SAMPLE_TOKENIZER)
 
@@ -238,16 +235,3 @@ def test_tokenizing_records_again_leaves_no_field_about_the_old_tokens(records):
         rows = p | beam.Create(records) | "Old" >> Tokenize("whitespace") | Tokenize(SAMPLE_TOKENIZER, offsets="none")
         names = rows | beam.Map(lambda row: [*(row if isinstance(row, dict) else row._asdict())][-2:])
         assert_that(names, equal_to([["text", "input_ids"]]))
-
-
-def test_megatron_shards_need_the_other_columns_left_out(corpus, tmp_path):
-    def write(**options):
-        with pipeline() as p:
-            p | ReadCorpus(corpus) | Tokenize(SAMPLE_TOKENIZER, **options) | WriteShards(out, format="megatron")
-
-    out = tmp_path / "out"
-    with pytest.raises(Exception, match=r"give Tokenize keep=\[\] and offsets='none'"):
-        write()
-    write(keep=[], offsets="none")
-    ids = np.frombuffer(b"".join(path.read_bytes() for path in sorted(out.glob("*.bin"))), np.uint16)
-    assert ids.tolist() == [index for row in reference_ids(TEXTS) for index in row]

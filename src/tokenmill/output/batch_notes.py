@@ -1,4 +1,4 @@
-"""What one transform tells a later one about a batch. It travels in the batch's schema metadata."""
+"""Which tokenizer made a batch, for the manifest that `WriteShards` writes. It travels in the schema's metadata."""
 
 import msgspec
 import pyarrow as pa
@@ -8,16 +8,11 @@ from tokenmill.output.manifest import TokenizerEntry
 _KEY = b"tokenmill"
 
 
-class BatchNotes(msgspec.Struct, frozen=True):
-    """`chunk` and `number` give the batch's place in the input, so that shards can keep its order."""
+def with_tokenizer(batch: pa.RecordBatch, tokenizer: TokenizerEntry) -> pa.RecordBatch:
+    return batch.replace_schema_metadata({_KEY: msgspec.json.encode(tokenizer)})
 
-    chunk: int | None = None
-    number: int = 0
-    tokenizer: TokenizerEntry | None = None
 
-    @classmethod
-    def of(cls, batch: pa.RecordBatch) -> "BatchNotes":
-        return msgspec.json.decode((batch.schema.metadata or {}).get(_KEY, b"{}"), type=cls)
-
-    def put_on(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        return batch.replace_schema_metadata({_KEY: msgspec.json.encode(self)})
+def tokenizer_of(batch: pa.RecordBatch) -> TokenizerEntry | None:
+    """None if no `Tokenize` made the batch, or a later step built it anew."""
+    noted = (batch.schema.metadata or {}).get(_KEY)
+    return msgspec.json.decode(noted, type=TokenizerEntry) if noted else None

@@ -5,7 +5,7 @@ import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,14 +14,14 @@ import pyarrow as pa
 import tokenmill
 from tokenmill.errors import OutputError
 from tokenmill.formats.writing.options import WriteOptions
-from tokenmill.formats.writing.shards import Shard, ShardWriter, shard_stem, two_schemas_error
+from tokenmill.formats.writing.shards import Shard, ShardWriter, shard_stem
 from tokenmill.output import metadata
-from tokenmill.output.batch_notes import BatchNotes
 from tokenmill.output.lock import locked
 from tokenmill.output.manifest import MANIFEST, Manifest, ShardEntry, TokenizerEntry, encode_schema
 from tokenmill.output.output_folder import PENDING, PLAN, OutputFolder
 from tokenmill.output.resume import Plan
 from tokenmill.output.settings import Settings, recorded_options
+from tokenmill.output.widening import widened, widest
 from tokenmill.storage.files import MissingFileError
 
 _MOVES_AT_ONCE = 32  # on an object store, each is a copy
@@ -31,7 +31,8 @@ class Written(NamedTuple):
     """The shards that one `Draft` left in `folder`, which is named from the output folder."""
 
     folder: str
-    notes: BatchNotes
+    order: tuple[int, ...]
+    tokenizer: TokenizerEntry | None
     schema: pa.Schema
     shards: list[Shard]
 
@@ -56,27 +57,47 @@ class Destination:
     def commit(self, written: Sequence[Written], empty_schema: pa.Schema) -> Manifest:
         """Number the shards in input order and write the manifest. It is safe to repeat after a crash."""
         once_each = {one.folder: one for one in written}.values()
-        written = sorted(once_each, key=lambda one: (one.notes.chunk or 0, one.notes.number, one.folder))
-        schema = written[0].schema if written else empty_schema
-        if other := next((one.schema for one in written if not one.schema.equals(schema)), None):
-            raise two_schemas_error(schema, other)
+        written = sorted(once_each, key=lambda one: (one.order, one.folder))
+        schema = widest([one.schema for one in written] or [empty_schema])
+        tokenizers = {one.tokenizer for one in written}
+        tokenizer = tokenizers.pop() if len(tokenizers) == 1 else None
         with locked(self.folder.url, self.folder.storage):
             listing = self.check_free()
             if self._owner() != self.run:
                 self.folder.clear(name for name in listing if not name.startswith(PENDING))
                 plan = Plan(metadata.FORMAT_VERSION, Settings({}, self.run))
                 metadata.save(self.folder.storage, self.folder.path(PLAN), plan)
-            written = [one for one in written if one.shards]
+            written = [self._conformed(one, schema, tokenizer) for one in written if one.shards]
             with ThreadPoolExecutor(_MOVES_AT_ONCE) as threads:
                 shards = [shard for moved in threads.map(self._move, written, range(len(written))) for shard in moved]
             if not shards:
                 writer = ShardWriter(self.options, schema, max_id=0, storage=self.folder.storage)
                 shards = writer.write_empty(self.folder.url)
             entries = [ShardEntry(shard.files, shard.rows, shard.tokens) for shard in shards]
-            tokenizer = written[0].notes.tokenizer if written else None
             manifest = rows_manifest(self.run, self.options, tokenizer, schema, entries)
             self.folder.finish(manifest)
         return manifest
+
+    def writer(self, schema: pa.Schema, tokenizer: TokenizerEntry | None) -> ShardWriter:
+        max_id = tokenizer.max_id if tokenizer else None
+        return ShardWriter(self.options, schema, max_id=max_id, storage=self.folder.storage)
+
+    def _conformed(self, written: Written, schema: pa.Schema, tokenizer: TokenizerEntry | None) -> Written:
+        """Write again the shards that were finished before a column, or its type, was known."""
+        if written.schema.equals(schema) and (written.tokenizer == tokenizer or not self.options.ids_only):
+            return written
+        old, folder = self.writer(written.schema, written.tokenizer), f"{written.folder}-wider"
+
+        def rows() -> Iterator[pa.RecordBatch]:
+            for shard in written.shards:
+                names = [file.name for file in shard.files]
+                with ExitStack() as stack:
+                    urls = (self.folder.path(f"{written.folder}/{name}") for name in names)
+                    files = [stack.enter_context(self.folder.storage.open(url)) for url in urls]
+                    yield from old.format.read(files, names, written.schema)
+
+        shards = self.writer(schema, tokenizer).write(self.folder.path(folder), 0, widened(rows(), schema))
+        return written._replace(folder=folder, schema=schema, shards=shards)
 
     def _owner(self) -> str | None:
         try:
@@ -127,25 +148,25 @@ def rows_manifest(
 class Draft:
     """Shards being written a batch at a time. The writer pulls its batches, so it runs in a thread."""
 
-    def __init__(self, destination: Destination, notes: BatchNotes, schema: pa.Schema) -> None:
-        self.notes = notes
-        self._schema = schema
+    def __init__(
+        self, destination: Destination, order: tuple[int, ...], schema: pa.Schema, tokenizer: TokenizerEntry | None
+    ) -> None:
+        self.schema, self._order, self._tokenizer = schema, order, tokenizer
         self._folder = f"{PENDING}/{uuid.uuid4().hex}"
         self._batches: queue.Queue[pa.RecordBatch | bool] = queue.Queue(maxsize=2)
         self._shards: Future[list[Shard]] = Future()
-        max_id = notes.tokenizer.max_id if notes.tokenizer else None
-        writer = ShardWriter(destination.options, schema, max_id=max_id, storage=destination.folder.storage)
+        writer = destination.writer(schema, tokenizer)
         threading.Thread(target=self._write, args=(writer, destination.folder.path(self._folder)), daemon=True).start()
 
     def add(self, batch: pa.RecordBatch) -> None:
-        self._put(batch.replace_schema_metadata())
+        self._put(batch)
 
     def close(self) -> None:
         """There are no more batches. The writer goes on with those that it has."""
         self._put(True)
 
     def written(self) -> Written:
-        return Written(self._folder, self.notes, self._schema, self._shards.result())
+        return Written(self._folder, self._order, self._tokenizer, self.schema, self._shards.result())
 
     def abandon(self) -> None:
         with suppress(Exception):
@@ -166,6 +187,6 @@ class Draft:
 
     def _write(self, writer: ShardWriter, folder: str) -> None:
         try:
-            self._shards.set_result(writer.write(folder, 0, self._taken()))
+            self._shards.set_result(writer.write(folder, 0, widened(self._taken(), self.schema)))
         except BaseException as error:
             self._shards.set_exception(error)

@@ -9,10 +9,11 @@ from tokenmill.errors import OutputError
 from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.formats.writing.shards import SHARD_NAME, ShardWriter, shard_stem
 from tokenmill.output import metadata
-from tokenmill.output.batch_notes import BatchNotes
+from tokenmill.output.batch_notes import tokenizer_of
 from tokenmill.output.manifest import MANIFEST, Manifest, ShardEntry
 from tokenmill.output.output_folder import PLAN, OutputFolder, some
 from tokenmill.output.pending import rows_manifest
+from tokenmill.output.widening import storable
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,8 @@ class WindowFolders:
         if not number:  # a job that was overwritten must not take the folder for its own
             folder.storage.remove(folder.path(PLAN))
         kept = [shard for shard in (earlier.shards if earlier else ()) if _is_before(shard, number)]
-        rows = _one_table(batches, earlier.schema if earlier and kept else None)
-        tokenizer = BatchNotes.of(batches[0]).tokenizer
+        rows = _one_table([storable(b, self.options) for b in batches], earlier.schema if earlier and kept else None)
+        tokenizer = tokenizer_of(batches[0])
         max_id = tokenizer.max_id if tokenizer else None
         writer = ShardWriter(self.options, rows.schema, max_id=max_id, storage=folder.storage)
         new = [ShardEntry(s.files, s.rows, s.tokens) for s in writer.write(folder.url, number, rows.to_batches())]

@@ -10,6 +10,7 @@ import cloudpickle
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
+from apache_beam.utils.windowed_value import WindowedValue
 
 from tokenmill.errors import ConfigError
 
@@ -49,9 +50,10 @@ def download_engine(name: str, flags: Sequence[str]) -> list[str]:
 
 
 def with_fresh_tasks(translator: Any) -> Any:
-    """Make the Dask runner's translator give each run of a task its own DoFn and its own list for the output.
+    """Mend two things in the tasks that the Dask runner's translator makes.
 
-    Beam shares both between runs, so a task that is run again repeats its rows. If the translator no longer keeps its
+    Beam shares a DoFn and the list for its output between the runs of a task, so one that is run again repeats its
+    rows. And it drops timestamps between steps, which carry the order of rows. If the translator no longer keeps its
     bags where we look, the pipeline is refused.
     """
     from dask.bag import Bag
@@ -62,10 +64,10 @@ def with_fresh_tasks(translator: Any) -> Any:
             return plain.map_partitions(_run_on_a_copy, function, *arguments, **keywords)  # type: ignore[no-untyped-call]
 
     def visit_transform(step: Any) -> None:
-        if not isinstance(step.transform, beam.ParDo):
+        if len(step.inputs) != 1 or (bag := bags.get(source := step.inputs[0].producer)) is None:
             return visit(step)  # type: ignore[no-any-return]
-        bag = bags[source := step.inputs[0].producer]
-        bags[source] = FreshBag(bag.dask, bag.name, bag.npartitions)  # type: ignore[no-untyped-call]
+        is_pardo = type(step.transform) is beam.ParDo
+        bags[source] = FreshBag(bag.dask, bag.name, bag.npartitions) if is_pardo else bag.map(_bare)  # type: ignore[no-untyped-call]
         visit(step)
         bags[source] = bag
 
@@ -76,4 +78,11 @@ def with_fresh_tasks(translator: Any) -> Any:
 
 
 def _run_on_a_copy(items: Any, function: Any, *arguments: Any, **keywords: Any) -> Any:
-    return function(items, *cloudpickle.loads(cloudpickle.dumps(arguments)), **keywords)
+    arguments = cloudpickle.loads(cloudpickle.dumps(arguments))
+    values = function(items, *arguments, **keywords)
+    stamped = getattr(arguments[-1], "values", ())
+    return stamped if len(stamped) == len(values) else values
+
+
+def _bare(element: Any) -> Any:
+    return element.value if isinstance(element, WindowedValue) else element

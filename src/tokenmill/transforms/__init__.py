@@ -1,6 +1,7 @@
 """Beam transforms for your own pipelines."""
 
 from tokenmill.formats.reading.chunks import Reject
+from tokenmill.transforms.convert import ToDicts, ToRows, ToTFExamples
 from tokenmill.transforms.counts import CountTokens
 from tokenmill.transforms.read_corpus import ReadCorpus
 from tokenmill.transforms.tokenize import Tokenize, TokenizeFn
@@ -15,6 +16,9 @@ __all__ = [
     "CountTokens",
     "ReadCorpus",
     "Reject",
+    "ToDicts",
+    "ToRows",
+    "ToTFExamples",
     "Tokenize",
     "TokenizeFn",
     "TrainTokenizer",

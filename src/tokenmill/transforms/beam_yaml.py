@@ -1,6 +1,7 @@
 """The transforms that can set bad records aside, with Beam YAML's `error_handling` in place of `with_rejects`."""
 
 from collections.abc import Mapping
+from importlib.resources import files
 from typing import Any
 
 import apache_beam as beam
@@ -10,9 +11,11 @@ from apache_beam.typehints.row_type import RowTypeConstraint
 from tokenmill.errors import ConfigError
 from tokenmill.formats.reading.chunks import Reject
 from tokenmill.transforms.read_corpus import ReadCorpus
+from tokenmill.transforms.schemas import row_fields
 from tokenmill.transforms.tokenize import Tokenize
 
-_ERROR = RowTypeConstraint.from_fields([("element", str), ("msg", str), ("file", str), ("position", int)])
+PROVIDERS = str(files("tokenmill.transforms") / "providers.yaml")
+"""The file that a YAML pipeline includes to get tokenmill's transforms."""
 
 
 def read_corpus(error_handling: Mapping[str, str] | None = None, **config: Any) -> beam.PTransform[Any, Any]:
@@ -26,6 +29,8 @@ def tokenize(error_handling: Mapping[str, str] | None = None, **config: Any) -> 
 
 
 class _WithErrors(beam.PTransform[Any, Any]):
+    """A bad row is given whole, as Beam's own transforms give it. Any other bad record is given as its text."""
+
     def __init__(self, transform: ReadCorpus | Tokenize, error_handling: Mapping[str, str]) -> None:
         super().__init__()
         if list(error_handling) != ["output"] or error_handling["output"] == "good":
@@ -34,9 +39,12 @@ class _WithErrors(beam.PTransform[Any, Any]):
 
     def expand(self, records: Any) -> Any:
         good, bad = records | self._transform.with_rejects()
-        return {"good": good, self._output: bad | "AsRows" >> beam.Map(_as_row).with_output_types(_ERROR)}
+        given = row_fields(getattr(records, "element_type", None))
+        element = RowTypeConstraint.from_fields(list(given.items())) if given else str
+        error = RowTypeConstraint.from_fields([("element", element), ("msg", str), ("file", str), ("position", int)])
+        return {"good": good, self._output: bad | "AsRows" >> beam.Map(_as_row, bool(given)).with_output_types(error)}
 
 
-def _as_row(reject: Reject) -> Row:
-    element = reject.raw.decode(errors="backslashreplace")
+def _as_row(reject: Reject, is_row: bool) -> Row:
+    element = reject.element if is_row else reject.raw.decode(errors="backslashreplace")
     return Row(element=element, msg=reject.reason, file=reject.file, position=reject.position)

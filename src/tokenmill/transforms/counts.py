@@ -4,13 +4,14 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Unpack
 
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import PCollection
 from apache_beam.utils.windowed_value import WindowedValue
 
+from tokenmill.arrays.lists import find_column, plain_layout
 from tokenmill.counting.counters import Counter, ReadyTokens, TokenCounter, count_column
 from tokenmill.counting.counts import Counts
 from tokenmill.counting.options import CountOptions
@@ -18,15 +19,20 @@ from tokenmill.counting.spills import add_up, partition
 from tokenmill.counting.tally import Tally
 from tokenmill.counting.workspace import Workspace
 from tokenmill.errors import InputError
-from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS
+from tokenmill.keywords import CountTokensKeywords
 from tokenmill.output.rejects import reject_row
-from tokenmill.rows import elements
+from tokenmill.rows.builder import TokenizerOrName
+from tokenmill.rows.columns import TOKEN_KINDS
 from tokenmill.runners import beam_metrics as metrics
 from tokenmill.runners.dask_runner import adapt_to_dask
+from tokenmill.signatures import spelled_out
 from tokenmill.storage.files import Storage, absolute
-from tokenmill.transforms.keywords import TokenizerOrName, take_tokenizer
-from tokenmill.transforms.parcel import Parcel
-from tokenmill.transforms.row_batches import from_bytes, to_bytes
+from tokenmill.tokenizers.options import TokenizerOptions
+from tokenmill.transforms import elements
+from tokenmill.transforms.coders import from_bytes, to_bytes
+from tokenmill.transforms.option_groups import take_tokenizer
+from tokenmill.transforms.shipping import Shipped
+from tokenmill.transforms.token_kinds import Markers, flat_kinds, text_tokens, with_markers
 
 _WINDOWS_HELD = 64
 
@@ -43,56 +49,68 @@ class _Window:
     def __init__(self, timestamp: Any, counter: Counter, column: str, by_document: bool) -> None:
         self.timestamp, self.tally = timestamp, Tally(by_document)
         self._counter, self._column = counter, column
-        self._waiting: list[Any] = []
-        self._size = 0
+        self.markers: Markers = set()
+        self._waiting: elements.Batcher[tuple[Any, Any]] = elements.Batcher()
 
     @property
     def footprint(self) -> int:
-        return self.tally.footprint + self._size
+        return self.tally.footprint + self._waiting.size
 
     def add(self, element: Any) -> bool:
         """Returns whether anything was counted."""
-        if isinstance(element, pa.RecordBatch | pa.Table):
-            for batch in element.to_batches() if isinstance(element, pa.Table) else [element]:
+        element = element[1] if elements.is_pair(element) else element
+        if isinstance(element, elements.ARROW):
+            for batch in elements.batches_of(element):
                 self._count(batch)
             return True
-        value = elements.fields_of(element, self._column).get(self._column)
-        if not isinstance(value, list | tuple if isinstance(self._counter, ReadyTokens) else str | bytes | list):
+        record, is_ready = elements.fields_of(element, self._column), isinstance(self._counter, ReadyTokens)
+        [value] = elements.field_values([record], self._column)
+        if not isinstance(value, list | tuple if is_ready else str | bytes | list):
             raise InputError(f"the element {element!r:.80} has nothing to count in {self._column!r}")
-        self._waiting.append(value)
-        self._size += len(value)
-        if is_full := self._size >= BATCH_BYTES or len(self._waiting) >= BATCH_ROWS:
-            self.count_waiting()
-        return is_full
+        if full := self._waiting.add((value, record.get(TOKEN_KINDS) if is_ready else None), len(value)):
+            self._count_values(full)
+        return bool(full)
 
     def count_waiting(self) -> None:
-        waiting, self._waiting, self._size = self._waiting, [], 0
-        text = pa.large_binary() if self._counter.binary else pa.large_string()
-        if waiting:
-            try:
-                column = pa.array(waiting, text if isinstance(waiting[0], str | bytes) else pa.large_list(text))
-            except (pa.ArrowException, UnicodeError) as error:
-                raise InputError(f"an element's {self._column!r} is not valid text: {error}") from None
-            self._count(pa.record_batch({self._column: column}))
+        if waiting := self._waiting.flush():
+            self._count_values(waiting)
+
+    def _count_values(self, waiting: list[tuple[Any, Any]]) -> None:
+        values, text = [value for value, _ in waiting], pa.large_binary() if self._counter.binary else pa.large_string()
+        try:
+            columns = {
+                self._column: pa.array(values, text if isinstance(values[0], str | bytes) else pa.large_list(text))
+            }
+        except (pa.ArrowException, UnicodeError) as error:
+            raise InputError(f"an element's {self._column!r} is not valid text: {error}") from None
+        if any(kinds for _, kinds in waiting):
+            columns[TOKEN_KINDS] = pa.array(
+                [kinds or [0] * len(value) for value, kinds in waiting], pa.list_(pa.int8())
+            )
+        self._count(pa.record_batch(columns))
 
     def _count(self, batch: pa.RecordBatch) -> None:
         def refuse(row: int, reason: str) -> NoReturn:
-            reject = reject_row(batch, row, reason, self._column)
+            name = self._column if self._column in batch.schema.names else self._column.partition(".")[0]
+            reject = reject_row(batch, row, reason, name)
             raise InputError(f"{reject.file or 'in a batch'}, position {reject.position}: {reason}")
 
-        if self._column not in batch.schema.names:
+        if (column := find_column(batch, self._column)) is None:
             raise InputError(f"no column {self._column!r} to count among {batch.schema.names}")
-        metrics.COUNTED.inc(count_column(self._counter, self.tally, batch[self._column], refuse))
+        column = plain_layout(column)
+        if isinstance(self._counter, ReadyTokens) and (kinds := flat_kinds(batch)) is not None:
+            column = text_tokens(column, kinds, self.markers)
+        metrics.COUNTED.inc(count_column(self._counter, self.tally, column, refuse))
 
 
 class CountPartsFn(beam.DoFn):
-    """Counts a bundle window by window, and gives `(partition, part)` when the bundle ends or memory is full."""
+    """Counts a bundle window by window, and gives `(partition, (part, markers))` at its end or if memory is full."""
 
-    def __init__(self, counter: Parcel[Counter], column: str, options: CountOptions, files: Workspace | None) -> None:
-        self._parcel, self._column, self._options, self._files = counter, column, options, files
+    def __init__(self, counter: Shipped[Counter], column: str, options: CountOptions, files: Workspace | None) -> None:
+        self._shipped, self._column, self._options, self._files = counter, column, options, files
 
     def setup(self) -> None:
-        self._counter = self._parcel.open()
+        self._counter = self._shipped.open()
 
     def start_bundle(self) -> None:
         self._windows: dict[Any, _Window] = {}
@@ -116,32 +134,45 @@ class CountPartsFn(beam.DoFn):
             spill = self._files and self._files.write(tables)
             for number, table in enumerate(tables):
                 if table.rows:
-                    yield WindowedValue((number, spill or to_bytes(table.to_arrow())), held.timestamp, (window,))
+                    part = spill or to_bytes(table.to_arrow())
+                    yield WindowedValue((number, (part, sorted(held.markers))), held.timestamp, (window,))
 
 
 class CountTokens(beam.PTransform[PCollection[Any], PCollection[pa.RecordBatch]]):
-    """Count the tokens of Arrow batches, strings, dictionaries or Beam rows, in each window.
+    """Counts the tokens of Arrow batches, strings, dictionaries, dataclasses or Beam rows, in each window.
 
-    Gives batches of `token`, `count` and, with `document_frequency=True`, `documents`; a window's token is in one row.
-    Without a tokenizer it counts the `tokens` that `Tokenize` made. Partial counts cross the shuffle, or with a
-    `spill_folder` that all workers reach, only their files' names do; remove that folder after the run.
+    Gives batches of `token`, `count` and, with `document_frequency=True`, `documents`. A window's token is in one row.
+
+    Args:
+        tokenizer: A tokenizer, or a name or path for `tokenmill.load`. Without one, it counts the `tokens` that
+            `Tokenize` made, leaving out markers, padding and the overlap of windows.
+        text_column: The column to tokenize.
+        spill_folder: A folder that all workers reach, for partial counts that would otherwise cross Beam's shuffle.
+            Remove it after the run.
+        **options: `document_frequency` and `count_memory`, and for a tokenizer given by name, those that load it.
+
+    >>> with beam.Pipeline("FnApiRunner") as p:
+    ...     _ = p | beam.Create(["mill mill"]) | CountTokens("whitespace") | beam.Map(lambda b: print(b.to_pylist()))
+    [{'token': 'mill', 'count': 2}]
     """
 
+    @spelled_out(TokenizerOptions, CountOptions)
     def __init__(
         self,
         tokenizer: TokenizerOrName | None = None,
         *,
         text_column: str = "text",
         spill_folder: str | os.PathLike[str] | None = None,
-        **options: Any,
+        **options: Unpack[CountTokensKeywords],
     ) -> None:
         super().__init__()
         counter: Counter
+        keywords = dict(options)
         if tokenizer is None:
             counter, text_column = ReadyTokens(), "tokens"
         else:
-            counter = TokenCounter(take_tokenizer(tokenizer, options))
-        self._count = CountWith(counter, text_column, CountOptions.from_mapping(options), spill_folder)
+            counter = TokenCounter(take_tokenizer(tokenizer, keywords))
+        self._count = CountWith(counter, text_column, CountOptions.from_mapping(keywords), spill_folder)
 
     def expand(self, records: PCollection[Any]) -> PCollection[pa.RecordBatch]:
         return self._count.expand(records)
@@ -152,13 +183,13 @@ class CountWith(beam.PTransform[PCollection[Any], PCollection[pa.RecordBatch]]):
         self, counter: Counter, column: str, options: CountOptions, spill_folder: str | os.PathLike[str] | None
     ) -> None:
         super().__init__()
-        self._counter, self._column, self._options, self._files = Parcel(counter), column, options, None
+        self._counter, self._column, self._options, self._files = Shipped(counter), column, options, None
         if spill_folder is not None:
             self._files = Workspace(Storage(), absolute(spill_folder), options.count_bytes, options.document_frequency)
 
     def expand(self, records: PCollection[Any]) -> PCollection[pa.RecordBatch]:
         adapt_to_dask(records.pipeline)
-        fn = CountPartsFn(self._counter.sent_with(records.pipeline), self._column, self._options, self._files)
+        fn = CountPartsFn(self._counter.to(records.pipeline), self._column, self._options, self._files)
         counts: PCollection[pa.RecordBatch] = (
             records
             | "CountBundles" >> beam.ParDo(fn).with_output_types(tuple[int, Any])
@@ -171,10 +202,16 @@ class CountWith(beam.PTransform[PCollection[Any], PCollection[pa.RecordBatch]]):
 def _add_parts(
     grouped: tuple[int, Iterable[Any]], options: CountOptions, files: Workspace | None
 ) -> Iterator[pa.RecordBatch]:
-    number, parts = grouped
+    number, markers = grouped[0], Markers()
+
+    def parts() -> Iterator[Any]:
+        for part, found in grouped[1]:
+            markers.update(found)
+            yield part
+
     if files is None:
-        tables: Iterable[Counts] = (Counts.from_arrow(from_bytes(part)) for part in parts)
+        tables: Iterable[Counts] = (Counts.from_arrow(from_bytes(part)) for part in parts())
     else:
-        tables = files.read_partitions(parts, range(number, number + 1))
+        tables = files.read_partitions(list(parts()), range(number, number + 1))
     with local_workspace(options) as space:
-        yield from (table.to_arrow() for table in add_up(tables, space, depth=1) if table.rows)
+        yield from (with_markers(table.to_arrow(), markers) for table in add_up(tables, space, depth=1) if table.rows)

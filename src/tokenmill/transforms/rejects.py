@@ -11,11 +11,11 @@ from tokenmill.formats.reading.chunks import Reject
 
 
 class WithRejects(beam.PTransform[Any, tuple[PCollection[Any], PCollection[Reject]]]):
-    """`mix` makes a collection of results and rejects from the input, and `result_type` gives the results' type."""
+    """`mix(input)` makes one collection of results and rejects, and `describe(results, input)` types the results."""
 
-    def __init__(self, label: str, mix: Callable[[Any], PCollection[Any]], result_type: Callable[[Any], Any]) -> None:
+    def __init__(self, label: str, mix: Callable[[Any], PCollection[Any]], describe: Callable[..., Any]) -> None:
         super().__init__(label)
-        self._mix, self._result_type = mix, result_type
+        self._mix, self._describe = mix, describe
 
     @no_annotations  # type: ignore[untyped-decorator]  # Beam warns of a hint that is a tuple
     def expand(self, given: Any) -> tuple[PCollection[Any], PCollection[Reject]]:
@@ -23,5 +23,4 @@ class WithRejects(beam.PTransform[Any, tuple[PCollection[Any], PCollection[Rejec
         # Two filters, because Beam's Dask runner gets tagged outputs wrong.
         good = mixed | "Good" >> beam.Filter(lambda element: not isinstance(element, Reject))
         bad = mixed | "Rejects" >> beam.Filter(lambda element: isinstance(element, Reject))
-        good.element_type = self._result_type(given)
-        return good, bad
+        return self._describe(good, given), bad

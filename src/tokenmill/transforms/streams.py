@@ -1,36 +1,37 @@
-"""What `TokenizeFn` holds during a bundle: the records that wait for a batch to fill, and a packed row to fill."""
+"""What `TokenizeFn` holds during a bundle: the elements that wait for a batch to fill, and a packed row to fill."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
-import msgspec
 import pyarrow as pa
-from apache_beam.pvalue import Row
 from apache_beam.utils.windowed_value import WindowedValue
 
-from tokenmill.errors import InputError
+from tokenmill.arrays.lists import numbers
+from tokenmill.errors import ConfigError, InputError
 from tokenmill.formats.reading.chunks import Reject
-from tokenmill.output.batch_notes import BatchNotes
+from tokenmill.output.batch_notes import with_tokenizer
 from tokenmill.output.manifest import TokenizerEntry
 from tokenmill.output.rejects import reject_row
-from tokenmill.rows import elements
-from tokenmill.rows.builder import FIRST_COLUMNS, ExampleBuilder
+from tokenmill.rows.builder import ExampleBuilder
+from tokenmill.rows.stale import FIRST_COLUMNS
 from tokenmill.runners import beam_metrics as metrics
-
-# Enough to make a call's overhead small, and few enough that they seldom outlive a garbage collection.
-_BATCH_CHARACTERS = 1 << 20
-_BATCH_ELEMENTS = 4096
+from tokenmill.transforms import elements
+from tokenmill.transforms.coders import from_bytes, to_bytes
+from tokenmill.transforms.places import place_at
 
 
 class Stream(ABC):
+    """Takes the elements of a bundle one by one. Each result has the timestamp and window of its element."""
+
     def __init__(self, builder: ExampleBuilder, emit_rejects: bool) -> None:
         self._builder, self._emit_rejects = builder, emit_rejects
         self._run = builder.start()
 
     @abstractmethod
-    def add(self, element: WindowedValue) -> Iterator[WindowedValue] | None: ...
+    def add(self, element: WindowedValue) -> Iterable[WindowedValue]: ...
 
     @abstractmethod
     def finish(self) -> Iterator[WindowedValue]: ...
@@ -48,122 +49,152 @@ class Stream(ABC):
         metrics.TOKENS.inc(counts.written + counts.written_extra)
         metrics.TRUNCATED.inc(counts.truncated)
         metrics.DROPPED.inc(counts.dropped)
+        metrics.LEFT_OUT.inc(counts.left_out)
+
+    def _refuse_packing_pairs(self) -> None:
+        if self._builder.options.pack:
+            raise ConfigError("a packed row joins elements with different keys: make the key a field, and keep it")
 
 
 class BatchStream(Stream):
-    """Arrow in and out. Packing starts afresh with each chunk of `ReadCorpus`, as it does in a job."""
+    """Arrow in and out. Packing starts afresh with each chunk of `ReadCorpus`, so no runner changes the rows."""
 
     def __init__(self, builder: ExampleBuilder, emit_rejects: bool) -> None:
         super().__init__(builder, emit_rejects)
         self._last: WindowedValue | None = None
-        self._notes = BatchNotes()
         tokenizer = builder.tokenizer
         self._tokenizer = TokenizerEntry(tokenizer.name, tokenizer.fingerprint, builder.max_id, (tokenizer.path_used,))
 
     def add(self, element: WindowedValue) -> Iterator[WindowedValue]:
-        value = element.value
-        for batch in value.to_batches() if isinstance(value, pa.Table) else [value]:
-            notes = BatchNotes.of(batch)
-            if notes.chunk != self._notes.chunk:
-                yield from self.finish()
-            self._last, self._notes = element, msgspec.structs.replace(notes, tokenizer=self._tokenizer)
+        if self._last and place_at(self._last.timestamp_micros).chunk != place_at(element.timestamp_micros).chunk:
+            yield from self.finish()
+        self._last, value = element, element.value
+        if is_pair := elements.is_pair(value):
+            self._refuse_packing_pairs()
+
+        def keyed(batch: pa.RecordBatch) -> Any:
+            return (value[0], batch) if is_pair else batch
+
+        for batch in elements.batches_of(value[1] if is_pair else value):
             bad: dict[int, str] = {}
             for rows in self._run.process(batch, bad.__setitem__):
-                yield element.with_value(self._notes.put_on(rows))
+                yield element.with_value(keyed(with_tokenizer(rows, self._tokenizer)))
             for row, reason in bad.items():
-                reject = reject_row(batch, row, reason, self._builder.text_column)
+                reject = reject_row(batch, row, reason, self._builder.source_columns(batch.schema.names)[0])
+                reject = reject._replace(element=keyed(from_bytes(to_bytes(batch.slice(row, 1)))))
                 place = f"{reject.file}, position" if reject.file else "in a batch, row"
                 yield element.with_value(self._rejected(reject, f"{place} {reject.position}"))
 
     def finish(self) -> Iterator[WindowedValue]:
         if self._last is not None:
             for rows in self._flush():
-                yield self._last.with_value(self._notes.put_on(rows))
+                yield self._last.with_value(with_tokenizer(rows, self._tokenizer))
 
 
 class ElementStream(Stream):
-    """Python records in and out. Only the columns that examples are made from pass through Arrow."""
+    """Python records in and out. Only the fields that rows are made from pass through Arrow."""
 
     def __init__(self, builder: ExampleBuilder, emit_rejects: bool) -> None:
         super().__init__(builder.keeping([elements.NUMBER]), emit_rejects)
         self._keep = builder.keep
-        self._texts = self.text_types(builder)
-        self._first_token_fields = {prefix + name for prefix in builder.recipes for name in FIRST_COLUMNS}
-        self._stale_names = lru_cache(builder.stale_names)  # most records have the same fields
-        # The elements that rows may still come from, and their fields. A packed row can draw on an earlier batch.
-        self._elements: list[WindowedValue] = []
-        self._records: list[Mapping[str, Any]] = []
+        self._batcher: elements.Batcher[WindowedValue] = elements.Batcher()
+        self._sized = list(dict.fromkeys(n for name in builder.input_columns for n in (name, name.partition(".")[0])))
+        # The elements that rows may still come from. A packed row can draw on an earlier batch.
+        self._held: list[WindowedValue] = []
         self._first = 0  # the number of the first of them
-        self._tokenized = 0  # how many of them are done; the others wait for a batch to fill
-        self._characters = 0
+        self._unfinished = 0
 
-    @staticmethod
-    def text_types(builder: ExampleBuilder) -> dict[str, pa.DataType]:
-        types = {"text": pa.large_string(), "bytes": pa.large_binary(), "integers": pa.list_(pa.int32())}
-        return {name: types[recipe.tokenizer.takes] for recipe in builder.recipes.values() for name in recipe.inputs}
-
-    def add(self, element: WindowedValue) -> Iterator[WindowedValue] | None:
-        self._elements.append(element)
-        self._records.append(record := elements.fields_of(element.value, self._builder.text_column))
-        text = record.get(self._builder.text_column)
-        self._characters += len(text) if isinstance(text, (str, bytes)) else 0
-        is_full = self._characters >= _BATCH_CHARACTERS or len(self._records) - self._tokenized >= _BATCH_ELEMENTS
-        return self._tokenize_waiting() if is_full else None
+    def add(self, element: WindowedValue) -> Iterable[WindowedValue]:
+        value = element.value
+        full = self._batcher.add(element, len(value) if type(value) is str else self._size_of(value))
+        return () if full is None else chain.from_iterable(self._tokenize(full))
 
     def finish(self) -> Iterator[WindowedValue]:
-        yield from self._tokenize_waiting()
-        for rows in self._flush():
-            yield from self._hand_back(rows)
+        if self._unfinished:
+            raise InputError("an error was caught while other elements shared its batch; use with_rejects()")
+        return chain.from_iterable(chain(self._tokenize(self._batcher.flush()), map(self._packed, self._flush())))
 
-    def _tokenize_waiting(self) -> Iterator[WindowedValue]:
-        start, first = self._tokenized, self._first + self._tokenized
-        waiting, records = self._elements[start:], self._records[start:]
-        self._tokenized, self._characters = len(self._records), 0
-        batch, bad = elements.to_batch(records, first, self._builder.input_columns, self._texts)
+    def _size_of(self, value: Any) -> int:
+        record, size = elements.fields_of(value, self._builder.text_column), 0
+        for name in self._sized:
+            field = record.get(name)
+            size += len(field) if type(field) is str else elements.size_of(field)
+        return size
+
+    def _tokenize(self, waiting: list[WindowedValue]) -> Iterator[Iterable[WindowedValue]]:
+        """Gives runs of results, so that no Python code of ours runs for each."""
+        if not waiting:
+            return
+        self._unfinished += 1
+        builder, first = self._builder, self._first + len(self._held)
+        values = list(map(attrgetter("value"), waiting))
+        kinds = set(map(type, values))
+        if tuple in kinds:
+            self._refuse_packing_pairs()
+        records: Sequence[Mapping[str, Any]] | None = None
+        if kinds == {str} and builder.input_columns == [builder.text_column] and self._keep is None:
+            inputs = {builder.text_column: values}
+        else:
+            records = values if kinds == {dict} else [elements.fields_of(one, builder.text_column) for one in values]
+            inputs = {name: elements.field_values(records, name) for name in builder.input_columns}
+        batch, bad = elements.input_batch(inputs, builder.inputs, first)
+        self._held += waiting
         if batch is not None:
 
             def on_bad(row: int, reason: str) -> None:
                 bad[batch[elements.NUMBER][row].as_py() - first] = reason
 
             for rows in self._run.process(batch, on_bad):
-                yield from self._hand_back(rows)
+                yield self._packed(rows) if builder.options.pack else self._results(rows, values, records, kinds)
         for row, reason in sorted(bad.items()):
-            shown = repr(waiting[row].value)
-            reject = Reject("", first + row, reason, shown.encode())
-            yield waiting[row].with_value(self._rejected(reject, f"the element {shown:.80}"))
-        if not self._builder.options.pack:
-            self._forget(self._tokenized)
+            shown = repr(values[row])
+            reject = Reject("", first + row, reason, shown.encode(), element=values[row])
+            yield [waiting[row].with_value(self._rejected(reject, f"the element {shown:.80}"))]
+        if not builder.options.pack:
+            self._forget(len(waiting))
+        self._unfinished -= 1
 
-    def _hand_back(self, rows: pa.RecordBatch) -> Iterator[WindowedValue]:
-        is_packed, keep, first = bool(self._builder.options.pack), self._keep, self._first
-        numbers, place = rows[elements.NUMBER].to_pylist(), 0
-        # A row at a time: many live lists would keep the garbage collector busy.
-        for number, made in zip(numbers, elements.to_records(rows.drop_columns(elements.NUMBER)), strict=True):
-            if is_packed:
-                place = number[-1] - first
-                kept: Mapping[str, Any] = {name: [self._field(n - first, name) for n in number] for name in keep or ()}
-            else:
-                place = number - first
-                kept = self._current(place) if keep is None else {name: self._field(place, name) for name in keep}
-            element, result = self._elements[place], {**kept, **made}
-            yield element.with_value(Row(**result) if hasattr(element.value, "_asdict") else result)
-        if is_packed:
-            self._forget(place)  # the last may go on in the next row
+    def _results(
+        self, rows: pa.RecordBatch, values: list[Any], records: Sequence[Mapping[str, Any]] | None, kinds: set[type]
+    ) -> Iterator[WindowedValue]:
+        """Each row with the fields of its element, and in its form. `records` is None if the elements are strings."""
+        places = (numbers(rows[elements.NUMBER]) - self._first).tolist()
+        rows, values = rows.drop_columns(elements.NUMBER), list(map(values.__getitem__, places))
+        results: Iterable[Any]
+        if records is None:
+            results = elements.to_records(rows, **{self._builder.text_column: values})
+        else:
+            kept = self._kept(list(map(records.__getitem__, places)), values)
+            results = ({**fields, **made} for fields, made in zip(kept, elements.to_records(rows), strict=True))
+        if not kinds <= {str, dict}:
+            results = map(elements.shaped_like, values, results)
+        return map(WindowedValue.with_value, map(self._held.__getitem__, places), results)
 
-    def _current(self, place: int) -> Mapping[str, Any]:
-        """A record's fields, without those about the tokens of an earlier tokenizing."""
-        record = self._records[place]
-        if self._first_token_fields.isdisjoint(record):
-            return record
-        stale = self._stale_names(tuple(record))
-        return {name: value for name, value in record.items() if name not in stale}
+    def _packed(self, rows: pa.RecordBatch) -> Iterator[WindowedValue]:
+        """A packed row has a list for each kept field, and takes the timestamp of its last element."""
+        first, earliest = self._first, self._first
+        made_of = rows[elements.NUMBER].to_pylist()
+        for owners, made in zip(made_of, elements.to_records(rows.drop_columns(elements.NUMBER)), strict=True):
+            values = [self._held[number - first].value for number in owners]
+            records = [elements.fields_of(value, self._builder.text_column) for value in values if self._keep]
+            lists = {name: [one[name] for one in self._kept(records, values)] for name in self._keep or ()}
+            yield self._held[max(owners) - first].with_value(elements.shaped_like(values[-1], lists | made))
+            earliest = owners[-1]  # it may go on in the next row
+        if not getattr(self._builder.options, "pack_whole", False):  # which takes documents in any order
+            self._forget(earliest - first)
 
-    def _field(self, place: int, name: str) -> Any:
+    def _kept(self, records: list[Mapping[str, Any]], values: list[Any]) -> list[Mapping[str, Any]]:
+        """The fields to carry over: those named, or else all but any about the tokens of an earlier tokenizing."""
+        if self._keep is None:
+            if not any(str(name).endswith(FIRST_COLUMNS) for name in set().union(*records)):
+                return records
+            stale = map(self._builder.stale_fields, records)
+            return [{k: v for k, v in one.items() if k not in old} for one, old in zip(records, stale, strict=True)]
         try:
-            return self._records[place][name]
-        except KeyError:
-            raise InputError(f"the element {self._elements[place].value!r:.80} has no {name!r} to keep") from None
+            return [{name: record[name] for name in self._keep} for record in records]
+        except KeyError as error:
+            value = next(value for value, record in zip(values, records, strict=True) if error.args[0] not in record)
+            raise InputError(f"the element {value!r:.80} has no {error} to keep") from None
 
     def _forget(self, count: int) -> None:
-        del self._elements[:count], self._records[:count]
-        self._first, self._tokenized = self._first + count, self._tokenized - count
+        self._held, self._first = self._held[count:], self._first + count

@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Unpack
 
 import apache_beam as beam
+import numpy as np
 import pyarrow as pa
-from apache_beam.pvalue import AsList, PCollection, Row
+from apache_beam.pvalue import AsList, PCollection
+from apache_beam.typehints.row_type import RowTypeConstraint
 
 from tokenmill.arrays.lists import is_list
 from tokenmill.counting.build import build_vocab
@@ -16,23 +19,38 @@ from tokenmill.counting.spills import add_up, in_order
 from tokenmill.counting.training.cutting import WordCounter
 from tokenmill.counting.training.train import TrainedTokenizer, train
 from tokenmill.errors import ConfigError, InputError
-from tokenmill.rows import elements
+from tokenmill.keywords import BuildKeywords, TrainKeywords
+from tokenmill.rows.columns import TOKEN_KINDS, TokenKind
 from tokenmill.runners.dask_runner import adapt_to_dask
+from tokenmill.signatures import spelled_out
 from tokenmill.tokenizers.columns import as_array, int32_array, map_leaves, string_array
 from tokenmill.tokenizers.lookup import Lookup
+from tokenmill.transforms import elements
 from tokenmill.transforms.counts import CountWith, local_workspace
-from tokenmill.transforms.keywords import take
+from tokenmill.transforms.option_groups import take
+from tokenmill.transforms.schemas import row_fields
+from tokenmill.transforms.token_kinds import Markers, flat_kinds, ids_of, markers_of
 from tokenmill.vocab.vocab import Vocab, VocabSource
+
+_ROLES: dict[int, str] = {TokenKind.PADDING: "pad", TokenKind.BOS: "bos", TokenKind.EOS: "eos"}
 
 
 class BuildVocab(beam.PTransform[PCollection[Any], PCollection[Vocab]]):
-    """Make one `Vocab` a window from Arrow tables of `token` and `count`, which may repeat tokens.
+    """Makes one `Vocab` for each window from Arrow tables of `token` and `count`, which may repeat tokens.
 
-    The options are those of `tokenmill vocab`: `min_count`, `max_size`, `coverage`, `reserved_token`, `unk_token` and
-    `special_token`.
+    Markers and padding that `CountTokens` passed over become special tokens.
+
+    Args:
+        **options: The options of `tokenmill vocab`, such as `min_count`, `max_size` and `special_token`.
+
+    >>> from tokenmill.transforms import CountTokens
+    >>> with beam.Pipeline("FnApiRunner") as p:
+    ...     _ = p | beam.Create(["b a b"]) | CountTokens("whitespace") | BuildVocab() | beam.Map(lambda v: print([*v]))
+    ['b', 'a', '<unk>']
     """
 
-    def __init__(self, **options: Any) -> None:
+    @spelled_out(BuildOptions)
+    def __init__(self, **options: Unpack[BuildKeywords]) -> None:
         super().__init__()
         self._options = BuildOptions.from_mapping(options)
 
@@ -42,17 +60,30 @@ class BuildVocab(beam.PTransform[PCollection[Any], PCollection[Vocab]]):
 
 
 class TrainTokenizer(beam.PTransform[PCollection[Any], PCollection[TrainedTokenizer]]):
-    """Train one `TrainedTokenizer` a window on Arrow batches, strings, dictionaries or Beam rows.
+    """Trains one `TrainedTokenizer` for each window on Arrow batches, strings, dictionaries, dataclasses or rows.
 
-    The options are those of `tokenmill train`, and `spill_folder` is as in `CountTokens`.
+    Args:
+        text_column: The column to train on.
+        spill_folder: As for `CountTokens`.
+        **options: The options of `tokenmill train`, such as `algorithm` and `vocab_size`.
+
+    >>> with beam.Pipeline("FnApiRunner") as p:
+    ...     trained = p | beam.Create(["the mill turns"]) | TrainTokenizer(vocab_size=260)
+    ...     _ = trained | beam.Map(lambda model: print(type(model).__name__))
+    TrainedTokenizer
     """
 
+    @spelled_out(CountOptions, TrainOptions)
     def __init__(
-        self, *, text_column: str = "text", spill_folder: str | os.PathLike[str] | None = None, **options: Any
+        self,
+        *,
+        text_column: str = "text",
+        spill_folder: str | os.PathLike[str] | None = None,
+        **options: Unpack[TrainKeywords],
     ) -> None:
         super().__init__()
-        counting = take(CountOptions, options)
-        self._options = TrainOptions.from_mapping(options)
+        counting = take(CountOptions, keywords := dict(options))
+        self._options = TrainOptions.from_mapping(keywords)
         self._count = CountWith(WordCounter(self._options), text_column, counting, spill_folder)
 
     def expand(self, records: PCollection[Any]) -> PCollection[TrainedTokenizer]:
@@ -88,7 +119,18 @@ def _ordered(gathered: Iterable[Any]) -> Iterator[Counts]:
 
 def _build(gathered: Iterable[Any], options: BuildOptions) -> Vocab:
     total = sum(int(table.counts.sum()) for table in _tables(gathered))
-    return build_vocab(_ordered(gathered), total, options)
+    return build_vocab(_ordered(gathered), total, _with_markers(options, Markers().union(*map(markers_of, gathered))))
+
+
+def _with_markers(options: BuildOptions, markers: Markers) -> BuildOptions:
+    for kind, token in sorted(markers):
+        if token in options.roles.values():
+            continue
+        if kind in _ROLES and f"{_ROLES[kind]}_token" not in options.roles:
+            options = replace(options, special_token=(*options.special_token, f"{_ROLES[kind]}={token}"))
+        elif token not in options.reserved_token:
+            options = replace(options, reserved_token=(*options.reserved_token, token))
+    return options
 
 
 def _train(gathered: Iterable[Any], options: TrainOptions) -> TrainedTokenizer:
@@ -110,7 +152,8 @@ class ApplyVocabFn(beam.DoFn):
             if vocabs[0] is not self._seen and (self._lookup is None or self._lookup.vocab != vocabs[0]):
                 self._lookup = Lookup(vocabs[0], *self._settings)
             self._seen = vocabs[0]
-        assert self._lookup is not None
+        if self._lookup is None:
+            raise ConfigError("ApplyVocabFn needs a vocabulary, or a side input that holds one")
         yield _with_ids(element, self._lookup)
 
     def infer_output_type(self, input_type: Any) -> Any:
@@ -118,10 +161,17 @@ class ApplyVocabFn(beam.DoFn):
 
 
 class ApplyVocab(beam.PTransform[PCollection[Any], PCollection[Any]]):
-    """Set `input_ids` from the `tokens` of each batch, dictionary or row that `Tokenize` gave.
+    """Sets `input_ids` from the `tokens` of each batch, dictionary or row that `Tokenize` gave.
 
-    `vocab` is a `Vocab`, its file, or the result of `BuildVocab`, which becomes a side input. Without it, apply the
-    transform to two named inputs, `records` and `vocab`, as Beam YAML does.
+    Args:
+        vocab: A `Vocab`, its file, or the result of `BuildVocab`, which becomes a side input. Without it, apply the
+            transform to two named inputs, `records` and `vocab`, as Beam YAML does.
+        hash_buckets: Hash tokens outside the vocabulary into this many further ids.
+        match_special_tokens: Give text that spells a special token that token's id.
+
+    >>> with beam.Pipeline("FnApiRunner") as p:
+    ...     _ = p | beam.Create([{"tokens": ["b", "z"]}]) | ApplyVocab(Vocab(["a", "b"])) | beam.Map(print)
+    {'tokens': ['b', 'z'], 'input_ids': [1, 2]}
     """
 
     def __init__(
@@ -144,6 +194,8 @@ class ApplyVocab(beam.PTransform[PCollection[Any], PCollection[Any]]):
             records, sides = records["records"], [AsList(records["vocab"])]
         adapt_to_dask(records.pipeline)
         rows: PCollection[Any] = records | beam.ParDo(self._fn, *sides)
+        if given := row_fields(records.element_type):
+            rows.element_type = RowTypeConstraint.from_fields(list((given | {"input_ids": list[int]}).items()))
         return rows
 
 
@@ -151,16 +203,22 @@ def _with_ids(element: Any, lookup: Lookup) -> Any:
     def look_up(tokens: pa.Array) -> dict[str, pa.Array]:
         if tokens.null_count or tokens.type not in (pa.string(), pa.large_string()):
             raise InputError(f"'tokens' must hold lists of strings without nulls, not of {tokens.type}")
-        return {"input_ids": int32_array(lookup.ids(tokens))}
+        return {"input_ids": int32_array(ids_of(tokens, kinds, lookup))}
 
+    if elements.is_pair(element):
+        return element[0], _with_ids(element[1], lookup)
     if isinstance(element, pa.RecordBatch | pa.Table):
         names = element.schema.names
         if "tokens" not in names or not is_list(element["tokens"].type):
             raise InputError(f"ApplyVocab needs a list column 'tokens', as Tokenize gives, but found {names}")
+        kinds = flat_kinds(element)
         ids = map_leaves(as_array(element["tokens"]), look_up)["input_ids"]
         return element.select([name for name in names if name != "input_ids"]).append_column("input_ids", ids)
     record = elements.fields_of(element, "text")
     if not isinstance(record.get("tokens"), list | tuple):
         raise InputError(f"ApplyVocab needs a list of 'tokens', as Tokenize gives, but found {element!r:.80}")
-    result = {**record, "input_ids": lookup.ids(string_array(record["tokens"])).tolist()}
-    return Row(**result) if hasattr(element, "_asdict") else result
+    kinds = None if record.get(TOKEN_KINDS) is None else np.array(record[TOKEN_KINDS], np.int8)
+    if kinds is not None and len(kinds) != len(record["tokens"]):
+        raise InputError(f"'tokens' and {TOKEN_KINDS!r} differ in length in {element!r:.80}")
+    ids = ids_of(string_array(record["tokens"]), kinds, lookup)
+    return elements.shaped_like(element, {**record, "input_ids": ids.tolist()})

@@ -21,7 +21,8 @@ from apache_beam.utils.windowed_value import WindowedValue
 
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.output.window_folder import WindowFolders
-from tokenmill.transforms.row_batches import RowBatches, from_bytes, to_bytes
+from tokenmill.transforms.coders import from_bytes, to_bytes
+from tokenmill.transforms.elements import RowBatches
 
 _MOST_BYTES_WAITING = 64 << 20
 _GLOBAL = ""
@@ -43,10 +44,20 @@ class WriteWindows(beam.PTransform[PCollection[Any], PCollection[str]]):
             | "KeyByWindow" >> beam.ParDo(_KeyByWindowFn(self._schema)).with_output_types(tuple[str, bytes])
             | "NeverLate" >> beam.WindowInto(GlobalWindows(), trigger=DefaultTrigger())
             | "Write" >> beam.ParDo(_FlushFn(self._folders, self._flush_seconds)).with_output_types(tuple[str, str])
-            | "RestoreWindows" >> beam.FlatMapTuple(_in_its_window).with_output_types(str)
+            | "RestoreWindows" >> _RestoreWindows(windowing).with_output_types(str)
         )
-        names._windowing = windowing  # as Beam's own Reshuffle does
         return names
+
+
+class _RestoreWindows(beam.ParDo):
+    """Puts each name in its own window. `WindowInto` would put it in every window that overlaps that one."""
+
+    def __init__(self, windowing: beam.Windowing) -> None:
+        super().__init__(beam.DoFn.from_callable(_in_its_window))
+        self._original = windowing
+
+    def get_windowing(self, inputs: Any) -> beam.Windowing:
+        return self._original
 
 
 class _KeyByWindowFn(beam.DoFn):
@@ -153,6 +164,7 @@ def _window(key: str) -> Any:
     return GlobalWindow() if key == _GLOBAL else IntervalWindow(*map(Timestamp.from_rfc3339, key.split("-")))
 
 
-def _in_its_window(key: str, name: str, flushed: Any = beam.DoFn.TimestampParam) -> Iterator[WindowedValue]:
+def _in_its_window(written: tuple[str, str], flushed: Any = beam.DoFn.TimestampParam) -> Iterator[Any]:
+    key, name = written
     window = _window(key)
     yield WindowedValue(name, flushed if key == _GLOBAL else window.max_timestamp(), (window,))

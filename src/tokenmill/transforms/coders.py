@@ -1,33 +1,8 @@
-"""Any kind of element as Arrow batches, and a batch as bytes."""
-
-from collections.abc import Mapping
-from typing import Any
+"""An Arrow batch as bytes. Importing this module makes that Beam's way to encode one."""
 
 import pyarrow as pa
 from apache_beam.coders.coders import Coder
 from apache_beam.coders.typecoders import registry
-
-from tokenmill.rows import elements
-
-_RECORDS_IN_A_BATCH = 4096
-
-
-class RowBatches:
-    """Batches pass through. Single records are gathered into batches of `schema`."""
-
-    def __init__(self, schema: pa.Schema | None) -> None:
-        self._schema = schema
-        self._records: list[Mapping[str, Any]] = []
-
-    def add(self, element: Any) -> list[pa.RecordBatch]:
-        if isinstance(element, pa.RecordBatch | pa.Table):
-            return element.to_batches() if isinstance(element, pa.Table) else [element]
-        self._records.append(elements.fields_of(element, "text"))
-        return self.flush() if len(self._records) >= _RECORDS_IN_A_BATCH else []
-
-    def flush(self) -> list[pa.RecordBatch]:
-        records, self._records = self._records, []
-        return [elements.from_records(records, self._schema)] if records else []
 
 
 def to_bytes(batch: pa.RecordBatch) -> bytes:

@@ -1,16 +1,14 @@
 """A transform's keywords, which mix the options of several groups."""
 
-import os
 from dataclasses import fields
 from typing import Any, TypeVar
 
 from tokenmill.options import Options
+from tokenmill.rows.builder import TokenizerOrName
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.options import TokenizerOptions, make_tokenizer
 
 Group = TypeVar("Group", bound=Options)
-
-TokenizerOrName = Tokenizer | str | os.PathLike[str]
 
 
 def take(group: type[Group], keywords: dict[str, Any], **more: Any) -> Group:

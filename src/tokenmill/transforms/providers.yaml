@@ -1,0 +1,22 @@
+# tokenmill's transforms for Beam YAML. A pipeline takes them in with
+#
+#   providers:
+#     - include: path/to/providers.yaml
+#
+# and each transform's config holds its Python keyword arguments. ReadCorpus and Tokenize also take
+# error_handling.
+- type: python
+  config: {}
+  transforms:
+    ReadCorpus: tokenmill.transforms.beam_yaml.read_corpus
+    Tokenize: tokenmill.transforms.beam_yaml.tokenize
+    WriteShards: tokenmill.transforms.WriteShards
+    ToRows: tokenmill.transforms.ToRows
+    ToDicts: tokenmill.transforms.ToDicts
+    ToTFExamples: tokenmill.transforms.ToTFExamples
+    CountTokens: tokenmill.transforms.CountTokens
+    BuildVocab: tokenmill.transforms.BuildVocab
+    ApplyVocab: tokenmill.transforms.ApplyVocab
+    TrainTokenizer: tokenmill.transforms.TrainTokenizer
+    WriteVocab: tokenmill.transforms.WriteVocab
+    WriteTokenizer: tokenmill.transforms.WriteTokenizer
