@@ -224,6 +224,18 @@ def test_a_kind_runs_the_file_of_a_refused_folder(sample_tokenizer, tmp_path, na
     assert tokenmill.load(tmp_path, kind="hf_tokenizer").fingerprint == tokenmill.load(sample_tokenizer).fingerprint
 
 
+def test_the_markers_of_a_class_are_added_to_a_file_that_lacks_them(sample_tokenizer, tmp_path):
+    write(tmp_path, sample_tokenizer.parent, "RobertaTokenizer", files={"tokenizer.json": "tokenizer.json"})
+    assert marked(tokenmill.load(tmp_path), "the") == AutoTokenizer.from_pretrained(tmp_path)("the")["input_ids"]
+
+
+def test_settings_saved_on_windows(parts, tmp_path):
+    expected = tokenmill.load(write(tmp_path, parts, "LlamaTokenizer", config(add_bos_token=True))).fingerprint
+    file = tmp_path / "tokenizer_config.json"
+    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b",", b",\r\n"))
+    assert tokenmill.load(tmp_path).fingerprint == expected
+
+
 def test_options_of_the_file_need_its_kind(parts, tmp_path):
     with pytest.raises(ConfigError, match=r"'nbest'.* to spm"):
         tokenmill.load(write(tmp_path, parts, "T5Tokenizer"), nbest=2)

@@ -161,7 +161,7 @@ class Tokenizer(Numbering):
 
         >>> import tokenmill
         >>> tokenmill.load("whitespace").encode_arrow(["two sacks"]).to_pylist()
-        [{'tokens': ['two', 'sacks'], 'token_starts': [0, 4], 'token_ends': [3, 9]}]
+        [{'token_starts': [0, 4], 'token_ends': [3, 9], 'tokens': ['two', 'sacks']}]
         """
         if offsets is not None and offsets not in get_args(OffsetUnit):
             raise ConfigError(f"offsets must be char, byte or none, not {offsets!r}")

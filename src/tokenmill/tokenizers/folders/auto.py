@@ -117,6 +117,23 @@ def _converted(path: Path, settings: Settings, options: dict[str, Any]) -> Token
 
 def _follow(settings: Settings, tokenizer: HuggingFaceTokenizer, path: Path, options: dict[str, Any]) -> Settings:
     """Change the tokenizer where the settings differ from it, so that it otherwise keeps its fingerprint."""
+    key = ("settings", tokenizer.fingerprint, path.name, settings)
+    completed, content, added = store.for_model(key, lambda: _edit(settings, tokenizer, path))
+    named = completed.named_tokens()
+    roles = {role: named[role].content for role in ROLES if role in named and named[role].content in added}
+    if "roles" in options or "vocab" in options:
+        roles |= tokenizer._named_roles
+    in_rows = {role: roles[role] for role in _ROLES_IN_ROWS if role in roles}
+    if content or any(tokenizer.roles.get(role, token) != token for role, token in in_rows.items()):
+        common = cast(Common, {name: options[name] for name in options.keys() & Common.__annotations__.keys()})
+        tokenizer._open(content or tokenizer._content, tokenizer.name, tokenizer._named_roles | roles, common)
+    elif spare := {role: token for role, token in in_rows.items() if role not in tokenizer.roles}:
+        tokenizer._spare_roles = spare
+    return completed
+
+
+def _edit(settings: Settings, tokenizer: HuggingFaceTokenizer, path: Path) -> tuple[Settings, bytes | None, set[str]]:
+    """The settings with the file's own defaults, the edited file if it differs, and its added tokens."""
     parts = msgspec.json.decode(tokenizer._content, type=dict[str, msgspec.Raw])
     before: Config = {name: msgspec.json.decode(part) for name, part in parts.items() if name != "model"}
     saved, is_converted = copy.deepcopy(before), path.name != "tokenizer.json"
@@ -128,20 +145,8 @@ def _follow(settings: Settings, tokenizer: HuggingFaceTokenizer, path: Path, opt
     edits.add_tokens(saved, settings, tokenizer, is_converted)
     edits.set_markers(saved, settings, tokenizer, is_converted)
 
-    added = {entry["content"] for entry in saved.get("added_tokens", ())}
-    roles = {role: token.content for role, token in settings.named_tokens().items() if role in ROLES}
-    roles = {role: token for role, token in roles.items() if token in added}
-    if "roles" in options or "vocab" in options:
-        roles |= tokenizer._named_roles
-    if saved != before or any(
-        tokenizer.roles.get(role, roles[role]) != roles[role] for role in roles.keys() & _ROLES_IN_ROWS
-    ):
-        content = tokenizer._content if saved == before else msgspec.json.encode({**saved, "model": parts["model"]})
-        common = cast(Common, {key: options[key] for key in options.keys() & Common.__annotations__.keys()})
-        tokenizer._open(content, tokenizer.name, tokenizer._named_roles | roles, common)
-    elif spare := {role: roles[role] for role in _ROLES_IN_ROWS if role in roles and role not in tokenizer.roles}:
-        tokenizer._spare_roles = spare
-    return settings
+    content = None if saved == before else msgspec.json.encode({**saved, "model": parts["model"]})
+    return settings, content, {entry["content"] for entry in saved.get("added_tokens", ())}
 
 
 def _with_saved_defaults(settings: Settings, saved: Config) -> Settings:

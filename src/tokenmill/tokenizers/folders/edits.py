@@ -113,6 +113,11 @@ def add_tokens(saved: Config, settings: Settings, tokenizer: Tokenizer, is_conve
     # A token that only the class suggests is not worth a larger vocabulary, unless a later id depends on it.
     while new and new[-1] in settings.suggested_tokens() and new[-1] not in stated:
         del wanted[new.pop()]
+    # Nor is its mask token worth a new fingerprint, if no text can reach it anyway.
+    mask = settings.tokenizer_class.tokens.get("mask_token", "")
+    is_idle = not is_converted and not tokenizer.match_special_tokens and mask in settings.suggested_tokens()
+    if is_idle and ids.get(mask) is not None and ids[mask] not in tokenizer.encode(f"{mask} {mask}", int):
+        del wanted[mask]
     ids |= {content: index for index, content in enumerate(new, (tokenizer.max_id or 0) + 1)}
     for content, token in wanted.items():
         index = ids[content]

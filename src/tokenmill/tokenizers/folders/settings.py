@@ -60,7 +60,7 @@ class Settings(NamedTuple):
     def get(self, key: str, kind: Any, default: T) -> T:
         """A setting, checked to be of a type. A null counts as absent."""
         try:
-            return default if self.values.get(key) is None else msgspec.convert(self.values[key], kind, str_keys=True)  # type: ignore[no-any-return]
+            return default if self.values.get(key) is None else msgspec.convert(self.values[key], kind, str_keys=True)
         except msgspec.ValidationError as error:
             raise ModelError(f"the tokenizer setting {key} in {self.name} is not valid: {error}") from None
 
@@ -77,8 +77,9 @@ class Settings(NamedTuple):
         return {key: _special(token) for key, token in named.items() if token}
 
     def suggested_tokens(self) -> set[str]:
-        """The named tokens that come from the class alone."""
-        stated = {token.content for role, token in self.named_tokens().items() if role in self.values}
+        """The named tokens that come from the class alone, and are not markers."""
+        markers = self.tokenizer_class.frame or [role for role in _ROLES_IN_ORDER if self.values.get(f"add_{role}")]
+        stated = {token.content for role, token in self.named_tokens().items() if role in (*self.values, *markers)}
         stated |= {token.content for token in self.unnamed_special_tokens()}
         return set(self.tokenizer_class.tokens.values()) - stated
 
