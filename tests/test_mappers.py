@@ -16,7 +16,7 @@ from support.examples import END, build_rows
 import tokenmill
 from tokenmill import Mapper, tokenize_dataset
 from tokenmill.errors import ConfigError, InputError
-from tokenmill.hf_datasets import lazy_batch, streaming
+from tokenmill.hf_datasets import lazy_batch, stored, streaming
 from tokenmill.rows import python_values, tables
 from tokenmill.rows.python_values import to_python
 
@@ -272,11 +272,11 @@ def streams_of(dataset):
 @pytest.mark.parametrize("source", ["arrow", "python", "untyped", "mapped"])
 def test_a_stream_gives_the_rows_of_the_dataset(tok, dataset, source, options):
     dataset = dataset.select(range(22)) if "pack" in options else dataset
-    stored = tokenize_dataset(dataset, tok, **options)
+    whole = tokenize_dataset(dataset, tok, **options)
     stream = tokenize_dataset(streams_of(dataset)[source], tok, **options)
-    assert list(stream) == list(stream) == list(stored)
-    assert stream.features == (stored.features if source in ("arrow", "python") else None)
-    assert [row for table in stream.with_format("arrow").iter(5) for row in table.to_pylist()] == list(stored)
+    assert list(stream) == list(stream) == list(whole)
+    assert stream.features == (whole.features if source in ("arrow", "python") else None)
+    assert [row for table in stream.with_format("arrow").iter(5) for row in table.to_pylist()] == list(whole)
 
 
 def test_a_stream_keeps_its_format_shards_and_laziness(tok, dataset):
@@ -390,3 +390,102 @@ def test_a_cache_file_that_ends_early_is_made_again(tok, on_disk):
         pa.ipc.open_stream(file).read_next_batch()
         os.truncate(path, file.tell())
     assert tokenize_dataset(on_disk, tok, **WINDOWS)["input_ids"][:] == build_rows(tok, TEXTS, **WINDOWS)["input_ids"]
+
+
+@pytest.mark.parametrize("source", ["memory", "disk", "processes", "stream"])
+def test_bad_records_are_skipped_and_reported(sample_tokenizer, dataset, on_disk, source, caplog):
+    data = {"memory": dataset, "stream": dataset.to_iterable_dataset()}.get(source, on_disk)
+    options = {"tokenizer_option": {"max_text_bytes": 35}, "num_proc": 2 if source == "processes" else None}
+    bad = [row for row, text in enumerate(TEXTS) if text is None or len(text.encode()) > 35]
+    for _ in range(2):  # the second time from the cache
+        seen = {}
+        result = tokenize_dataset(data, sample_tokenizer, on_error=seen.__setitem__, **options)
+        assert [row["text"] for row in result] == [text for row, text in enumerate(TEXTS) if row not in bad]
+        assert list(seen) == bad and len(bad) > 1 and seen[22] == "'text' is null"
+    list(tokenize_dataset(data, sample_tokenizer, on_error="skip", **options))
+    assert f"skipped row {bad[0]} " in caplog.text and f"{len(bad)} bad records were skipped" in caplog.text
+    with pytest.raises(InputError, match=f"row {bad[0]} "):
+        list(tokenize_dataset(data, sample_tokenizer, **options))
+
+
+def test_text_that_spells_a_special_token_gets_a_note(tok, caplog):
+    data = Dataset.from_dict({"text": [f"a{END}", "b"]})
+    for call in (
+        lambda: tokenize_dataset(data, tok),
+        lambda: next(iter(tokenize_dataset(data.to_iterable_dataset(), tok))),
+        lambda: data.map(Mapper(tok)),
+    ):
+        caplog.clear()
+        call()
+        assert caplog.text.count("were kept as text; match_special_tokens=True") == 1
+
+
+@pytest.mark.parametrize("options", [{}, WINDOWS, {"pack": 8}])
+def test_the_public_fallback_gives_the_same_rows(tok, dataset, options, monkeypatch, tmp_path):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path)
+    wanted = tokenize_dataset(dataset, tok, on_error="skip", **options)
+    monkeypatch.setattr(streaming, "PRIVATE", ("_gone",))
+    for source in (dataset.to_iterable_dataset(), dataset):
+        result = tokenize_dataset(source, tok, on_error="skip", **options)
+        assert (list(result), result.features) == (list(wanted), wanted.features)
+        monkeypatch.setattr(stored, "PRIVATE", ("_gone",))
+
+
+def every_way(data, tok, **options):
+    """The rows from each way of calling."""
+    mapper = Mapper(tok, input_features=data.features, **options)
+    stream = data.to_iterable_dataset()
+    yield from (list(tokenize_dataset(source, tok, **options)) for source in (data, stream))
+    yield from (list(source.map(mapper, batched=True)) for source in (data, stream))
+    yield mapper(data.data.table).to_pylist()
+
+
+def test_nested_columns_and_dropped_rows_in_every_way(tok):
+    data = Dataset.from_dict({"pair": [{"en": text} for text in ("a", "a b c", "b")], "id": [0, 1, 2]})
+    for rows in every_way(data, tok, text_column="pair.en", min_length=2):
+        assert [(row["id"], row["input_ids"]) for row in rows] == [(1, tok.encode("a b c", int))]
+
+
+def test_the_names_of_a_class_label_decide_a_spans_tag(tok):
+    span = {"start": Value("int32"), "end": Value("int32"), "label": ClassLabel(names=["LOC", "PER"])}
+    features = Features({"text": Value("string"), "spans": List(span)})
+    data = Dataset.from_dict({"text": ["a"], "spans": [[{"start": 0, "end": 1, "label": "PER"}]]}, features)
+    options = {"span_column": "spans", "labels": ["PER", "LOC"]}
+    for rows in (*every_way(data, tok, **options), data.map(Mapper(tok, **options))):
+        assert rows[0]["labels"] == [1]
+    with pytest.raises(ConfigError, match="input_features"):
+        list(data.to_iterable_dataset().map(Mapper(tok, **options)))
+
+
+@pytest.mark.parametrize("labels_first", [False, True])
+def test_old_labels_never_stand_beside_new_ids(tok, labels_first):
+    columns = {"text": ["a b"], "input_ids": [[5] * 15], "labels": [[1] * 15]}
+    data = Dataset.from_dict(dict(reversed(columns.items())) if labels_first else columns)
+    stream, untyped = data.to_iterable_dataset(), IterableDataset.from_generator(lambda: iter(data.to_list()))
+    calls = [lambda source=source: tokenize_dataset(source, tok) for source in (data, stream, untyped)]
+    for call in (*calls, lambda: data.map(Mapper(tok)), lambda: data.map(Mapper(tok), batched=True)):
+        if labels_first:
+            with pytest.raises(ConfigError, match="one item for each of the old input_ids"):
+                list(call())
+        else:
+            assert "labels" not in next(iter(call()))
+    with pytest.raises(ConfigError, match=r"remove_columns\(\['labels'\]\)"):
+        list(stream.map(Mapper(tok), batched=True))
+
+
+@pytest.mark.parametrize("options", [{}, WINDOWS, {"pack": 8}])
+def test_string_views_and_categoricals(tok, options):
+    plain = pa.table({"text": TEXTS[2:22], "kind": ["a", None] * 10, "tags": [["x"]] * 20})
+    views = plain.cast(
+        pa.schema({"text": pa.string_view(), "kind": pa.string_view(), "tags": pa.list_(pa.string_view())})
+    )
+    coded = pa.table({name: views[name].dictionary_encode() for name in ("text", "kind")} | {"tags": views["tags"]})
+    wanted = list(tokenize_dataset(Dataset(plain), tok, **options))
+    for table in (views, coded):
+        assert build_rows(tok, dict(zip(table.schema.names, table.columns, strict=True)), **options) == build_rows(
+            tok, plain.to_pydict(), **options
+        )
+        if "pack" not in options:
+            assert Mapper(tok, **options)(table).to_pylist() == Mapper(tok, **options)(plain).to_pylist()
+    for source in (Dataset(views), Dataset(views).to_iterable_dataset()):
+        assert list(tokenize_dataset(source, tok, on_error="skip", **options)) == wanted

@@ -30,6 +30,7 @@ def assert_same(ours, theirs):
     for name in ("input_ids", "attention_mask", "token_type_ids"):
         assert ours[name] == theirs[name], name
     assert ours["offset_mapping"] == [[list(span) for span in row] for row in theirs["offset_mapping"]]
+    assert ours["special_tokens_mask"] == theirs["special_tokens_mask"]
     rows = range(len(ours["input_ids"]))
     assert ours["tokens"] == [theirs.tokens(row) for row in rows]
     assert ours["word_ids"] == [[-1 if word is None else word for word in theirs.word_ids(row)] for row in rows]
@@ -38,7 +39,9 @@ def assert_same(ours, theirs):
 
 
 OURS = dict.fromkeys(["attention_mask", "token_type_ids", "offset_mapping", "tokens", "word_ids"], True)
+OURS["special_tokens_mask"] = True
 THEIRS = dict.fromkeys(["return_attention_mask", "return_token_type_ids", "return_offsets_mapping"], True)
+THEIRS["return_special_tokens_mask"] = True
 
 
 @pytest.mark.parametrize("markers", [True, False])

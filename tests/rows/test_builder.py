@@ -249,3 +249,43 @@ def test_what_cannot_work_is_refused_before_any_data(tok, options, message):
     schema = pa.schema({"text": pa.string(), "id": pa.int64(), "tokens": pa.int64()})
     with pytest.raises(ConfigError, match=message):
         ExampleBuilder.from_keywords(tok, **options).schema(schema)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_length": 5}, {"pack": 64}, {"pair_column": "b"}])
+def test_a_marker_that_the_text_spells_is_not_doubled(hub_folder, model, options):
+    matching = tokenmill.load(hub_folder(ROBERTA), match_special_tokens=True)
+    bare = ["hi", "hi there you all", "", "a"]
+    spelled = ["<s>hi</s>", "<s>hi there you all</s>", "<s></s>", "a</s>"]
+    rows = build_rows(matching, {"text": spelled, "b": [text + "</s>" for text in bare]}, keep=[], **options)
+    assert rows["input_ids"] == build_rows(matching, {"text": bare, "b": bare}, keep=[], **options)["input_ids"]
+    assert "markers are not doubled" in ExampleBuilder.from_keywords(matching, **options).kind.identity()
+
+
+def test_a_models_own_sides_are_followed(sample_tokenizer, tok, tmp_path):
+    (tmp_path / "tokenizer.json").write_bytes(sample_tokenizer.read_bytes())
+    (tmp_path / "tokenizer_config.json").write_text('{"padding_side": "left", "truncation_side": "left"}')
+    left, texts, options = tokenmill.load(tmp_path), ["a", "a b c d"], {"max_length": 3, "pad": True, "pad_token": END}
+    sides = ("padding_side", "truncation_side")
+    assert build_rows(left, texts, **options) == build_rows(tok, texts, **options, **dict.fromkeys(sides, "left"))
+    assert build_rows(tok, texts, **options) == build_rows(left, texts, **options, **dict.fromkeys(sides, "right"))
+    followed, right = (ExampleBuilder.from_keywords(left, **options, padding_side=side) for side in ("auto", "right"))
+    assert followed.fingerprint != right.fingerprint
+
+
+def test_token_kinds_tell_the_text_from_all_else():
+    options = {"max_length": 4, "overlap": 1, "append_eos": True, "eos_token": "</s>", "pad": True, "pad_token": "_"}
+    rows = build_rows(tokenmill.create("whitespace"), ["a b c d"], token_kinds=True, **options)
+    assert rows["tokens"] == [["a", "b", "c", "</s>"], ["c", "d", "</s>", "_"]]
+    assert rows["token_kinds"] == [[0, 0, 0, 4], [1, 0, 4, 2]]
+
+
+def test_a_span_must_cover_its_own_text(tok):
+    def spans(*triples):
+        return [{"start": start, "end": end, "label": "A", "text": text} for start, end, text in triples]
+
+    found = [spans((6, 7, "c"), (0, 2, "é磨"), (3, 5, None)), spans((0, 2, "é磨"), (4, 6, "ab")), spans((3, 4, "ab"))]
+    for options in ({"span_column": "spans", "labels": ["A"]}, {"answer_column": "spans"}):
+        rejects = {}
+        run_builder(tok, {"text": ["é磨 ab c"] * 3, "spans": found}, rejects=rejects, **options)
+        assert rejects[2] == "span (3, 4) covers 'a', but its text is 'ab'"
+        assert list(rejects) == ([1, 2] if "labels" in options else [2])

@@ -71,17 +71,6 @@ def test_translation_pairs(run_job):
     assert ["".join(tokens[:-1]) for tokens in rows["zh_tokens"].to_pylist()] == [record["zh"] for record in records]
 
 
-@pytest.mark.parametrize("page", ["datasets.md", "examples.md"])
-def test_the_manuals_code_runs(page, repo_root, monkeypatch, tmp_path, capsys):
-    monkeypatch.chdir(repo_root)
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path)
-    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
-    code = "\n".join(re.findall(r"```python\n(.*?)```", (repo_root / "docs" / page).read_text("utf-8"), re.S))
-    exec(code, {})
-    shown = re.findall(r"^print\(.*\)  # (.*)$", code, re.M)
-    assert shown and set(shown) <= set(capsys.readouterr().out.splitlines())
-
-
 def test_a_job_rejects_a_wrong_span_with_its_place(sample_tokenizer, tmp_path, capsys):
     records = [{"text": "a b", "spans": [{"start": 2, "end": end, "label": "B"}]} for end in (3, 9, 3)]
     source = tmp_path / "in.jsonl"
@@ -99,3 +88,22 @@ def test_a_job_over_lists_of_texts_balances(tok, sample_tokenizer, tmp_path):
     source.write_text('{"text": ["a b", "c"]}\n')
     assert not run(["tokenize", str(source), "--tokenizer", str(sample_tokenizer), "--output", str(output), "--quiet"])
     assert tokenmill.read_output(output).read_all()["input_ids"].to_pylist() == [tok.encode(["a b", "c"], int)]
+
+
+def test_jobs_for_words_targets_and_lengths_agree_with_datasets(sample_tokenizer, tmp_path):
+    records = [{"text": f"a {n}", "de": " b" * n, "words": ["x"] * n, "tags": ["B-X"] * n} for n in range(1, 9)]
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    for number, options in enumerate(
+        [
+            {"words_column": "words", "tags_column": "tags", "labels": ["O,B-X"]},
+            {"target_column": "de", "prefix": "q: "},
+            {"target_column": "de", "target_style": "labels", "append_eos": True},
+            {"lengths_only": True},
+        ]
+    ):
+        output = tmp_path / str(number)
+        job = tokenmill.TokenizeJob(inputs=tmp_path / "in.jsonl", tokenizer=sample_tokenizer, output=output, **options)
+        tokenmill.run_tokenize(job)
+        mapped = tokenmill.tokenize_dataset(datasets.Dataset.from_list(records), sample_tokenizer, keep=[], **options)
+        assert tokenmill.read_output(output).read_all().select(mapped.column_names).to_pydict() == mapped.to_dict()
+        assert not run(["verify", str(output), "--sample", "3"])

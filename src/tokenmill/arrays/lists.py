@@ -155,3 +155,8 @@ def _has_special_layout(kind: pa.DataType) -> bool:
     if is_list(kind) or pa.types.is_struct(kind):
         return any(_has_special_layout(kind.field(index).type) for index in range(kind.num_fields))
     return bool(pa.types.is_dictionary(kind) or pa.types.is_string_view(kind) or pa.types.is_binary_view(kind))
+
+
+def item_rows(splits: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The row of each item."""
+    return np.repeat(np.arange(len(splits) - 1), np.diff(splits))

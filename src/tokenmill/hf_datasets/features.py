@@ -1,15 +1,18 @@
 """The features of a tokenized dataset, known before any of its data is read."""
 
-from datasets import Features, List
+from datasets import ClassLabel, Features, List
 
-from tokenmill.rows.builder import ExampleBuilder
 from tokenmill.rows.tables import TableBuilder
 
 
-def output_features(builder: ExampleBuilder, features: Features, *, numbered: bool = True) -> Features:
+def output_features(shaper: TableBuilder, features: Features) -> Features:
     """Kept columns keep their own features, such as a `ClassLabel`; in packed rows, as lists of them."""
-    shaper = TableBuilder(builder, features.arrow_schema, numbered=numbered)
-    result = Features.from_arrow_schema(shaper.schema())
+    schema = shaper.schema()
+    result = Features.from_arrow_schema(schema)
     for name in shaper.kept:
-        result[name] = List(features[name]) if builder.options.pack else features[name]
+        own = List(features[name]) if shaper.builder.options.pack else features[name]
+        if Features({name: own}).arrow_schema.types == [schema.field(name).type]:  # not so for a string view
+            result[name] = own
+    if shaper.label_names:
+        result["labels"] = List(ClassLabel(names=shaper.label_names))
     return result

@@ -2,40 +2,61 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from tokenmill.arrays.lists import is_list, to_arrow
 from tokenmill.errors import ConfigError, InputError
-from tokenmill.rows.builder import ExampleBuilder
-from tokenmill.rows.columns import WINDOW
-from tokenmill.rows.python_values import TypedList, from_python
+from tokenmill.hf_datasets.notes import Notes, OnError, log
+from tokenmill.rows import stale
+from tokenmill.rows.builder import ExampleBuilder, TokenizerOrName
+from tokenmill.rows.class_labels import may_be_class_label
+from tokenmill.rows.kind import RowKind
+from tokenmill.rows.python_values import TypedList, as_json, from_python
 from tokenmill.rows.tables import TableBuilder
-from tokenmill.tokenizers.base import Tokenizer
 
 Data = TypeVar("Data")
+
+_RECORD = "__record__"
 
 
 def tokenize_dataset(
     dataset: Data,
-    tokenizer: Tokenizer,
+    tokenizer: TokenizerOrName,
     *,
+    on_error: OnError = "fail",
     num_proc: int | None = None,
     keep_in_memory: bool = False,
     load_from_cache_file: bool | None = None,
     **options: Any,
 ) -> Data:
-    """Add token columns to a Dataset, an IterableDataset, or a dictionary of either. Its format is kept.
+    """Tokenize a dataset of the datasets library. The result is of the same kind, in the same format.
 
-    `options` are `text_column`, `keep` and those of `ExampleOptions`. The other three mean what they do for
-    `Dataset.map`, but `num_proc` is only worth setting for a tokenizer in Python: the engine runs in threads.
+    Args:
+        dataset: A `Dataset`, an `IterableDataset`, or a dictionary of either.
+        tokenizer: A tokenizer, or a name or path that `tokenmill.load` takes.
+        on_error: What to do with a bad record. `fail` raises `InputError`, and `skip` leaves it out with a warning.
+            A function is called with the record's row and the reason, and the record is left out.
+        num_proc: The number of processes. Only a tokenizer written in Python gains: the engine runs in threads.
+        keep_in_memory: Write no cache file.
+        load_from_cache_file: False does the work again even if there is a cache file.
+        **options: `text_column`, `keep`, the options that shape rows, and those that load a tokenizer by name.
+
+    >>> import datasets
+    >>> data = datasets.Dataset.from_dict({"text": ["the mill"]})
+    >>> tokenize_dataset(data, "samples/tokenizer.json", append_eos=True, offsets="none").column_names
+    ['text', 'input_ids']
     """
     import datasets
 
-    builder = ExampleBuilder.from_keywords(tokenizer, **options)
+    if on_error not in ("fail", "skip") and not callable(on_error):
+        raise ConfigError(f"on_error must be 'fail', 'skip' or a function of a row and a reason, not {on_error!r}")
     if num_proc is not None and (type(num_proc) is not int or num_proc < 0):
         raise ConfigError(f"num_proc must be a number of processes, not {num_proc!r}")
+    builder = ExampleBuilder.from_keywords(tokenizer, null_is_bad=on_error != "fail", **options)
     several = isinstance(dataset, datasets.DatasetDict | datasets.IterableDatasetDict)
     splits: dict[Any, Any] = dict(dataset) if several else {None: dataset}  # type: ignore[call-overload]
     for split in splits.values():
@@ -48,34 +69,66 @@ def tokenize_dataset(
             TableBuilder(builder, split.features.arrow_schema).schema()
 
     for name, split in splits.items():
-        if isinstance(split, datasets.IterableDataset):
-            from tokenmill.hf_datasets.streaming import tokenize_stream
-
-            splits[name] = tokenize_stream(split, builder)
-            continue
-        from tokenmill.hf_datasets.stored import tokenize_stored
-
+        place = f"split {name!r}, " if several else ""
         try:
-            splits[name] = tokenize_stored(split, builder, num_proc or 1, keep_in_memory, load_from_cache_file)
+            if not _has_known_insides(split):
+                from tokenmill.hf_datasets.fallback import tokenize_by_generator
+
+                log.warning("datasets %s is new to tokenmill, so this is slow and sets no format", datasets.__version__)
+                splits[name] = tokenize_by_generator(split, builder, on_error)
+            elif isinstance(split, datasets.IterableDataset):
+                from tokenmill.hf_datasets.streaming import tokenize_stream
+
+                splits[name] = tokenize_stream(split, builder, on_error)
+            else:
+                from tokenmill.hf_datasets.stored import Caching, tokenize_stored
+
+                caching = Caching(keep_in_memory, load_from_cache_file)
+                notes = Notes(builder.kind, on_error, place)
+                splits[name] = tokenize_stored(split, builder, num_proc or 1, caching, notes, on_error != "fail")
         except InputError as error:
-            raise InputError(f"split {name!r}, {error}" if several else str(error)) from None
+            raise InputError(f"{place}{error}") from None
     result: Data = type(dataset)(splits) if several else splits[None]  # type: ignore[call-arg]
     return result
+
+
+def _has_known_insides(dataset: Any) -> bool:
+    """Whether the private parts of datasets that the quick ways use are there."""
+    import datasets
+
+    try:
+        from tokenmill.hf_datasets import stored, streaming
+    except ImportError:
+        return False
+    needed = stored.PRIVATE if isinstance(dataset, datasets.Dataset) else streaming.PRIVATE
+    return all(hasattr(dataset, name) for name in needed)
 
 
 class Mapper:
     """A function for `dataset.map`, in any format, and for a pyarrow Table, RecordBatch or RecordBatchReader.
 
-    It takes `text_column`, `keep` and the options of `ExampleOptions`. It is fastest with `batched=True`.
+    It is fastest with `batched=True`.
+
+    Args:
+        tokenizer: A tokenizer, or a name or path that `tokenmill.load` takes.
+        input_features: The dataset's features. Needed only for the names of a `ClassLabel`, when `map` hides them.
+        **options: As for `tokenize_dataset`, but for `pack`.
+
+    >>> import pyarrow as pa
+    >>> Mapper("samples/tokenizer.json")(pa.table({"text": ["the mill"]})).schema.names
+    ['text', 'input_ids', 'token_starts', 'token_ends']
     """
 
-    def __init__(self, tokenizer: Tokenizer, **options: Any) -> None:
+    def __init__(self, tokenizer: TokenizerOrName, *, input_features: Any = None, **options: Any) -> None:
         if options.get("pack") is not None:
             raise ConfigError(
                 "a Mapper sees one batch at a time, so it cannot pack without losing or cutting rows at each "
                 "batch's end; use tokenize_dataset(dataset, tokenizer, pack=...)"
             )
         self._builder = ExampleBuilder.from_keywords(tokenizer, **options)
+        self._knows_features = input_features is not None
+        if input_features is not None:
+            self._builder = self._builder.for_input(input_features.arrow_schema)
 
     def __call__(self, records: Any, indices: Sequence[int] | int | None = None) -> Any:
         """The same kind of thing as `records`. With `map(..., with_indices=True)`, windows get their `source_row`."""
@@ -86,12 +139,14 @@ class Mapper:
             table = _map_table(self._builder, pa.Table.from_batches([records]), first_row)
             return pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
         if isinstance(records, pa.RecordBatchReader):
-            return self._map_reader(records)
+            shaper = TableBuilder(self._builder, records.schema)
+            return pa.RecordBatchReader.from_batches(shaper.schema(), shaper.build(shaper.builder.start(), records, 1))
         if isinstance(records, Mapping):
             return self._map_python(records, first_row)
         if "pandas" in sys.modules and isinstance(records, sys.modules["pandas"].DataFrame):
-            table = _map_table(self._builder, pa.Table.from_pandas(records, preserve_index=False), first_row)
-            return table.to_pandas(types_mapper=sys.modules["pandas"].ArrowDtype)
+            table = pa.Table.from_pandas(records, preserve_index=False)
+            self._refuse_unnamed_classes(table.schema)
+            return _map_table(self._builder, table, first_row).to_pandas(types_mapper=sys.modules["pandas"].ArrowDtype)
         raise ConfigError(
             f"a Mapper takes an Arrow table or a dictionary of columns, not {type(records).__name__}; "
             "name the text with text_column, not with map's input_columns"
@@ -101,51 +156,55 @@ class Mapper:
         """The features of the result, for `map(..., features=...)`. Streaming datasets do not work them out."""
         from tokenmill.hf_datasets.features import output_features
 
-        return output_features(self._builder, input_features, numbered=with_indices)
+        shaper = TableBuilder(self._builder, input_features.arrow_schema, numbered=with_indices, class_labels=True)
+        return output_features(shaper, input_features)
 
-    def _map_reader(self, reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
-        shaper = TableBuilder(self._builder, reader.schema)
-        batches = shaper.build(shaper.builder.start(), reader, threads=1)
-        return pa.RecordBatchReader.from_batches(shaper.schema(), batches)
+    def _refuse_unnamed_classes(self, schema: pa.Schema) -> None:
+        """In a stream or a format such as NumPy's, `map` passes a `ClassLabel` as bare numbers."""
+        options = self._builder.options
+        column = options.span_column or options.tags_column
+        if self._knows_features or len(options.labels) < 2 or "datasets" not in sys.modules:
+            return
+        if column in schema.names and may_be_class_label(schema.field(column).type):
+            raise ConfigError(
+                f"{column!r} gives its labels as numbers, which may be in another order than {list(options.labels)}; "
+                "pass Mapper(..., input_features=dataset.features), or use tokenize_dataset"
+            )
 
     def _map_python(self, records: Mapping[str, Any], first_row: int | None) -> Mapping[str, Any]:
-        """Only the columns that examples are made from pass through Arrow; `map` merges the rest back in."""
-        builder = self._builder
-        names = list(records)
+        """Only the columns that rows are made from pass through Arrow; `map` merges the rest back in."""
+        builder, names = self._builder, list(records)
         view: Any = records if hasattr(records, "keys_to_format") else None  # datasets' lazy view of an Arrow table
         types = {} if view is None else {field.name: field.type for field in view.pa_table.schema}
         schema = pa.schema((name, types.get(name, pa.null())) for name in names)
         kept = TableBuilder(builder, schema, numbered=False).builder.check_columns(schema)
-        if view is None and (stale := [name for name in builder.stale_columns(schema) if name not in kept]):
-            raise ConfigError(
-                f"{stale} describe the tokens of an earlier tokenizing, and `map` would put them beside the new ones; "
-                f"call remove_columns({stale}) first, or use tokenize_dataset"
-            )
         single = _is_one_record(records, builder)
-        windows = builder.options.overlap is not None
-        if single and windows:
+        if single and builder.options.overlap is not None:
             raise ConfigError("windows make several rows of one record, so they need map(..., batched=True)")
+        if view is None:
+            _refuse_stale(builder, records, single)
+        elif "labels" in kept and builder.keep is None:
+            stale.refuse_token_labels(view.pa_table)
 
-        columns = {
-            name: view.pa_table[name]
-            if view is not None and name in view.keys_to_format
-            else from_python([records[name]] if single else records[name], name)
-            for name in builder.input_columns
-        }
-        rows = _map_table(builder.keeping([]), pa.table(columns), first_row)
-        made = dict(zip(rows.schema.names, rows.columns, strict=True))
+        table = _input_table(builder, records, view, single)
+        if view is None:
+            self._refuse_unnamed_classes(table.schema)
+        if not builder.one_row_each:
+            table = table.append_column(_RECORD, to_arrow(np.arange(len(table))))
+        rows = _map_table(builder.keeping([] if builder.one_row_each else [_RECORD]), table, first_row)
+        made = {name: rows[name] for name in rows.schema.names if name != _RECORD}
         result: dict[str, Any] = {}
-        if windows:
-            sources = (np.cumsum(np.equal(made[WINDOW].to_pylist(), 0)) - 1).tolist()
+        if single:
+            if len(rows) != 1:
+                raise ConfigError(f"a record gives {len(rows)} rows, which needs map(..., batched=True)")
+            result = {name: TypedList(column).first() for name, column in made.items()}
+        elif not builder.one_row_each:
+            sources = rows[_RECORD].to_pylist()
             # Any other dictionary is merged with all of its input, so there every column has to be repeated.
             repeated = {name: records[name] for name in (names if view is None else kept)}
             result = {name: [values[row] for row in sources] for name, values in repeated.items()}
-        if single:
-            result = {name: TypedList(column).first() for name, column in made.items()}
-        elif view is None:
-            result |= {name: TypedList(column) for name, column in made.items()}
         if view is None:
-            return result
+            return result if single else result | {name: TypedList(column) for name, column in made.items()}
         for name in set(names) - set(kept):
             del view[name]
         view.update(result)  # changed in place, as only then does `remove_columns` reach a column that was repeated
@@ -156,6 +215,27 @@ class Mapper:
         return records
 
 
+def _input_table(builder: ExampleBuilder, records: Mapping[str, Any], view: Any, single: bool) -> pa.Table:
+    in_json = {column.name for column in builder.inputs if column.form == "json"}
+    columns = {}
+    for name in builder.source_columns(list(records)):
+        if view is not None and name in view.keys_to_format:
+            columns[name] = view.pa_table[name]
+        else:
+            values = [records[name]] if single else records[name]
+            columns[name] = from_python(as_json(values) if name in in_json else values, name)
+    return pa.table(columns, metadata=None if view is None else view.pa_table.schema.metadata)
+
+
+def _refuse_stale(builder: ExampleBuilder, records: Mapping[str, Any], single: bool) -> None:
+    first = records if single else {name: next(iter(values), None) for name, values in records.items()}
+    if old := [name for name in builder.stale_fields(first) if name not in (builder.keep or ())]:
+        raise ConfigError(
+            f"{old} describe the tokens of an earlier tokenizing, and `map` would put them beside the new ones; "
+            f"call remove_columns({old}) first, or use tokenize_dataset"
+        )
+
+
 def _map_table(builder: ExampleBuilder, table: pa.Table, first_row: int | None) -> pa.Table:
     shaper = TableBuilder(builder, table.schema, numbered=first_row is not None)
     run = shaper.builder.start()
@@ -164,7 +244,14 @@ def _map_table(builder: ExampleBuilder, table: pa.Table, first_row: int | None) 
         batches = list(shaper.build(run, table.to_batches(), threads=0))
     except InputError as error:
         raise InputError(f"in this batch, {error}" if first_row is None else str(error)) from None
+    _notes_for(builder.kind).so_far(run.counts)
     return pa.Table.from_batches(batches, None if batches else shaper.schema())
+
+
+@lru_cache(4)
+def _notes_for(kind: RowKind) -> Notes:
+    """Kept outside the Mapper, whose fingerprint in datasets would change with its state."""
+    return Notes(kind)
 
 
 def _is_one_record(records: Mapping[str, Any], builder: ExampleBuilder) -> bool:
@@ -173,7 +260,12 @@ def _is_one_record(records: Mapping[str, Any], builder: ExampleBuilder) -> bool:
         from datasets.formatting.formatting import LazyRow
 
         return isinstance(records, LazyRow)
-    texts = records[builder.text_column]
-    if texts is None or isinstance(texts, str | bytes):
+    if any(isinstance(value, str | bytes | Mapping) or not hasattr(value, "__len__") for value in records.values()):
         return True
-    return builder.tokenizer.takes == "integers" and all(np.ndim(item) == 0 and item is not None for item in texts)
+    column = builder.inputs[0]
+    values = records.get(column.name, [None])
+    if column.form == "json":  # one record's messages
+        return any(isinstance(item, Mapping) for item in values)
+    if column.type is None or not is_list(column.type):
+        return False
+    return all(isinstance(item, str | int | np.integer) for item in values)

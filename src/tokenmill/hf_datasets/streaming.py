@@ -1,6 +1,11 @@
-"""Tokenize an `IterableDataset` as it is read. Its shards, epochs and checkpoints go on working."""
+"""Tokenize an `IterableDataset` as it is read. Its shards, epochs and checkpoints go on working.
+
+`IterableDataset.map` cannot hold back an unfinished packed row, and is slower, so this uses private parts of datasets.
+`scripts/benchmarks/datasets_map.py` measures the gain, and `fallback` takes over where those parts are missing.
+"""
 
 import copy
+import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, islice
@@ -19,22 +24,26 @@ from datasets.iterable_dataset import (
 
 from tokenmill.arrays.threads import run_ahead
 from tokenmill.hf_datasets.features import output_features
+from tokenmill.hf_datasets.notes import Notes, OnError
 from tokenmill.rows.builder import ExampleBuilder
-from tokenmill.rows.python_values import to_python
+from tokenmill.rows.python_values import encode_json, to_python
 from tokenmill.rows.run import Prepared
 from tokenmill.rows.tables import TableBuilder, regroup
+
+PRIVATE = ("_ex_iterable", "_token_per_repo_id", "_formatting", "_distributed")
+"""The private attributes of an `IterableDataset` that this module uses."""
 
 _BATCH_ROWS = 1000
 _THREADS = 2  # few, as a data loader runs a stream in each of its workers
 
 
-def tokenize_stream(dataset: IterableDataset, builder: ExampleBuilder) -> IterableDataset:
+def tokenize_stream(dataset: IterableDataset, builder: ExampleBuilder, on_error: OnError) -> IterableDataset:
     tokens = dataset._token_per_repo_id
     source = dataset._ex_iterable
     if source.iter_arrow:
         source = RebatchedArrowExamplesIterable(source, _BATCH_ROWS)
         source = FormattedExamplesIterable(source, None, dataset.features, tokens)
-    rows = TokenizedExamples(source, builder, dataset.features, tokens)
+    rows = TokenizedExamples(source, builder, dataset.features, tokens, on_error)
     info = dataset.info.copy()
     info.features = rows.features
     # Datasets converts a row at a time for any format that is set, even the plain one.
@@ -46,12 +55,20 @@ class TokenizedExamples(_BaseExamplesIterable):  # type: ignore[misc]
     """`IterableDataset.map` has no way to hold back an unfinished row, so this takes its place in the chain."""
 
     def __init__(
-        self, ex_iterable: _BaseExamplesIterable, builder: ExampleBuilder, features: Features | None, tokens: Any
+        self,
+        ex_iterable: _BaseExamplesIterable,
+        builder: ExampleBuilder,
+        features: Features | None,
+        tokens: Any,
+        on_error: OnError,
     ) -> None:
         super().__init__()
         self.ex_iterable = ex_iterable  # the name by which datasets finds an iterable's source
         self._builder, self._input_features, self._tokens = builder, features, tokens
-        self._features = None if features is None else output_features(builder, features)
+        self._on_error = on_error
+        self._features = None if features is None else output_features(self._shaper(features.arrow_schema), features)
+        # Without features, Arrow would give each object in a chat the keys of all the others.
+        self._in_json = [] if features else [column.name for column in builder.inputs if column.form == "json"]
 
     @property
     def iter_arrow(self) -> Callable[[], Iterator[tuple[str, pa.Table]]]:
@@ -79,7 +96,11 @@ class TokenizedExamples(_BaseExamplesIterable):  # type: ignore[misc]
         return self._over(self.ex_iterable.reshard_data_sources())
 
     def _over(self, source: _BaseExamplesIterable) -> "TokenizedExamples":
-        return TokenizedExamples(source, self._builder, self._input_features, self._tokens)
+        return TokenizedExamples(source, self._builder, self._input_features, self._tokens, self._on_error)
+
+    def _shaper(self, schema: pa.Schema) -> TableBuilder:
+        features = self._input_features
+        return TableBuilder(self._builder, features.arrow_schema if features else schema, class_labels=bool(features))
 
     def _init_state_dict(self) -> dict[str, Any]:
         """A checkpoint is the source and the run as they were before a batch, and the rows given out since."""
@@ -97,6 +118,8 @@ class TokenizedExamples(_BaseExamplesIterable):  # type: ignore[misc]
         for key, rows, state in self._rows():
             made = {name: to_python(rows[name]) for name in self._builder.output_columns}
             kept = formatter.format_batch(pa.Table.from_batches([rows.drop_columns(list(made))]))
+            if not self.ex_iterable.iter_arrow:
+                kept |= {name: _from_json(kept[name]) for name in self._in_json if name in kept}
             names = [*kept, *made]
             for number, values in enumerate(zip(*kept.values(), *made.values(), strict=True)):
                 state["given"] += 1
@@ -108,6 +131,8 @@ class TokenizedExamples(_BaseExamplesIterable):  # type: ignore[misc]
         if state["source"] is not None:
             self.ex_iterable.load_state_dict(state["source"])
         to_skip, run = state["given"], self._builder.start()
+        notes = Notes(self._builder.kind, self._on_error)
+        on_bad = None if self._on_error == "fail" else lambda row, reason: notes.skip(run.records_seen + row, reason)
         if state["run"] is not None:
             run.restore(state["run"])
         for checkpoint, shaper, prepared in run_ahead(self._tasks(run.records_seen), _THREADS):
@@ -115,22 +140,24 @@ class TokenizedExamples(_BaseExamplesIterable):  # type: ignore[misc]
                 state.update(source=checkpoint, run=run.save(), given=to_skip)
                 run = shaper.builder.start()
                 run.restore(state["run"])
-            for rows in shaper.flush(run) if prepared is None else shaper.finish(run, prepared):
+            for rows in map(shaper.arrange, run.flush() if prepared is None else run.finish(prepared, on_bad)):
+                notes.so_far(run.counts)
                 skipped = min(to_skip, rows.num_rows)
                 to_skip -= skipped
                 if skipped < rows.num_rows:
                     yield f"{run.records_seen}_{state['given']}", rows[skipped:], state
+        notes.in_all(run.counts)
 
     def _tasks(self, first_row: int) -> Iterator[Callable[[], "_Step"]]:
         """A task for each piece of each of the source's tables, and a last one that stands for the end."""
         checkpoint = self.ex_iterable.state_dict()
         for table in self._tables():
-            shaper = TableBuilder(self._builder, table.schema)  # without features, each may have other columns
+            shaper = self._shaper(table.schema)  # without features, each may have other columns
             for batch in regroup(table.to_batches()):
                 yield partial(_prepare, checkpoint, shaper, batch, first_row)
                 checkpoint, first_row = None, first_row + batch.num_rows
             checkpoint = self.ex_iterable.state_dict()
-        yield partial(_Step, checkpoint, TableBuilder(self._builder, pa.schema([])), None)
+        yield partial(_Step, checkpoint, self._shaper(pa.schema([])), None)
 
     def _tables(self) -> Iterator[pa.Table]:
         if self.ex_iterable.iter_arrow:
@@ -143,6 +170,7 @@ class TokenizedExamples(_BaseExamplesIterable):  # type: ignore[misc]
             columns = {name: [example.get(name) for example in batch] for name in names}
             if features:
                 columns = features.encode_batch(columns)
+            columns |= {name: _to_json(columns[name]) for name in self._in_json if name in columns}
             types = features or {}
             yield pa.table({name: pa.array(TypedSequence(columns[name], type=types.get(name))) for name in names})
 
@@ -154,4 +182,13 @@ class _Step(NamedTuple):
 
 
 def _prepare(checkpoint: Any, shaper: TableBuilder, batch: pa.RecordBatch, first_row: int) -> _Step:
-    return _Step(checkpoint, shaper, shaper.prepare(batch, first_row))
+    return _Step(checkpoint, shaper, shaper.builder.prepare(shaper.admit(batch, first_row)))
+
+
+def _to_json(values: list[Any]) -> list[str | None]:
+    return [None if value is None else encode_json(value).decode() for value in values]
+
+
+def _from_json(values: list[Any]) -> list[Any]:
+    """A kept column holds a text for each row, or in packed rows a list of them."""
+    return [_from_json(value) if isinstance(value, list) else value and json.loads(value) for value in values]

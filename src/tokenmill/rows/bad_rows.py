@@ -21,7 +21,8 @@ def refuse(bad: NDArray[np.bool_], reason: Callable[[int], str], rows: NDArray[n
     """Raise `BadRows` if any item is bad. Item `i` is row `i`, or belongs to `rows[i]`."""
     if bad.any():
         items = reversed(np.flatnonzero(bad).tolist())  # so that a row's first fault is the one reported
-        raise BadRows({item if rows is None else int(rows[item]): reason(item) for item in items})
+        firsts = {item if rows is None else int(rows[item]): item for item in items}
+        raise BadRows({row: reason(item) for row, item in firsts.items()})
 
 
 def refuse_nulls(batch: pa.RecordBatch, names: Iterable[str]) -> None:

@@ -74,6 +74,7 @@ class ExampleBuilder:
         self.inputs: list[InputColumn] = list({column.name: column for column in self.kind.inputs}.values())
         self.input_columns = [column.name for column in self.inputs]
         self._null_is_bad = null_is_bad
+        self._metadata: dict[bytes, bytes] | None = None
         self._prefixes = ["", *(f"{column}_" for column in options.extra_columns or ())]
 
     @classmethod
@@ -135,6 +136,16 @@ class ExampleBuilder:
     def input_schema(self) -> pa.Schema:
         """The `inputs` as they come from Python records, as far as that is known without data."""
         return pa.schema((column.name, column.python_type or pa.null()) for column in self.inputs)
+
+    def for_input(self, schema: pa.Schema) -> Self:
+        """A builder that takes the names of `ClassLabel` columns from this schema, as batches may have lost them."""
+        other = copy.copy(self)
+        other._metadata = self._metadata or schema.metadata
+        return other
+
+    def input_rules(self, schema: pa.Schema) -> list[object]:
+        """What decides the rows besides the fingerprint and the input's types. Usually nothing."""
+        return self.kind.input_rules(schema)
 
     def keeping(self, names: Sequence[str]) -> Self:
         other = copy.copy(self)
@@ -209,7 +220,9 @@ class ExampleBuilder:
             if found is None and not column.optional:
                 raise _no_column(column.name, batch.schema.names)
             columns.append(pa.nulls(len(batch)) if found is None else plain_layout(found))
-        inputs = pa.RecordBatch.from_arrays(columns, self.input_columns, metadata=batch.schema.metadata)
+        inputs = pa.RecordBatch.from_arrays(
+            columns, self.input_columns, metadata=self._metadata or batch.schema.metadata
+        )
         if self._null_is_bad:
             refuse_nulls(inputs, [column.name for column in self.inputs if not column.may_be_null])
         return inputs

@@ -47,6 +47,21 @@ class Tokenized(NamedTuple):
     valid: Mask
     nesting: list[tuple[Indices, Mask]]  # the lists that held the texts, outermost first
 
+    def shift_offsets(self, added: NDArray[np.int32] | int) -> None:
+        """Make the offsets point into the text as it was before something was put in front of it."""
+        for name in OFFSETS:
+            self.columns[name] = np.maximum(self.columns[name] - added, 0)
+
+
+def with_prefix(texts: pa.Array, prefix: str | None) -> pa.Array:
+    if not prefix:
+        return texts
+    if texts.type not in (pa.string(), pa.large_string()):
+        raise ConfigError(f"prefix needs one string in each record, not {texts.type}")
+    import pyarrow.compute as pc
+
+    return pc.binary_replace_slice(texts.cast(pa.large_string()), 0, 0, prefix)
+
 
 class Recipe:
     """What the options mean for one tokenizer and its text, or pair of texts. What cannot work is refused here."""
@@ -136,10 +151,13 @@ class Recipe:
     def tokenize(self, batch: pa.RecordBatch) -> tuple[list[Tokenized], TokenCounts]:
         """The tokens of each text, and any counts that the lengths will not show."""
         options = self.options
-        if options.pack or options.pair_column or options.span_column or options.answer_column:
+        if options.pack or options.pair_column or options.span_column or options.answer_column or options.target_column:
             refuse_nulls(batch, self.inputs)
         texts = [as_array(batch[name]) for name in self.inputs]
-        sides = [self.tokenize_column(column, name) for column, name in zip(texts, self.inputs, strict=True)]
+        given = [with_prefix(texts[0], options.prefix), *texts[1:]]
+        sides = [self.tokenize_column(column, name) for column, name in zip(given, self.inputs, strict=True)]
+        if options.prefix and self.unit != "none":
+            sides[0].shift_offsets(len(options.prefix.encode() if self.unit == "byte" else options.prefix))
         return sides, TokenCounts(special_text=sum(map(self.tokenizer.count_special_text, texts)))
 
     def text_runs(self, sides: Sequence[Tokenized]) -> tuple[Indices, Indices]:

@@ -36,7 +36,7 @@ def extra_recipe(column: str, settings: Any, options: ExampleOptions, main: Reci
     elif loading or not isinstance(tokenizer, Tokenizer):
         raise ConfigError(f"extra column {column!r} needs a SPEC as its tokenizer, or a tokenizer with no load options")
     unshared = _MAIN_COLUMN_ONLY if tokenizer is main.tokenizer else (*_MAIN_COLUMN_ONLY, "vocab", "hash_buckets")
-    shared = {name: value for name, value in vars(options).items() if name not in unshared}
+    shared = {name: value for name, value in vars(options).items() if name not in (*unshared, "prefix")}
     try:
         recipe = Recipe(tokenizer, ExampleOptions.from_keywords(shared | own), [column], ids_only)
     except ConfigError as error:

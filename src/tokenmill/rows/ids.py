@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.arrays.lists import Indices, is_list, list_items, numbers, present, splits_of
+from tokenmill.arrays.lists import Indices, is_list, item_rows, list_items, numbers, present, splits_of
 from tokenmill.errors import ConfigError
 from tokenmill.rows.bad_rows import refuse, refuse_nulls
 from tokenmill.rows.columns import Mask, Recipe, Tokenized
@@ -80,7 +80,7 @@ class IdRows(PlainRows):
         # A packed row may end inside a document, where no EOS belongs.
         draft = TextDraft(self._unmarked, records)
         if self.options.pack:
-            draft.records = _rows_of(_integers(records, pieces)[0])[draft.cuts.records]
+            draft.records = item_rows(_integers(records, pieces)[0])[draft.cuts.records]
         return draft
 
     def identity(self) -> list[object]:
@@ -117,7 +117,7 @@ class _IdRecipe(Recipe):
             refuse(
                 (ids < 0) | (ids > self.max_id),
                 lambda i: f"id {ids[i]} is not from 0 to {self.max_id}, as this tokenizer's are",
-                _rows_of(splits),
+                item_rows(splits),
             )
         columns = {"input_ids": ids} | {other: _integers(batch, other, splits)[1] for other in carried}
         if is_list(batch["attention_mask"].type) and not (real := _integers(batch, "attention_mask", splits)[1]).all():
@@ -127,7 +127,7 @@ class _IdRecipe(Recipe):
         pieces = next((other for other in _PIECE_LENGTHS if is_list(batch[other].type)), None)
         if pieces and self.options.pack:
             by_row, lengths = _integers(batch, pieces)
-            refuse(lengths < 1, lambda _: f"{pieces!r} holds a length below 1", _rows_of(by_row))
+            refuse(lengths < 1, lambda _: f"{pieces!r} holds a length below 1", item_rows(by_row))
             sums = np.diff(splits_of(lengths)[by_row])
             refuse(sums != np.diff(splits), lambda _: f"{pieces!r} does not add up to the number of ids")
             splits = splits_of(lengths)
@@ -148,11 +148,7 @@ def _integers(batch: pa.RecordBatch, name: str, like: Indices | None = None) -> 
         raise ConfigError(f"column {name!r} must hold lists of whole numbers, not {column.type}")
     splits, items = list_items(column)
     if (valid := present(items)) is not None:
-        refuse(~valid, lambda _: f"{name!r} holds a null", _rows_of(splits))
+        refuse(~valid, lambda _: f"{name!r} holds a null", item_rows(splits))
     if like is not None:
         refuse(np.diff(splits) != np.diff(like), lambda _: f"{name!r} does not have one item for each id")
     return splits, numbers(items)
-
-
-def _rows_of(splits: Indices) -> Indices:
-    return np.repeat(np.arange(len(splits) - 1), np.diff(splits))

@@ -63,8 +63,11 @@ def spelled_at(
 ) -> NDArray[np.bool_]:
     """Whether quote `i` is what `text[lows[i]:highs[i]]` says from its character `chars[i]` on."""
     matches = np.zeros(len(chars), np.bool_)
+    at = 0
     for i in range(len(chars)):
-        at, to_skip = lows[i], chars[i]
+        # Within one text, go on from the quote before.
+        goes_on = i > 0 and lows[i] == lows[i - 1] and highs[i] == highs[i - 1] and chars[i] >= chars[i - 1] >= 0
+        at, to_skip = (at, chars[i] - chars[i - 1]) if goes_on else (lows[i], chars[i])
         while to_skip > 0 and at < highs[i]:
             # At least one byte for each character, so whole stretches can be counted without a test for the end.
             stretch = text[at : min(at + to_skip, highs[i])]
@@ -78,3 +81,22 @@ def spelled_at(
         for position in range(len(quote) if matches[i] else 0):
             matches[i] &= text[at + position] == quote[position]
     return matches
+
+
+@kernel
+def with_spaces(text: NDArray[np.uint8], bounds: Indices) -> tuple[NDArray[np.uint8], Indices, Ints]:
+    """The words with a space before each that is not empty and has none, and how many spaces each gained."""
+    words = len(bounds) - 1
+    out = np.empty(bounds[-1] - bounds[0] + words, np.uint8)
+    out_bounds, added = np.zeros(words + 1, np.int64), np.zeros(words, np.int32)
+    at = np.uint64(0)
+    for word in range(words):
+        start, stop = np.uint64(bounds[word]), np.uint64(bounds[word + 1])
+        if start < stop and text[start] != 32:
+            out[at], added[word] = 32, 1
+            at += np.uint64(1)
+        for position in range(start, stop):
+            out[at] = text[position]
+            at += np.uint64(1)
+        out_bounds[word + 1] = at
+    return out, out_bounds, added

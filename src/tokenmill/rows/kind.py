@@ -106,6 +106,8 @@ class RowKind(ABC):
     """The columns that it makes, in order."""
     one_row_each = True
     """False if a record may give no row, or several."""
+    only_drops = False
+    """True if it may give none, but never several."""
     vocab: Vocab | None = None
     """The vocabulary that gives ids to a tokenizer without its own."""
 
@@ -139,6 +141,10 @@ class RowKind(ABC):
     def padding(self, length: int) -> dict[str, pa.Array]:
         """`length` items of padding for each of the `token_columns`, to fill up a packed row."""
         raise ConfigError(f"pad cannot be used with pack and {self.chosen_by}")
+
+    def input_rules(self, schema: pa.Schema) -> list[object]:
+        """Whatever in an input's schema decides the rows, beyond its types: the names of a `ClassLabel`, say."""
+        return []
 
     def label_names(self, schema: pa.Schema) -> list[str] | None:
         """The name of each id in `labels`, if they are classes, for an input with this schema."""

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tokenmill.errors import ConfigError
 from tokenmill.options import option
-from tokenmill.rows.kind_options import IdsOptions
+from tokenmill.rows.hints import HINTS
+from tokenmill.rows.kind_options import IdsOptions, LengthOptions, TargetOptions, WordOptions
 from tokenmill.vocab.options import LookupOptions
 
 if TYPE_CHECKING:
@@ -18,7 +19,6 @@ _NEEDS = (
     ("overlap", "max_length", "it sets the length of a window"),
     ("drop_remainder", "pack", "only packing leaves a remainder"),
     ("span_column", "labels", "name the labels that the spans use"),
-    ("labels", "span_column", "name the column that holds the spans"),
 )
 _CLASHES = (
     ("pack", "overlap", "packing already carries a long document over to the next row"),
@@ -26,12 +26,16 @@ _CLASHES = (
     ("pack", "extra_columns", "packed rows would not line up with the other columns"),
     ("pack", "answer_column", "an answer's position belongs to one example, and a packed row holds several"),
     ("overlap", "extra_columns", "the windows of one column would not line up with the others"),
+    ("overlap", "prefix", "only the first window would have it"),
 )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExampleOptions(
     IdsOptions,
+    WordOptions,
+    TargetOptions,
+    LengthOptions,
     LookupOptions,
 ):
     """Examples"""
@@ -76,7 +80,9 @@ class ExampleOptions(
     drop_remainder: bool = option(False, "count a last packed row that is short as dropped, and leave it out")
 
     span_column: str | None = option(None, "column of (start, end, label) spans to tag tokens with", metavar="COLUMN")
-    labels: tuple[str, ...] = option((), "the labels that spans may have, in the order of their ids", metavar="LABEL")
+    labels: tuple[str, ...] = option(
+        (), "the labels of spans, or the tags of words, in the order of their ids", metavar="LABEL"
+    )
     label_scheme: Literal["bio", "io"] = option("bio", "whether a span's first token has a tag of its own")
     answer_column: str | None = option(None, "column of answer spans to give token positions for", metavar="COLUMN")
 
@@ -101,6 +107,16 @@ class ExampleOptions(
         if self.offsets == "byte" and (self.span_column or self.answer_column):
             raise ConfigError("spans and answers count characters, so they cannot be used with byte offsets")
 
+    @classmethod
+    def from_mapping(cls, values: Mapping[Any, Any]) -> Self:
+        known = {field.name for field in fields(cls)}
+        for key, value in values.items():
+            if (name := str(key).replace("-", "_")) in HINTS and name not in known:
+                raise ConfigError(f"unknown option {name!r}: {HINTS[name]}")
+            if name == "truncation" and isinstance(value, bool):
+                raise ConfigError("truncation says which text of a pair to cut; to cut texts, just set max_length")
+        return super().from_mapping(values)
+
     @staticmethod
     def from_keywords(keywords: Mapping[str, Any]) -> "ExampleOptions":
         """From a caller's keyword arguments, where `offsets=None` means none, as it does for `encode_arrow`."""
@@ -122,7 +138,7 @@ class ExampleOptions(
             "truncation_side": self.max_length and self.overlap is None,
         }
         sides: dict[str, Any] = {
-            name: getattr(tokenizer, name, "right") if follows else "right"
+            name: getattr(tokenizer, name) if follows else "right"
             for name, follows in follows_model.items()
             if getattr(self, name) == "auto"
         }
@@ -130,7 +146,16 @@ class ExampleOptions(
 
     def refuse_for_lists(self) -> None:
         """Each text in a list is an example of its own, which options that work on whole records cannot follow."""
-        for name in ("overlap", "pack", "min_length", "pair_column", "span_column", "answer_column"):
+        for name in (
+            "overlap",
+            "pack",
+            "min_length",
+            "prefix",
+            "target_column",
+            "pair_column",
+            "span_column",
+            "answer_column",
+        ):
             if self._is_set(name):
                 raise ConfigError(f"{name} needs one text in each record, but the text column holds lists")
 
@@ -139,9 +164,11 @@ class ExampleOptions(
         return bool(value) or type(value) is int
 
     def _check_unused(self) -> None:
+        if self.labels and not (self.span_column or self.tags_column):
+            raise ConfigError("labels needs span_column or tags_column: name the column that uses them")
         if self.bos_token is not None and not self.prepend_bos:
             raise ConfigError("bos_token has no effect without prepend_bos")
-        if self.eos_token is not None and not (self.append_eos or self.pack):
+        if self.eos_token is not None and not (self.append_eos or self.pack or self.target_column):
             raise ConfigError("eos_token has no effect without append_eos or pack")
         if (self.pad_token is not None or self.padding_side == "left") and not self.pad:
             raise ConfigError("pad_token and padding_side have no effect without pad")

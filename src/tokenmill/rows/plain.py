@@ -1,11 +1,13 @@
 """The plain kind of row: a text or a pair of texts, cut to length or into windows, with labels from spans."""
 
+import re
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.arrays.lists import count_items
+from tokenmill.rows.class_labels import class_names
 from tokenmill.rows.columns import ANSWER_POSITIONS, WINDOW, Recipe
 from tokenmill.rows.counts import TokenCounts
 from tokenmill.rows.extra_columns import extra_recipe
@@ -29,9 +31,10 @@ class PlainRows(RowKind):
 
     chosen_by = "a plain text column"
     takes = (LOOKUP | COLUMNS | MARKERS | LENGTHS | PACKING).union(
-        ("overlap", "truncation", "pair_column", "extra_columns"),
+        ("overlap", "truncation", "pair_column", "extra_columns", "prefix"),
         ("span_column", "labels", "label_scheme", "answer_column"),
     )
+    drops_records = False
 
     def __init__(self, tokenizer: Tokenizer, options: ExampleOptions, text_column: str, ids_only: bool) -> None:
         super().__init__(tokenizer, options, text_column, ids_only)
@@ -39,7 +42,8 @@ class PlainRows(RowKind):
         self.main = main = self.recipes[0]
         self.tokenizers = [recipe.tokenizer for recipe in self.recipes]
         self.max_id, self.vocab = main.max_id, main.lookup.vocab if main.lookup else None
-        self.one_row_each = options.overlap is None and not options.min_length
+        self.only_drops = options.overlap is None
+        self.one_row_each = self.only_drops and not (options.min_length or self.drops_records)
         self.inputs = self.input_columns()
         self.columns = self._columns()
 
@@ -84,6 +88,17 @@ class PlainRows(RowKind):
             if recipe.skips_spelled_markers:
                 parts.append("markers are not doubled")
         return parts
+
+    def input_rules(self, schema: pa.Schema) -> list[object]:
+        """Empty where the rows are those of version 0.2.0, which looked at neither of these."""
+        options, rules = self.options, list[object]()
+        names = options.span_column and class_names(schema, options.span_column, "label")
+        if names and names != list(options.labels):
+            rules.append(names)
+        for name in {options.span_column, options.answer_column} & {*schema.names}:
+            if re.search(r"\btext:", kind := str(schema.field(name).type)) and re.search(r"\bend:", kind):
+                rules.append("the texts of spans are checked")
+        return rules
 
     def written(self, rows: pa.RecordBatch) -> tuple[int, int]:
         main, *others = (count_items(rows[recipe.output_name(recipe.counted)]) for recipe in self.recipes)

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.arrays.lists import Indices, list_items, nest, numbers, splits_of
+from tokenmill.arrays.lists import Indices, item_rows, list_items, list_lengths, nest, numbers, splits_of
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.rows.layout import IGNORED
 from tokenmill.rows.spans import tag_names
-from tokenmill.tokenizers.columns import as_array
+from tokenmill.tokenizers.columns import as_array, rows_of
 
 
 def spans_from_tags(
@@ -66,6 +66,39 @@ def spans_from_positions(
     bounds[:, row] = _trimmed(starts[splits[row] + first[row]], ends[splits[row] + last[row]], row, texts)
     missing = pa.array(~np.isin(np.arange(rows.num_rows), row))
     return pa.StructArray.from_arrays(list(bounds), ["start", "end"], mask=missing)
+
+
+def tags_by_word(rows: pa.Table | pa.RecordBatch, tags: Any, *, words: Any = None) -> list[list[int | None]]:
+    """Map a tag id for each token back to one for each word: that of the word's first token.
+
+    Args:
+        rows: Rows with `word_ids`, as `words_column` gives them.
+        tags: A list of tag ids for each row, or a matrix padded on the right.
+        words: Each row's list of words. With it, there is an item for every word, even for those that were cut off.
+
+    Returns:
+        A list for each row. A word that has no token in the row gets None.
+
+    >>> rows = pa.table({"word_ids": [[-1, 0, 0, 1, -1]]})
+    >>> tags_by_word(rows, [[0, 1, 2, 0, 0]], words=[["Ada", "runs", "far"]])
+    [[1, 0, None]]
+    """
+    if "word_ids" not in rows.schema.names:
+        raise ConfigError(f"the rows need word_ids, but have only {rows.schema.names}")
+    splits, items = list_items(as_array(rows["word_ids"]))
+    word_ids, row = numbers(items), item_rows(splits)
+    firsts = (word_ids >= 0) & ((np.diff(word_ids, prepend=-1) != 0) | (np.diff(row, prepend=-1) != 0))
+    counts = np.zeros(rows.num_rows, np.int64)
+    np.maximum.at(counts, row[firsts], word_ids[firsts] + 1)
+    if words is not None:
+        given = list_lengths(as_array(words))
+        if len(given) != len(counts) or (given < counts).any():
+            raise InputError("expected the words that each row was made from")
+        counts = given
+    bounds = splits_of(counts)
+    found = np.full(bounds[-1], None, object)
+    found[bounds[row[firsts]] + word_ids[firsts]] = _flat_tags(tags, splits)[firsts].tolist()
+    return rows_of(found.tolist(), bounds)
 
 
 def _offsets(

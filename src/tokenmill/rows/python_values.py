@@ -90,8 +90,7 @@ def from_python(values: Any, name: str) -> pa.Array:
 
 def as_json(values: Iterable[Any]) -> list[str | bytes | None]:
     """Each value as JSON text. A string is taken to be that already."""
-    encode = msgspec.json.Encoder(enc_hook=_json_value).encode
-    return [value if value is None or isinstance(value, str) else encode(value) for value in values]
+    return [value if value is None or isinstance(value, str) else encode_json(value) for value in values]
 
 
 def _json_value(value: Any) -> Any:
@@ -100,3 +99,6 @@ def _json_value(value: Any) -> Any:
     if hasattr(value, "_asdict"):
         return value._asdict()
     raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+encode_json = msgspec.json.Encoder(enc_hook=_json_value).encode

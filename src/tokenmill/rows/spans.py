@@ -10,7 +10,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenmill.arrays.batch import Texts
-from tokenmill.arrays.lists import Indices, is_list, list_items, nest, numbers, present, splits_of, to_arrow
+from tokenmill.arrays.lists import (
+    Indices,
+    is_list,
+    item_rows,
+    list_items,
+    nest,
+    null_rows,
+    numbers,
+    present,
+    splits_of,
+    to_arrow,
+)
 from tokenmill.errors import ConfigError
 from tokenmill.rows.bad_rows import BadRows, refuse
 from tokenmill.rows.layout import IGNORED
@@ -36,15 +47,20 @@ def tag_names(labels: Sequence[str], scheme: str = "bio") -> list[str]:
 
 
 def tag_tokens(
-    tokens: Tokens, texts: pa.Array, column: pa.Array, labels: Sequence[str], scheme: str
+    tokens: Tokens, texts: pa.Array, column: pa.Array, labels: Sequence[str], scheme: str, stored: list[str] | None
 ) -> tuple[NDArray[np.int32], int]:
-    """Each token's tag id, and how many spans have no token of their own. Tokens with empty spans are `IGNORED`."""
+    """Each token's tag id, and how many spans have no token of their own. Tokens with empty spans are `IGNORED`.
+
+    `stored` names the numbers in the column, if it is a `ClassLabel`.
+    """
     tags = (tokens.ends == tokens.starts) * np.int32(IGNORED)
-    rows, fields = _fields(_from_triples(column), "span_column", _SPAN_FIELDS)
+    rows, fields = _fields(_from_triples(column), "span_column", (*_SPAN_FIELDS, "text"), _SPAN_FIELDS)
     if not len(rows):
         return tags, 0
     starts, ends = _checked_bounds(fields["start"], fields["end"], rows, texts)
-    label_ids = _label_ids(fields["label"], labels, rows)
+    label_ids = _label_ids(fields["label"], labels, stored, rows)
+    if "text" in fields:
+        _check_quotes(fields["text"], starts, ends, rows, texts)
     same_row = rows[1:] == rows[:-1]
     if (same_row & (starts[1:] < starts[:-1])).any():
         order = np.lexsort((starts, rows))
@@ -64,16 +80,20 @@ def tag_tokens(
 
 def locate_answers(tokens: Tokens, texts: pa.Array, column: pa.Array) -> tuple[Indices, Indices, int]:
     """The range of tokens under each text's first answer (empty if it has none), and how many texts have one."""
-    rows, fields = _fields(column, "answer_column", ("start", "end"), ("answer_start", "text"))
+    rows, fields = _fields(
+        column, "answer_column", ("start", "end", "text"), ("start", "end"), ("answer_start", "text")
+    )
     firsts, stops = np.zeros((2, len(texts)), np.int64)
     if not len(rows):
         return firsts, stops, 0
     leading = np.flatnonzero(np.diff(rows, prepend=-1))
     rows, fields = rows[leading], {name: values.take(to_arrow(leading)) for name, values in fields.items()}
-    if "text" in fields:
+    if "answer_start" in fields:
         starts, ends = _quoted_bounds(fields["answer_start"], fields["text"], rows, texts)
     else:
         starts, ends = _checked_bounds(fields["start"], fields["end"], rows, texts)
+        if "text" in fields:
+            _check_quotes(fields["text"], starts, ends, rows, texts)
     firsts[rows], stops[rows] = _cover(tokens, rows, starts, ends)
     return firsts, stops, len(rows)
 
@@ -96,7 +116,7 @@ def _fields(column: pa.Array, option: str, *shapes: tuple[str, ...]) -> tuple[In
     found = items.type.names if pa.types.is_struct(items.type) else []
     names = next((shape for shape in shapes if set(shape) <= set(found)), None)
     if names is None:
-        wanted = " or ".join(", ".join(shape) for shape in shapes)
+        wanted = " or ".join(", ".join(shape) for shape in shapes if shape[-1] != "text" or len(shape) == 2)
         raise ConfigError(f"{option} must hold objects with the fields {wanted}, but its type is {column.type}")
     if (valid := present(items)) is not None:
         rows, items = rows[valid], items.drop_null()
@@ -137,7 +157,7 @@ def _from_triples(column: pa.Array) -> pa.Array:
 
 def _spread(lists: pa.Array) -> tuple[Indices, pa.Array]:
     splits, items = list_items(lists)
-    return np.repeat(np.arange(len(lists)), np.diff(splits)), items
+    return item_rows(splits), items
 
 
 def _positions(values: pa.Array, rows: Indices) -> Indices:
@@ -165,25 +185,46 @@ def _checked_bounds(first: pa.Array, stop: pa.Array, rows: Indices, texts: pa.Ar
 
 def _quoted_bounds(first: pa.Array, quotes: pa.Array, rows: Indices, texts: pa.Array) -> tuple[Indices, Indices]:
     """SQuAD gives an answer's start and its text. One that is not at its place would teach the wrong tokens."""
-    from tokenmill.rows.kernels import spelled_at
-
     starts = _positions(first, rows)
     quotes = quotes.cast(pa.large_string())
     if quotes.null_count:
         quotes = quotes.fill_null("")
     ends = starts + numbers(pc.utf8_length(quotes))
-    text, quoted = Texts.from_arrow(texts), Texts.from_arrow(quotes)
-    matches = spelled_at(text.data, text.bounds[rows], text.bounds[rows + 1], starts, quoted.data, quoted.bounds)
     refuse(
-        ~matches | (starts < 0) | (ends <= starts),
+        ~_found_at(quotes, starts, rows, texts) | (starts < 0) | (ends <= starts),
         lambda i: f"the answer's text is empty or is not found at its answer_start, character {starts[i]}",
         rows,
     )
     return starts, ends
 
 
-def _label_ids(values: pa.Array, labels: Sequence[str], rows: Indices) -> Indices:
-    """A span gives its label by name, or by its place in `labels`."""
+def _check_quotes(quotes: pa.Array, starts: Indices, ends: Indices, rows: Indices, texts: pa.Array) -> None:
+    """A span's own `text` shows up offsets that count bytes, or that were taken before the text was edited."""
+    if quotes.type not in (pa.string(), pa.large_string()):
+        return
+    given = np.flatnonzero(~null_rows(quotes))
+    given = given[np.lexsort((starts[given], rows[given]))]
+    quotes, starts, ends, rows = quotes.take(to_arrow(given)), starts[given], ends[given], rows[given]
+
+    def reason(i: int) -> str:
+        covered = texts[rows[i]].as_py()[starts[i] : ends[i]]
+        return f"span ({starts[i]}, {ends[i]}) covers {covered!r:.60}, but its text is {quotes[i].as_py()!r:.60}"
+
+    wrong = (numbers(pc.utf8_length(quotes)) != ends - starts) | ~_found_at(quotes, starts, rows, texts)
+    refuse(wrong, reason, rows)
+
+
+def _found_at(quotes: pa.Array, starts: Indices, rows: Indices, texts: pa.Array) -> NDArray[np.bool_]:
+    from tokenmill.rows.kernels import spelled_at
+
+    text, quoted = Texts.from_arrow(texts), Texts.from_arrow(quotes)
+    return spelled_at(text.data, text.bounds[rows], text.bounds[rows + 1], starts, quoted.data, quoted.bounds)
+
+
+def _label_ids(values: pa.Array, labels: Sequence[str], stored: list[str] | None, rows: Indices) -> Indices:
+    """A span gives its label by name, by its number in a `ClassLabel`, or else by its place in `labels`."""
+    if stored and pa.types.is_integer(values.type):
+        values = pa.array(stored).take(to_arrow(_label_ids(values, stored, None, rows)))
     known = pa.array(range(len(labels))) if pa.types.is_integer(values.type) else pa.array(labels)
     ids = pc.index_in(values.cast(known.type), known)
     if (valid := present(ids)) is not None:

@@ -1,15 +1,14 @@
 """Examples for a caller's own table, whose other columns stay beside the new ones."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.arrays.lists import to_arrow
-from tokenmill.arrays.threads import run_ahead
 from tokenmill.rows.builder import ExampleBuilder
-from tokenmill.rows.run import ExampleRun, Prepared
+from tokenmill.rows.run import ExampleRun, OnBad
+from tokenmill.rows.stale import refuse_token_labels
 
 SOURCE_ROW = "source_row"
 
@@ -23,17 +22,21 @@ class TableBuilder:
 
     By default every column is kept, but for those of an earlier tokenizing, and the text that windows or packing
     cut up: to repeat a long text beside each of its pieces would take space by the square of its length.
-    With `numbered`, windows get the number of their record.
+
+    Args:
+        numbered: Where a record may give several rows, add `source_row`, the number of their record.
+        class_labels: Where `labels` are classes with names, give them the type of datasets' `ClassLabel`.
     """
 
-    def __init__(self, builder: ExampleBuilder, schema: pa.Schema, *, numbered: bool = True) -> None:
+    def __init__(
+        self, builder: ExampleBuilder, schema: pa.Schema, *, numbered: bool = True, class_labels: bool = False
+    ) -> None:
         options = builder.options
         self._input_schema = schema
-        only_filters = bool(options.min_length) and options.overlap is None
-        self.reshapes = not builder.one_row_each
-        self._numbered = numbered and self.reshapes and not options.pack and not only_filters
+        several = not (builder.kind.one_row_each or builder.kind.only_drops)
+        self._numbered = numbered and several and not options.pack
         if builder.keep is None:
-            cut_up = builder.input_columns if options.pack or (self.reshapes and not only_filters) else []
+            cut_up = builder.source_columns(schema.names) if several or options.pack else []
             cut_up = [name for name in cut_up if name != options.answer_column]
             left_out = (*builder.output_columns, *builder.stale_columns(schema), *cut_up)
             self.kept = [name for name in schema.names if name not in left_out]
@@ -41,7 +44,9 @@ class TableBuilder:
             self.kept = builder.keep
         if self._numbered:
             self.kept = [name for name in self.kept if name != SOURCE_ROW]
-        self.builder = builder.keeping([*self.kept, *([SOURCE_ROW] if self._numbered else [])])
+        self.may_keep_old_labels = builder.keep is None and "labels" in self.kept
+        self.label_names = builder.kind.label_names(schema) if class_labels else None
+        self.builder = builder.for_input(schema).keeping([*self.kept, *([SOURCE_ROW] if self._numbered else [])])
 
     def schema(self) -> pa.Schema:
         """The columns of the rows. An input that does not suit the options is refused."""
@@ -49,35 +54,37 @@ class TableBuilder:
         if self._numbered:
             others = [field for field in input_schema if field.name != SOURCE_ROW]
             input_schema = pa.schema([*others, pa.field(SOURCE_ROW, pa.int64())])
-        return next(self._arranged([self.builder.start().empty(input_schema)])).schema
+        return self.arrange(self.builder.start().empty(input_schema)).schema
 
-    def prepare(self, batch: pa.RecordBatch, first_row: int) -> Prepared:
-        if self._numbered:
-            batch = batch.select([name for name in batch.schema.names if name != SOURCE_ROW])
-            batch = batch.append_column(SOURCE_ROW, to_arrow(np.arange(first_row, first_row + batch.num_rows)))
-        return self.builder.prepare(batch)
+    def admit(self, batch: pa.RecordBatch, first_row: int) -> pa.RecordBatch:
+        """A batch of records as `builder` takes it."""
+        if self.may_keep_old_labels:
+            refuse_token_labels(batch)
+        if not self._numbered:
+            return batch
+        batch = batch.select([name for name in batch.schema.names if name != SOURCE_ROW])
+        return batch.append_column(SOURCE_ROW, to_arrow(np.arange(first_row, first_row + batch.num_rows)))
 
-    def finish(self, run: ExampleRun, prepared: Prepared) -> Iterator[pa.RecordBatch]:
-        return self._arranged(run.finish(prepared))
+    def arrange(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """A batch of `builder`'s rows as the caller gets it."""
+        if self.label_names:
+            labels = rows["labels"].cast(pa.list_(pa.int64()))
+            rows = rows.set_column(rows.schema.get_field_index("labels"), "labels", labels)
+        made = self.builder.output_columns
+        return rows.select([*(name for name in rows.schema.names if name not in made), *made])
 
-    def flush(self, run: ExampleRun) -> Iterator[pa.RecordBatch]:
-        return self._arranged(run.flush())
+    def build(
+        self, run: ExampleRun, batches: Iterable[pa.RecordBatch], threads: int, on_bad: OnBad | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """All rows of a stream, as from `ExampleRun.build`. `on_bad` gets a record's place in the stream."""
 
-    def build(self, run: ExampleRun, batches: Iterable[pa.RecordBatch], threads: int) -> Iterator[pa.RecordBatch]:
-        """All rows of a stream, in order, while `threads` threads (perhaps none) tokenize the batches ahead."""
-
-        def tasks(first_row: int) -> Iterator[Callable[[], Prepared]]:
+        def admitted(first_row: int) -> Iterator[pa.RecordBatch]:
             for batch in regroup(batches):
-                yield partial(self.prepare, batch, first_row)
+                yield self.admit(batch, first_row)
                 first_row += batch.num_rows
 
-        for prepared in run_ahead(tasks(run.records_seen), threads):
-            yield from self.finish(run, prepared)
-        yield from self.flush(run)
-
-    def _arranged(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        made = self.builder.output_columns
-        return (rows.select([*(name for name in rows.schema.names if name not in made), *made]) for rows in batches)
+        report = (lambda _, row, reason: on_bad(run.records_seen + row, reason)) if on_bad else None
+        return map(self.arrange, run.build(admitted(run.records_seen), report, threads))
 
 
 def regroup(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -24,25 +24,25 @@ def make_template(tokenizer: Tokenizer, vocab: Vocab | None, options: ExampleOpt
     slots = [*slots_of(template.before), texts[0], *slots_of(template.between), *texts[1:], *slots_of(template.after)]
     # A marker that the model already puts there is not added a second time.
     if options.prepend_bos:
-        bos = _special("bos", tokenizer, vocab, options.bos_token)
+        bos = special_slot("bos", tokenizer, vocab, options.bos_token)
         if not _same_marker(slots[0], bos):
             slots.insert(0, bos._replace(type_id=slots[0].type_id))
     if options.append_eos or options.pack:
-        eos = _special("eos", tokenizer, vocab, options.eos_token)
+        eos = special_slot("eos", tokenizer, vocab, options.eos_token)
         if not _same_marker(slots[-1], eos):
             slots.append(eos._replace(type_id=slots[-1].type_id))
     return slots, padding_slot(tokenizer, vocab, options)
 
 
 def padding_slot(tokenizer: Tokenizer, vocab: Vocab | None, options: ExampleOptions) -> Slot | None:
-    return _special("pad", tokenizer, vocab, options.pad_token)._replace(side=PADDING) if options.pad else None
+    return special_slot("pad", tokenizer, vocab, options.pad_token)._replace(side=PADDING) if options.pad else None
 
 
 def _same_marker(slot: Slot, marker: Slot) -> bool:
     return (slot.side, slot.id, slot.token) == (marker.side, marker.id, marker.token)
 
 
-def _special(role: str, tokenizer: Tokenizer, vocab: Vocab | None, named: str | None) -> Slot:
+def special_slot(role: str, tokenizer: Tokenizer, vocab: Vocab | None, named: str | None) -> Slot:
     option = f"{role}_token"
     token = named if named is not None else (tokenizer if vocab is None else vocab).roles.get(option)
     if token is None:

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from tokenmill.arrays.lists import Indices, nest, numbers, splits_of, to_arrow
 from tokenmill.errors import ConfigError
+from tokenmill.rows.class_labels import class_names
 from tokenmill.rows.columns import ANSWER_POSITIONS, OFFSETS, TOKEN_KINDS, WINDOW, Mask, Recipe, TokenKind
 from tokenmill.rows.cuts import cut, long_side
 from tokenmill.rows.layout import IGNORED, MARKER, PADDING, Layout
@@ -60,8 +61,9 @@ class TextDraft:
         side = long_side(options)
         tokens = spans.Tokens(self._sides[side].splits, *(self._sides[side].columns[end] for end in OFFSETS))
         if options.span_column:
+            stored = class_names(batch.schema, options.span_column, "label")
             tags, unplaced = spans.tag_tokens(
-                tokens, texts, batch[options.span_column], options.labels, options.label_scheme
+                tokens, texts, batch[options.span_column], options.labels, options.label_scheme, stored
             )
             self.counts.unplaced_spans += unplaced
             for other, tokenized in enumerate(self._sides):

@@ -1,0 +1,170 @@
+"""Rows from text that is already split into words, with a tag for each word, as in CoNLL data sets."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tokenmill.arrays.batch import Texts, Wanted
+from tokenmill.arrays.lists import Indices, is_list, item_rows, list_items, nest, numbers, present
+from tokenmill.errors import ConfigError
+from tokenmill.rows.bad_rows import refuse, refuse_nulls
+from tokenmill.rows.class_labels import class_names
+from tokenmill.rows.columns import Recipe, Tokenized
+from tokenmill.rows.counts import TokenCounts
+from tokenmill.rows.kind import COLUMNS, LENGTHS, LOOKUP, MARKERS, PACKING, InputColumn
+from tokenmill.rows.layout import IGNORED
+from tokenmill.rows.options import ExampleOptions
+from tokenmill.rows.plain import PlainRows
+from tokenmill.tokenizers.base import Tokenizer
+from tokenmill.tokenizers.columns import as_texts, string_array
+
+_STRINGS = (pa.string(), pa.large_string(), pa.null())
+
+
+class WordRows(PlainRows):
+    """Each word is tokenized alone, as transformers does with `is_split_into_words`. Offsets count within a word."""
+
+    chosen_by = "words_column"
+    takes = (LOOKUP | COLUMNS | MARKERS | LENGTHS | PACKING).union(
+        ("overlap", "tags_column", "labels", "label_all_tokens", "space_words")
+    )
+
+    def make_recipes(self, options: ExampleOptions) -> list[Recipe]:
+        return [_WordRecipe(self.tokenizer, options, self.ids_only)]
+
+    def input_columns(self) -> list[InputColumn]:
+        words = InputColumn(self.main.inputs[0], type=pa.list_(pa.string()))
+        return [words, *([InputColumn(self.options.tags_column, "value")] if self.options.tags_column else [])]
+
+    def label_names(self, schema: pa.Schema) -> list[str] | None:
+        return _tag_names(self.options, schema)
+
+    def input_rules(self, schema: pa.Schema) -> list[object]:
+        names = self.options.tags_column and class_names(schema, self.options.tags_column)
+        return [names] if names else []
+
+
+class _WordRecipe(Recipe):
+    def __init__(self, tokenizer: Tokenizer, options: ExampleOptions, ids_only: bool) -> None:
+        if tokenizer.takes != "text":
+            raise ConfigError(f"words_column needs a tokenizer of text, which {type(tokenizer).__name__} is not")
+        if ids_only and options.tags_column:
+            raise ConfigError("this format holds ids alone, so it has no place for the labels of tags_column")
+        offsets = "none" if options.offsets == "auto" else options.offsets
+        own = replace(options, offsets=offsets, word_ids=False)
+        super().__init__(tokenizer, own, [str(options.words_column)], ids_only)
+        self.names += ["word_ids"] * (options.word_ids or not ids_only) + ["labels"] * bool(options.tags_column)
+        self._adds_space = options.space_words and _needs_space(tokenizer)
+
+    def tokenize(self, batch: pa.RecordBatch) -> tuple[list[Tokenized], TokenCounts]:
+        (name,) = self.inputs
+        refuse_nulls(batch, batch.schema.names)
+        word_splits, words = _lists(batch, name)
+        if words.type not in _STRINGS:
+            raise ConfigError(f"words_column {name!r} must hold lists of words, not {batch[name].type}")
+        words = words.cast(pa.string()) if words.type == pa.null() else words
+        tags = self._tags(batch, word_splits) if self.options.tags_column else None
+        counts = TokenCounts(special_text=self.tokenizer.count_special_text(words))
+
+        spaces = None
+        if self._adds_space:
+            from tokenmill.rows.kernels import with_spaces
+
+            *spaced, spaces = with_spaces(*as_texts(words))
+            words = Texts(*spaced).to_arrow()
+        by_word = self.tokenize_column(nest(word_splits, words), name)
+        columns, sizes = by_word.columns, np.diff(by_word.splits)
+        if spaces is not None and self.unit != "none":
+            by_word.shift_offsets(np.repeat(spaces, sizes))
+        places = np.arange(len(words), dtype=np.int32) - np.repeat(word_splits[:-1], np.diff(word_splits))
+        columns["word_ids"] = np.repeat(places.astype(np.int32), sizes)
+        if tags is not None:
+            columns["labels"] = self._labels(tags, by_word.splits, sizes, batch.schema)
+            counts.unplaced_spans = len(sizes) - int(np.count_nonzero(sizes))
+        return [Tokenized(by_word.splits[word_splits], columns, None, [])], counts
+
+    def _tags(self, batch: pa.RecordBatch, word_splits: Indices) -> NDArray[np.int32]:
+        """The id of each word's tag."""
+        name = str(self.options.tags_column)
+        splits, tags = _lists(batch, name)
+        found, needed = np.diff(splits), np.diff(word_splits)
+        refuse(found != needed, lambda row: f"there are {needed[row]} words but {found[row]} tags")
+        names = _tag_names(self.options, batch.schema)
+        if tags.type == pa.null():
+            return np.zeros(0, np.int32)
+        if tags.type in _STRINGS:
+            if names is None:
+                raise ConfigError(
+                    f"the tags in {name!r} are names, so list them all with labels, in the order of their ids; "
+                    f"for example --labels {','.join(sorted(pc.unique(tags).to_pylist())[:50]) or 'O,B-PER,I-PER'}"
+                )
+            return _ids_by_name(tags, names, splits)
+        if not pa.types.is_integer(tags.type):
+            raise ConfigError(f"tags_column {name!r} must hold lists of names or ids, not {batch[name].type}")
+        if names is None and self.options.label_all_tokens:
+            raise ConfigError("label_all_tokens turns B- tags into I- tags, so it needs their names: give labels")
+        ids, stored = numbers(tags), class_names(batch.schema, name)
+        count = len(stored or names or ()) or 2**31
+        _refuse_items(
+            ((ids < 0) & (ids != IGNORED)) | (ids >= count), f"is not a tag id from 0 to {count - 1}", tags, splits
+        )
+        if not stored or not names or stored == names:
+            return ids.astype(np.int32)
+        # The names decide, whatever order the dataset numbers them in.
+        renumbered = np.array([names.index(tag) if tag in names else -1 for tag in stored], np.int32)
+        new = np.where(ids == IGNORED, np.int32(IGNORED), renumbered.take(ids, mode="clip"))
+        if (new == -1).any():
+            refuse(new == -1, lambda i: f"the tag {stored[ids[i]]!r} is not among {names}", item_rows(splits))
+        return new
+
+    def _labels(self, tags: NDArray[np.int32], splits: Indices, sizes: Indices, schema: pa.Schema) -> NDArray[np.int32]:
+        """A word's tag goes to its first token. Its other tokens are ignored, or go on with the same entity."""
+        labels = np.full(splits[-1] + 1, IGNORED, np.int32)
+        if self.options.label_all_tokens and len(tags):
+            names = _tag_names(self.options, schema) or []
+            inner = ["I-" + tag[2:] if tag.startswith("B-") and "I-" + tag[2:] in names else tag for tag in names]
+            later = np.array([names.index(tag) for tag in inner], np.int32).take(tags, mode="clip")
+            labels[:-1] = np.repeat(np.where(tags == IGNORED, tags, later), sizes)
+        labels[np.where(sizes > 0, splits[:-1], -1)] = tags  # the spare place takes those of words without a token
+        return labels[:-1]
+
+
+def _tag_names(options: ExampleOptions, schema: pa.Schema) -> list[str] | None:
+    if options.tags_column is None:
+        return None
+    return list(options.labels) or class_names(schema, options.tags_column)
+
+
+def _lists(batch: pa.RecordBatch, name: str) -> tuple[Indices, pa.Array]:
+    column = batch[name].cast(pa.list_(pa.null())) if batch[name].type == pa.null() else batch[name]
+    if not is_list(column.type):
+        raise ConfigError(f"column {name!r} must hold a list with an item for each word, not {column.type}")
+    splits, items = list_items(column)
+    if (valid := present(items)) is not None:
+        refuse(~valid, lambda _: f"{name!r} holds a null", item_rows(splits))
+    return splits, items
+
+
+def _ids_by_name(tags: pa.Array, names: Sequence[str], splits: Indices) -> NDArray[np.int32]:
+    ids = pc.index_in(tags, string_array(names).cast(tags.type))
+    if (valid := present(ids)) is not None:
+        _refuse_items(~valid, f"is not among the labels {list(names)}", tags, splits)
+    return numbers(ids)
+
+
+def _refuse_items(bad: NDArray[np.bool_], problem: str, tags: pa.Array, splits: Indices) -> None:
+    if bad.any():
+        refuse(bad, lambda i: f"the tag {tags[i].as_py()!r} {problem}", item_rows(splits))
+
+
+def _needs_space(tokenizer: Tokenizer) -> bool:
+    """Whether the model, like GPT-2, knows the start of a word only by the space before it."""
+    texts = Texts.from_strings(["the the", "the", " the"])
+    encoded = tokenizer.encode_with_library(texts, Wanted(tokens=not tokenizer.has_ids))
+    values = encoded.ids.tolist() if encoded.ids is not None else pa.array(encoded.tokens).to_pylist()
+    both, bare, spaced = (values[encoded.row_splits[row] : encoded.row_splits[row + 1]] for row in range(3))
+    return bool(both != bare + bare and both == bare + spaced)
