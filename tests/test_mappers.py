@@ -380,7 +380,7 @@ def test_an_extra_column_is_tokenized_again_only_if_named(tok):
 def test_old_token_columns_that_map_would_merge_back_are_refused(tok, tokenized):
     mapper = Mapper(tok, word_ids=True)
     for source in (tokenized.with_format("numpy"), tokenized.to_iterable_dataset()):
-        with pytest.raises(ConfigError, match=r"remove_columns\(\['attention_mask'\]\)"):
+        with pytest.raises(ConfigError, match=r"remove_columns\(\['attention_mask', 'labels'\]\)"):
             list(source.map(mapper, batched=True))
 
 

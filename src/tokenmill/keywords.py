@@ -22,6 +22,17 @@ class ExampleKeywords(TypedDict, total=False):
     keep: Sequence[str] | None
     vocab: str | PathLike[str] | None
     hash_buckets: int
+    lengths_only: bool
+    target_column: str | None
+    target_style: Literal["auto", "completion", "labels"]
+    prefix: str | None
+    max_target_length: int | None
+    source_language: str | None
+    target_language: str | None
+    words_column: str | None
+    tags_column: str | None
+    label_all_tokens: bool
+    space_words: bool
     ids_column: str | None
     token_columns: Sequence[str]
     offsets: Literal["auto", "char", "byte", "none"] | None

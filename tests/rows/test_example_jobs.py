@@ -106,4 +106,4 @@ def test_jobs_for_words_targets_and_lengths_agree_with_datasets(sample_tokenizer
         tokenmill.run_tokenize(job)
         mapped = tokenmill.tokenize_dataset(datasets.Dataset.from_list(records), sample_tokenizer, keep=[], **options)
         assert tokenmill.read_output(output).read_all().select(mapped.column_names).to_pydict() == mapped.to_dict()
-        assert not run(["verify", str(output), "--sample", "3"])
+        assert not run(["verify", str(output)])

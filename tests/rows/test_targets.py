@@ -24,7 +24,7 @@ def test_an_encoder_decoders_labels_are_those_of_transformers(hub_folder, repo, 
     if languages:
         vocab = ["<s>", "<pad>", "</s>", "<unk>", "▁", *sorted(set("".join(WORDS) + "translate:"))]
         transformers.NllbTokenizer({token: n for n, token in enumerate(vocab)}, []).save_pretrained(folder)
-    tok = tokenmill.load(folder)
+    tok = tokenmill.wrap(transformers.AutoTokenizer.from_pretrained(folder)) if languages else tokenmill.load(folder)
     codes = dict(zip(("src_lang", "tgt_lang"), languages, strict=False))
     theirs, data = transformers.AutoTokenizer.from_pretrained(folder, **codes), pairs()
     options = {"target_column": "de", "prefix": "translate: ", "max_length": 16, "max_target_length": 9, "pad": True}

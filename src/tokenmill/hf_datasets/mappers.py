@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -11,18 +11,23 @@ import pyarrow as pa
 from tokenmill.arrays.lists import is_list, to_arrow
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.hf_datasets.notes import Notes, OnError, log
+from tokenmill.keywords import TokenizeKeywords
 from tokenmill.rows import stale
 from tokenmill.rows.builder import ExampleBuilder, TokenizerOrName
 from tokenmill.rows.class_labels import may_be_class_label
 from tokenmill.rows.kind import RowKind
+from tokenmill.rows.options import ExampleOptions
 from tokenmill.rows.python_values import TypedList, as_json, from_python
 from tokenmill.rows.tables import TableBuilder
+from tokenmill.signatures import spelled_out
+from tokenmill.tokenizers.options import TokenizerOptions
 
 Data = TypeVar("Data")
 
 _RECORD = "__record__"
 
 
+@spelled_out(TokenizerOptions, ExampleOptions)
 def tokenize_dataset(
     dataset: Data,
     tokenizer: TokenizerOrName,
@@ -31,7 +36,7 @@ def tokenize_dataset(
     num_proc: int | None = None,
     keep_in_memory: bool = False,
     load_from_cache_file: bool | None = None,
-    **options: Any,
+    **options: Unpack[TokenizeKeywords],
 ) -> Data:
     """Tokenize a dataset of the datasets library. The result is of the same kind, in the same format.
 
@@ -119,7 +124,10 @@ class Mapper:
     ['text', 'input_ids', 'token_starts', 'token_ends']
     """
 
-    def __init__(self, tokenizer: TokenizerOrName, *, input_features: Any = None, **options: Any) -> None:
+    @spelled_out(TokenizerOptions, ExampleOptions)
+    def __init__(
+        self, tokenizer: TokenizerOrName, *, input_features: Any = None, **options: Unpack[TokenizeKeywords]
+    ) -> None:
         if options.get("pack") is not None:
             raise ConfigError(
                 "a Mapper sees one batch at a time, so it cannot pack without losing or cutting rows at each "

@@ -31,7 +31,7 @@ class TokenCounts:
     padding: int = 0
 
     written: int = 0  # in `input_ids`, or in `tokens` where there are no ids
-    written_extra: int = 0  # in the columns of `extra_columns`
+    written_extra: int = 0  # in `extra_columns` or an encoder-decoder's `labels`, or summed in `token_count`
     truncated: int = 0
     dropped: int = 0  # packing remainders
     filtered: int = 0  # in the records and rows that are left out

@@ -40,7 +40,7 @@ class LengthRows(PlainRows):
         return ReadyDraft({TOKEN_COUNT: counts}, draft.counts, draft.ends, draft.records)
 
     def written(self, rows: pa.RecordBatch) -> tuple[int, int]:
-        return pc.sum(rows[TOKEN_COUNT]).as_py() or 0, 0
+        return 0, pc.sum(rows[TOKEN_COUNT]).as_py() or 0
 
     def add_token_kinds(self) -> None:
         pass
