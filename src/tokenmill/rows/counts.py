@@ -25,6 +25,10 @@ class TokenCounts:
     untrained_rows: int = 0  # rows left out for that reason, whether or not their record has others
     trained: int = 0  # tokens that have a label, in chats and completions
 
+    split_chats: int = 0  # chats with a row for each turn, since their template rewrites earlier turns
+    unstopped_chats: int = 0  # chats whose last turn has no stop token, since their template prints none
+    incomplete_chats: int = 0  # chats with a message, tool or tool call that their template does not print
+
     made: int = 0
     markers: int = 0  # the model's markers, BOS and EOS
     overlap: int = 0  # tokens that a later window repeats

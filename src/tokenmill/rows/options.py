@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tokenmill.errors import ConfigError
 from tokenmill.options import option
+from tokenmill.rows.chat.options import ChatOptions
 from tokenmill.rows.hints import HINTS
 from tokenmill.rows.kind_options import IdsOptions, LengthOptions, TargetOptions, WordOptions
 from tokenmill.vocab.options import LookupOptions
@@ -18,10 +19,12 @@ _LONGEST_ROW = 2**30
 _NEEDS = (
     ("overlap", "max_length", "it sets the length of a window"),
     ("drop_remainder", "pack", "only packing leaves a remainder"),
+    ("pack_whole", "pack", "it sets the length of a row"),
     ("span_column", "labels", "name the labels that the spans use"),
 )
 _CLASHES = (
     ("pack", "overlap", "packing already carries a long document over to the next row"),
+    ("pack_whole", "drop_remainder", "whole documents leave no remainder"),
     ("pack", "pair_column", "a packed row has no first and second text"),
     ("pack", "extra_columns", "packed rows would not line up with the other columns"),
     ("pack", "answer_column", "an answer's position belongs to one example, and a packed row holds several"),
@@ -32,6 +35,7 @@ _CLASHES = (
 
 @dataclass(frozen=True, kw_only=True)
 class ExampleOptions(
+    ChatOptions,
     IdsOptions,
     WordOptions,
     TargetOptions,
@@ -77,6 +81,7 @@ class ExampleOptions(
     )
 
     pack: int | None = option(None, "join documents, each ended by EOS, into rows of N tokens", metavar="N")
+    pack_whole: bool = option(False, "pack by best fit, cutting no document that fits a row; gives seq_lengths")
     drop_remainder: bool = option(False, "count a last packed row that is short as dropped, and leave it out")
 
     span_column: str | None = option(None, "column of (start, end, label) spans to tag tokens with", metavar="COLUMN")

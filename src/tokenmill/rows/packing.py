@@ -25,6 +25,11 @@ class Packer:
 
     def add(self, documents: pa.RecordBatch) -> pa.RecordBatch | None:
         """The rows that are now full. No document may be empty."""
+        self.hold(documents)
+        full = self.waiting - self.waiting % self._length
+        return self.take(full) if full else None
+
+    def hold(self, documents: pa.RecordBatch) -> None:
         columns = dict(zip(documents.schema.names, documents.columns, strict=True))
         held = sum(map(len, self._lengths))
         for name in self._parts | columns:
@@ -36,8 +41,6 @@ class Packer:
         splits, _ = list_items(documents[self._token_columns[0]])
         self._lengths.append(np.diff(splits))
         self.waiting += int(splits[-1])
-        full = self.waiting - self.waiting % self._length
-        return self.take(full) if full else None
 
     def take(self, tokens: int) -> pa.RecordBatch:
         """The next `tokens` tokens as rows, the last of which may be short."""
@@ -52,7 +55,7 @@ class Packer:
 
         by_token, by_piece = {}, {DOCUMENT_LENGTHS: nest(piece_splits, to_arrow(np.diff(cuts).astype(np.int32)))}
         for name, parts in self._parts.items():
-            column = _joined(parts)
+            column = joined(parts)
             if name in self._token_columns:
                 by_token[name], parts[:] = nest(row_splits, column[:tokens]), [column[tokens:]]
             else:
@@ -66,15 +69,15 @@ class Packer:
         if not self.waiting:
             return b""
         splits = splits_of(np.concatenate(self._lengths))
-        columns = {name: _joined(parts) for name, parts in self._parts.items()}
+        columns = {name: joined(parts) for name, parts in self._parts.items()}
         held = pa.RecordBatch.from_pydict(columns | {name: nest(splits, columns[name]) for name in self._token_columns})
         return bytes(held.schema.serialize()) + bytes(held.serialize())
 
     def restore(self, saved: bytes) -> None:
-        self.add(pa.ipc.open_stream(saved).read_next_batch())
+        self.hold(pa.ipc.open_stream(saved).read_next_batch())
 
 
-def _joined(parts: list[pa.Array]) -> pa.Array:
+def joined(parts: list[pa.Array]) -> pa.Array:
     if len({part.type for part in parts}) > 1:  # a stream of Python records types each batch on its own
         tables = [pa.table({"": part}) for part in parts]
         return pa.concat_tables(tables, promote_options="permissive")[0].combine_chunks()

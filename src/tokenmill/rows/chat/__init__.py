@@ -1,0 +1,1 @@
+"""Conversations to training rows, through the model's own chat template."""

@@ -1,0 +1,158 @@
+"""Chats to pieces of text, each marked with who wrote it and whether it is trained."""
+
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from tokenmill.rows.chat import placeholders
+from tokenmill.rows.chat.messages import AUTHORED, BadChat, Message
+from tokenmill.rows.chat.outlines import Numbered, Outline, Outliner, number
+from tokenmill.rows.chat.placeholders import PLACEHOLDER, Learned, NeedsText, Watcher
+from tokenmill.rows.chat.probes import Dialect, Frame
+from tokenmill.rows.chat.template import ChatTemplate, Rendered
+from tokenmill.rows.chat.turns import Chat, Row, TurnFinder
+
+# A piece's flags: who wrote it, plus TRAINED.
+BY_TEMPLATE, BY_AUTHOR, BY_USER, TRAINED = 0, 1, 2, 4
+
+_CACHE_BYTES = 2**24
+_LONGEST_CHAT = 2**30  # bytes in all its rows
+
+
+class Form(NamedTuple):
+    """The rows of every chat of one outline, with blanks for its texts."""
+
+    fill: Callable[[list[bytes]], Sequence[bytes]]  # the pieces, from the texts followed by `fixed`
+    fixed: list[bytes]
+    escaped: list[tuple[int, int]]  # the texts that are also needed in another form, which follow `fixed`
+    flags: bytes  # of each piece
+    row_sizes: list[int]  # in pieces
+    unstopped: bool
+    omits: bool
+
+
+@dataclass
+class Pieces:
+    """The rows of many chats."""
+
+    texts: list[bytes] = field(default_factory=list)
+    forms: list[Form] = field(default_factory=list)  # of each chat
+
+
+class Renderer:
+    """Renders chats with one template. Threads may share it.
+
+    `added` maps each token that is found in text before anything else to whether it is special. With `guard`, some of
+    them are control tokens, which no text can spell.
+    """
+
+    def __init__(
+        self, template: ChatTemplate, added: Mapping[str, bool], loss_on: str, append_stop: bool, guard: bool
+    ) -> None:
+        self._template, self._dialect = template, Dialect(template)
+        self.frame = Frame(template, self._dialect, [token for token in added if token.strip()])
+        printed = template.literal_text + self.frame.printed
+        self.controls: Collection[str] = {
+            token
+            for token, special in added.items()
+            if guard and len(token.strip()) > 1
+            if special or token in printed or token.startswith(("<|", "<｜"))
+        }
+        self.turn_tokens = {token for token in self.controls if token in self.frame.turn_marks}
+        self._finder = TurnFinder(self.frame, loss_on, append_stop)
+        self._watcher, self._lock = Watcher(), threading.Lock()
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._outliner = Outliner(self._dialect, self._watcher, self.controls, self.turn_tokens)
+        self._forms: dict[Outline, Form | None] = {}  # None: the template needs the texts
+        self._cached_bytes = 0
+
+    def add(self, messages: Sequence[Message], tools: list[Any] | None, pieces: Pieces) -> None:
+        """Add a chat's rows to `pieces`, or raise `BadChat`."""
+        with self._lock:
+            while True:
+                outline, texts = self._outliner.outline(messages, tools)
+                try:
+                    form = self._forms[outline]
+                except KeyError:
+                    try:
+                        form = self._keep(outline, texts)
+                    except Learned:
+                        self._start_over()
+                        continue
+                break
+            if form is None or (self._watcher.compares and len(set(texts)) < len(texts)):
+                outline, texts = self._outliner.in_full(messages, tools)
+                chat, texts = number(outline, texts, alike=True)
+                form = self._form(chat, sum(map(len, outline)), None)
+        if len(form.row_sizes) > 32 and len(form.row_sizes) * sum(map(len, texts)) > 2 * _LONGEST_CHAT:
+            raise BadChat(f"a row for each of its {len(form.row_sizes):,} turns would make over 1 GiB of text")
+        texts += form.fixed
+        for text, how in form.escaped:
+            texts.append(placeholders.in_form(texts[text], how))
+        pieces.texts += form.fill(texts)
+        pieces.forms.append(form)
+
+    def _keep(self, outline: Outline, texts: list[bytes]) -> Form | None:
+        size = sum(map(len, outline))
+        try:
+            form = self._form(number(outline, texts, alike=False)[0], size, self._watcher)
+        except (NeedsText, BadChat):  # a refusal may quote a text, so it too comes from the real ones
+            form = None
+        self._cached_bytes += 512 + size + (64 * len(form.flags) + sum(map(len, form.fixed)) if form else 0)
+        if self._cached_bytes > _CACHE_BYTES:
+            self._forms, self._cached_bytes = {}, 0
+        self._forms[outline] = form
+        return form
+
+    def _form(self, chat: Numbered, size: int, watcher: Watcher | None) -> Form:
+        def render(count: int, prompt: bool) -> Rendered:
+            return self._template.render(chat.messages[:count], chat.tools, prompt=prompt, size=size, watcher=watcher)
+
+        rows = self._finder.rows(Chat(chat.messages, render, bool(chat.tools), chat.owners if watcher else None))
+        return _form_of(rows, chat)
+
+
+def _form_of(rows: list[Row], chat: Numbered) -> Form:
+    writers = [BY_AUTHOR if owner < 0 or chat.messages[owner]["role"] in AUTHORED else BY_USER for owner in chat.owners]
+    order: list[int] = []  # an escaped text is counted from the end
+    fixed: dict[str, int] = {}
+    escaped: list[tuple[int, int]] = []
+    flags, row_sizes, printed = bytearray(), [], set()
+    for row in rows:
+        before, done = len(order), 0
+        for at, bound in enumerate([*(bound for span in row.trained for bound in span), len(row.text)]):
+            trained = TRAINED * (at % 2)
+            for is_text, part in enumerate(PLACEHOLDER.split(row.text[done:bound])):
+                if is_text % 2:
+                    text, how = placeholders.number_and_form(part)
+                    printed.add(chat.owners[text])
+                    if how != placeholders.AS_IT_IS:
+                        escaped.insert(0, (text, how))
+                    order.append(text if how == placeholders.AS_IT_IS else -len(escaped))
+                    flags.append(writers[text] | trained)
+                elif part:
+                    order.append(fixed.setdefault(part, len(writers) + len(fixed)))
+                    flags.append(BY_TEMPLATE | trained)
+            done = max(done, bound)
+        row_sizes.append(len(order) - before)
+    if not order:
+        raise BadChat("the chat template prints nothing for it")
+    fill = itemgetter(*order) if len(order) > 1 else lambda texts: [texts[order[0]]]
+    omits = _omits(rows[-1].text if len(rows) == 1 else "".join(fixed), chat, printed)
+    unstopped = any(row.unstopped for row in rows)
+    return Form(fill, [part.encode() for part in fixed], escaped, bytes(flags), row_sizes, unstopped, omits)
+
+
+def _omits(text: str, chat: Numbered, printed: set[int]) -> bool:
+    """Whether a message, a tool or a tool call left no trace. Many templates pass over what they do not know."""
+    last_turn = max((at for at, message in enumerate(chat.messages) if message["role"] == "assistant"), default=0)
+    for at in set(chat.owners) - printed:
+        if 0 <= at <= last_turn and chat.messages[at]["role"] != "assistant":
+            return True
+    calls = [call for message in chat.messages for call in message.get("tool_calls", ())]
+    named = [item.get("function", item) for item in (*calls, *(chat.tools or ()))]
+    return any(isinstance(item, dict) and str(item.get("name", "")) not in text for item in named)

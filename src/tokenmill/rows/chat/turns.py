@@ -1,0 +1,202 @@
+"""Which characters of a rendered chat the model would itself produce.
+
+By definition, an assistant's turn is what the chat up to that turn has beyond the prompt for it, as far as the stop
+token. Working that out takes two more renderings for each turn, so the answer is kept as a rule for all turns in the
+same surroundings. A chat is then rendered once.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from tokenmill.rows.chat.messages import BadChat, Message, are_parts
+from tokenmill.rows.chat.placeholders import ANY, PLACEHOLDER, number_and_form
+from tokenmill.rows.chat.probes import Frame
+from tokenmill.rows.chat.template import Rendered, Span
+
+_MOST_RULES = 20_000
+
+
+class Row(NamedTuple):
+    text: str
+    trained: list[Span]
+    unstopped: bool = False  # it ends in a turn that has no stop token
+
+
+class Chat(NamedTuple):
+    """`render(n, prompt)` renders the first `n` messages."""
+
+    messages: Sequence[Message]
+    render: Callable[[int, bool], Rendered]
+    has_tools: bool
+    owners: Sequence[int] | None  # each placeholder's message (-1 for the tools); None if texts are not replaced
+
+
+class _Place(NamedTuple):
+    """A position in a text: after its mark of this number, and then after `beyond`."""
+
+    mark: int
+    beyond: str
+
+
+class TurnFinder:
+    """Turns chats into rows of text, for one template."""
+
+    def __init__(self, frame: Frame, loss_on: str, append_stop: bool) -> None:
+        self._frame, self._loss_on, self._append_stop = frame, loss_on, append_stop
+        self._rules: dict[Hashable, tuple[_Place, _Place] | None] = {}  # None: such a turn is rewritten
+
+    def rows(self, chat: Chat) -> list[Row]:
+        messages, last = chat.messages, len(chat.messages) - 1
+        whole = chat.render(last + 1, False)
+        if self._loss_on == "all":
+            stop = self._stop(messages[last]) if self._append_stop and messages[last]["role"] == "assistant" else ""
+            return [Row(whole.text + stop, [(0, len(whole.text + stop))])]
+        turns = [at for at, message in enumerate(messages) if message["role"] == "assistant"]
+        wanted = [turn for turn in turns if messages[turn].get("weight", 1) != 0]
+        if not wanted:
+            raise BadChat("it has no assistant turn to train on")
+        if self._loss_on == "last":
+            wanted = wanted[-1:]
+        spans = self._spans(chat, whole.text, last + 1, wanted if wanted == [last] else turns)
+        if spans is not None:
+            rows = [self._row(chat, whole, last, {turn: spans[turn] for turn in wanted})]
+        else:
+            rows = []
+            for turn in wanted:
+                part = whole if turn == last else chat.render(turn + 1, False)
+                rows.append(self._row(chat, part, turn, self._spans(chat, part.text, turn + 1, [turn]) or {}))
+        if not (rows := [row for row in rows if row.trained]):
+            raise BadChat("the chat template prints nothing for its assistant turns")
+        return rows
+
+    def _stop(self, message: Message) -> str:
+        frame = self._frame
+        return "" if frame.prints_stop else frame.stop_after_calls if "tool_calls" in message else frame.stop
+
+    def _row(self, chat: Chat, rendered: Rendered, last: int, turns: dict[int, Span]) -> Row:
+        text, trained, unstopped = rendered.text, [], False
+        for turn, (start, end) in turns.items():
+            if blocks := [(low, high) for low, high in rendered.blocks if low < end and high > start]:
+                trained += blocks
+                continue
+            if not self._frame.prints_stop and turn < last:
+                end += len(self._frame.next_mark(text, end))
+            elif not self._frame.prints_stop:
+                # Only a whole chat has ids from transformers to keep to.
+                if self._append_stop or last < len(chat.messages) - 1:
+                    text += self._stop(chat.messages[turn])
+                    end = len(text)
+                else:
+                    unstopped = True
+            trained.append((start, end))
+        return Row(text, sorted({span for span in trained if span[0] < span[1]}), unstopped)
+
+    def _spans(self, chat: Chat, text: str, count: int, turns: list[int]) -> dict[int, Span] | None:
+        """Where each turn is in the text of the first `count` messages, or None if one is rewritten there."""
+        surroundings = _Surroundings(chat, text, count, self._frame)
+        spans = {}
+        for turn in turns:
+            key, ends = surroundings.of(turn)
+            span = None
+            if key in self._rules:
+                if (rule := self._rules[key]) is None:
+                    return None
+                if all(text.startswith(place.beyond, ends[place.mark]) for place in rule):
+                    span = (ends[rule[0].mark] + len(rule[0].beyond), ends[rule[1].mark] + len(rule[1].beyond))
+            if span is None:
+                span = self._work_out(chat, text, count, turn)
+                if key is not None:
+                    self._learn(key, text, ends, span)
+                if span is None:
+                    return None
+            spans[turn] = span
+        return spans
+
+    def _learn(self, key: Hashable, text: str, ends: list[int], span: Span | None) -> None:
+        if len(self._rules) > _MOST_RULES:
+            self._rules.clear()
+        if span is None:
+            self._rules[key] = None
+        elif span[0] >= ends[0]:
+            marks = [max(at for at, end in enumerate(ends) if end <= bound) for bound in span]
+            start, end = (_Place(mark, text[ends[mark] : bound]) for mark, bound in zip(marks, span, strict=True))
+            if not end.beyond:  # else it may be this turn's own text
+                self._rules[key] = start, end
+
+    def _work_out(self, chat: Chat, text: str, count: int, turn: int) -> Span | None:
+        """The definition."""
+        frame = self._frame
+        so_far = text if turn + 1 == count else chat.render(turn + 1, False).text
+        try:
+            prompt = chat.render(turn, True).text if turn else None
+        except BadChat:  # some templates take no prompt that lacks a question
+            prompt = None
+        start = len(prompt) if prompt and so_far.startswith(prompt) else self._start(prompt, so_far, turn)
+        end = len(so_far) - len(frame.after_stop) if so_far.endswith(frame.after_stop) else len(so_far.rstrip())
+        return (start, max(start, end)) if text.startswith(so_far[:end]) else None
+
+    def _start(self, prompt: str | None, so_far: str, turn: int) -> int:
+        """Where a turn starts that does not simply go on from its prompt."""
+        frame = self._frame
+        cuts = sorted({0, *(mark.start() for mark in frame.marks.finditer(frame.opening))})
+        for opening in (frame.opening[cut:] for cut in cuts if frame.opening[cut:].strip()):
+            if opening not in so_far or (prompt is not None and opening not in prompt):
+                continue
+            start = so_far.rindex(opening) + len(opening)
+            if prompt is None:
+                return start
+            asked = prompt.rindex(opening) + len(opening)
+            if so_far.startswith(prompt[:asked]):
+                start = asked
+            if not PLACEHOLDER.search(prompt, asked):
+                return start + frame.shared(prompt[asked:], so_far[start:])
+        if prompt is not None and not PLACEHOLDER.search(prompt, shared := frame.shared(prompt, so_far)):
+            return shared
+        raise BadChat(f"cannot tell where message {turn + 1}, the assistant's, starts in the template's text")
+
+
+class _Surroundings:
+    """All that a template can be expected to go by when it prints a turn."""
+
+    def __init__(self, chat: Chat, text: str, count: int, frame: Frame) -> None:
+        self._text, self._marks, self._messages, self._has_tools = text, frame.marks, chat.messages[:count], chat.has_tools
+        self._first: dict[int, int] = {}  # where each message's placeholders start and end
+        self._last: dict[int, int] = {}
+        self._last_of_role = {message["role"]: at for at, message in enumerate(self._messages)}
+        # A user who says what the template looks for, such as a word that turns reasoning off, may change any turn.
+        if chat.owners is None or any(
+            message["role"] in ("user", "system") and _shown(message).replace(ANY, "").strip()
+            for message in self._messages[1:]
+        ):
+            return
+        for found in PLACEHOLDER.finditer(text):
+            owner = chat.owners[number_and_form(found[0])[0]]
+            self._first.setdefault(owner, found.start())
+            self._last[owner] = found.start()
+
+    def of(self, turn: int) -> tuple[Hashable | None, list[int]]:
+        """A key for the turn's surroundings, if it has one, and where each mark in them ends."""
+        messages = self._messages
+        start = self._last.get(turn - 1) if turn else None
+        stop = len(self._text) if turn + 1 == len(messages) else self._first.get(turn + 1)
+        if start is None or stop is None or stop < start:
+            return None, []
+        parts = self._marks.split(PLACEHOLDER.sub(ANY, self._text[start:stop]))
+        ends = list(accumulate(map(len, parts), initial=start))[2::2]
+        kinds = [_kind(message) for message in (messages[0], *messages[turn - 1 : turn + 2])]
+        later = [self._last_of_role.get(role, 0) > turn for role in ("user", "assistant")]
+        return (self._has_tools, turn <= 2, *later, *kinds, *parts[1::2]), ends
+
+
+def _shown(message: Message) -> str:
+    """The message's texts as the template sees them, without the placeholders' numbers."""
+    content = message.get("content", "")
+    if not isinstance(content, str):
+        content = "".join(part.get("text", "") for part in content) if are_parts(content) else ""
+    return PLACEHOLDER.sub(ANY, content)
+
+
+def _kind(message: Message) -> Hashable:
+    filled = [(name, type(value), bool(value)) for name, value in message.items()]
+    return message["role"], _shown(message), len(message.get("tool_calls", ())), *filled
