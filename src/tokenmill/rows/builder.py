@@ -17,6 +17,7 @@ from tokenmill.rows.bad_rows import BadRows, refuse_nulls
 from tokenmill.rows.kind import InputColumn, RowKind
 from tokenmill.rows.options import ExampleOptions
 from tokenmill.rows.packing import DOCUMENT_LENGTHS
+from tokenmill.rows.packing_whole import SEQ_LENGTHS
 from tokenmill.rows.plain import PlainRows
 from tokenmill.rows.run import ExampleRun, Prepared
 from tokenmill.rows.stale import FIRST_COLUMNS as FIRST_COLUMNS
@@ -127,7 +128,8 @@ class ExampleBuilder:
     @property
     def output_columns(self) -> list[str]:
         """The columns that are made, as opposed to kept."""
-        return [*self.kind.columns, *([DOCUMENT_LENGTHS] if self.options.pack else ())]
+        lengths = SEQ_LENGTHS if self.options.pack_whole else DOCUMENT_LENGTHS
+        return [*self.kind.columns, *([lengths] if self.options.pack else ())]
 
     def schema(self, input_schema: pa.Schema) -> pa.Schema:
         """The columns of the rows. An input that does not suit the options is refused here, before any data."""

@@ -183,6 +183,8 @@ class ExampleOptions(
     def _check_lengths(self) -> None:
         if self.pad and not (self.max_length or self.pack):
             raise ConfigError("pad needs max_length or pack: it sets the length to pad to")
+        if self.pack_whole and self.padding_side == "left":
+            raise ConfigError("pack_whole pads on the right: leave out padding_side")
         if self.pad and self.drop_remainder:
             raise ConfigError("pad cannot be used with drop_remainder: a short packed row is padded or dropped")
         if self.truncation == "only_second" and not self.pair_column:

@@ -64,13 +64,22 @@ class Packer:
         self.waiting -= tokens
         return pa.RecordBatch.from_pydict(by_token | by_piece)
 
+    def take_tail(self) -> pa.RecordBatch:
+        """Remove the documents that another packer should finish, in the form that `add` takes."""
+        tail = self._held()
+        self._lengths, self._parts, self.waiting = [], {}, 0
+        return tail
+
+    def _held(self) -> pa.RecordBatch:
+        splits = splits_of(np.concatenate(self._lengths))
+        columns = {name: joined(parts) for name, parts in self._parts.items()}
+        return pa.RecordBatch.from_pydict(columns | {name: nest(splits, columns[name]) for name in self._token_columns})
+
     def save(self) -> bytes:
         """The documents that are held back, as an Arrow stream."""
         if not self.waiting:
             return b""
-        splits = splits_of(np.concatenate(self._lengths))
-        columns = {name: joined(parts) for name, parts in self._parts.items()}
-        held = pa.RecordBatch.from_pydict(columns | {name: nest(splits, columns[name]) for name in self._token_columns})
+        held = self._held()
         return bytes(held.schema.serialize()) + bytes(held.serialize())
 
     def restore(self, saved: bytes) -> None:

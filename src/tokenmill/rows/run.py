@@ -15,6 +15,7 @@ from tokenmill.rows.columns import WINDOW
 from tokenmill.rows.counts import TokenCounts
 from tokenmill.rows.kind import Draft
 from tokenmill.rows.packing import DOCUMENT_LENGTHS, Packer, pad_row
+from tokenmill.rows.packing_whole import SEQ_LENGTHS, WholePacker, pad_rows
 
 if TYPE_CHECKING:
     from tokenmill.rows.builder import ExampleBuilder
@@ -91,7 +92,7 @@ class ExampleRun:
         options = self._kind.options
         if self._packer and options.pack and (waiting := self._packer.waiting):
             row = self._packer.take(waiting)
-            if options.pad:
+            if options.pad and not options.pack_whole:
                 self.counts.padding += options.pack - waiting
                 row = pad_row(row, self._kind.padding(options.pack - waiting), options.padding_side)
             if options.drop_remainder:
@@ -104,9 +105,9 @@ class ExampleRun:
         """Remove the tokens that do not fill a packed row, for another run's `add_tail`. Call it before `flush`."""
         if not self._packer or not self._packer.waiting:
             return None
-        self.counts.carried += self._packer.waiting
-        tail, self._packer = self._packer.save(), self._new_packer()
-        return pa.ipc.open_stream(tail).read_next_batch()
+        waiting, tail = self._packer.waiting, self._packer.take_tail()
+        self.counts.carried += waiting - self._packer.waiting
+        return tail if tail.num_rows else None
 
     def add_tail(self, tail: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """The rows that another run's tail completes."""
@@ -133,8 +134,9 @@ class ExampleRun:
             self._packer.restore(saved["held"])
 
     def _new_packer(self) -> Packer | None:
-        length = self._builder.options.pack
-        return Packer(length, self._kind.token_columns) if length else None
+        options = self._builder.options
+        packer = WholePacker if options.pack_whole else Packer
+        return packer(options.pack, self._kind.token_columns) if options.pack else None
 
     def _fail(self, row: int, reason: str) -> None:
         raise InputError(f"row {self.records_seen + row} (counting from 0): {reason}")
@@ -155,10 +157,14 @@ class ExampleRun:
             yield self._give(full)
 
     def _give(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        options = self._kind.options
+        if options.pack and options.pack_whole and options.pad:
+            rows, added = pad_rows(rows, self._kind.padding(options.pack), options.pack)
+            self.counts.padding += added
         written, extra = self._kind.written(rows)
         self.counts.rows += rows.num_rows
         self.counts.written += written
         self.counts.written_extra += extra
         if self._builder.ids_only:
-            return rows.select([name for name in rows.schema.names if name not in (DOCUMENT_LENGTHS, WINDOW)])
+            return rows.select([name for name in rows.schema.names if name not in (DOCUMENT_LENGTHS, SEQ_LENGTHS, WINDOW)])
         return rows
