@@ -40,7 +40,9 @@ def generate_chats(rng, count):
                 "type": "function",
                 "function": {"name": name, "arguments": arguments},
             }
-            for name, arguments in rng.sample([("weather", {"city": text()}), ("tide", {"day": 3})], rng.choice([1, 1, 2]))
+            for name, arguments in rng.sample(
+                [("weather", {"city": text()}), ("tide", {"day": 3})], rng.choice([1, 1, 2])
+            )
         ]
         yield {**say("assistant", style), **({"content": ""} if rng.random() < 0.7 else {}), "tool_calls": calls}
         for call in calls:

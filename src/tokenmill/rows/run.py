@@ -166,5 +166,7 @@ class ExampleRun:
         self.counts.written += written
         self.counts.written_extra += extra
         if self._builder.ids_only:
-            return rows.select([name for name in rows.schema.names if name not in (DOCUMENT_LENGTHS, SEQ_LENGTHS, WINDOW)])
+            return rows.select(
+                [name for name in rows.schema.names if name not in (DOCUMENT_LENGTHS, SEQ_LENGTHS, WINDOW)]
+            )
         return rows

@@ -68,7 +68,13 @@ class ChatEncoder:
         return places, ranks[places]
 
     def _mend(
-        self, texts: Texts, splits: Indices, columns: list[Int32s], controls: Indices, rows: Indices, forged: NDArray[np.bool_]
+        self,
+        texts: Texts,
+        splits: Indices,
+        columns: list[Int32s],
+        controls: Indices,
+        rows: Indices,
+        forged: NDArray[np.bool_],
     ) -> tuple[Indices, Int32s, Int32s, Int32s]:
         """Encode as plain text each section, between two true control tokens, that has a forged one."""
         _, starts, ends = columns

@@ -107,7 +107,9 @@ class Guards:
     def add(self, left: Any, right: Any) -> Any:
         total = left + right
         if type(total) is str:
-            self.spend(len(right) + len(left) // 8)  # adding to a long string is quick, and some templates do little else
+            self.spend(
+                len(right) + len(left) // 8
+            )  # adding to a long string is quick, and some templates do little else
             return total
         return self.listed(total)  # a string here is markup, which escapes what is added to it
 

@@ -59,7 +59,14 @@ class ChatRows(RowKind):
 
     def identity(self) -> list[object]:
         options = {name: value for name, value in self.options.changed().items() if name not in _IN_MODEL}
-        return [self.chosen_by, _RULES_VERSION, self.tokenizer.fingerprint, self._model.fingerprint, options, self._pad_id]
+        return [
+            self.chosen_by,
+            _RULES_VERSION,
+            self.tokenizer.fingerprint,
+            self._model.fingerprint,
+            options,
+            self._pad_id,
+        ]
 
     def written(self, rows: pa.RecordBatch) -> tuple[int, int]:
         return count_items(rows[self.columns[0]]), count_items(rows["rejected_ids"]) if self.options.pair_column else 0

@@ -30,7 +30,9 @@ class ChatModel(Portable):
         self.date = date.fromisoformat(options.chat_date or date.today().isoformat()) if prints_date else date.min
         unknown = tokenizer.roles.get("unk_token")  # any text can give this one, unless it has a second role
         is_only_unknown = [role for role, token in tokenizer.roles.items() if token == unknown] == ["unk_token"]
-        self.added = {t: special for t, special in tokenizer.added_tokens.items() if t != unknown or not is_only_unknown}
+        self.added = {
+            t: special for t, special in tokenizer.added_tokens.items() if t != unknown or not is_only_unknown
+        }
         self.loss_on = "last" if options.pair_column and options.loss_on == "assistant" else options.loss_on
         self.append_stop, self.guard = options.append_eos, not tokenizer.match_special_tokens
 
@@ -39,7 +41,9 @@ class ChatModel(Portable):
         """The first is for chats without tools, and the last for chats with them."""
         now = datetime.combine(self.date, datetime.min.time())
         return [
-            Renderer(ChatTemplate(source, name, self.variables, now), self.added, self.loss_on, self.append_stop, self.guard)
+            Renderer(
+                ChatTemplate(source, name, self.variables, now), self.added, self.loss_on, self.append_stop, self.guard
+            )
             for name, source in zip(self.names, self.sources, strict=True)
         ]
 

@@ -65,7 +65,7 @@ class Watcher:
             raise Learned
         for character in characters or "":
             if not character.isspace():
-                self._seek(character)
+                self.seek(character)
 
     def search(self, text: str, sought: str) -> None:
         """The template looks for `sought` in `text`, which has placeholders."""
@@ -73,7 +73,7 @@ class Watcher:
             raise NeedsText
         if not sought:
             return
-        self._seek(sought)
+        self.seek(sought)
         parts = PLACEHOLDER.split(text)
         if any(number_and_form(character)[1] != AS_IT_IS for character in parts[1::2]):
             raise NeedsText
@@ -108,8 +108,8 @@ class Watcher:
             raise NeedsText
         self.strip()
 
-    def _seek(self, sought: str) -> None:
-        if sought in self.sought:
+    def seek(self, sought: str) -> None:
+        if not sought or sought in self.sought:
             return
         if len(self.sought) == _MOST_SOUGHT:  # they come from the data, then
             raise NeedsText

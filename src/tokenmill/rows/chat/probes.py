@@ -59,7 +59,9 @@ class Dialect:
             "tool": _tool_chat(arguments, two, content=""),
         }
         takes = {role: self._prints(self._spelled(chat), "Zq6", "Zq7") for role, chat in chats.items()}
-        self._takes_parts = {role: takes.get(role, takes["system" if role == "developer" else "tool"]) for role in ROLES}
+        self._takes_parts = {
+            role: takes.get(role, takes["system" if role == "developer" else "tool"]) for role in ROLES
+        }
 
     def adapt(self, message: Message) -> Message:
         """The message in a form that the template takes. One that it takes already is not changed."""
@@ -136,6 +138,8 @@ class Frame:
         tail = one.partition(_ANSWER)[2]
         between = two.partition(_ANSWER)[2].partition(_AGAIN)[0]
         closing = tail[: self.shared(tail, between)].rstrip() or tail.rstrip()
+        if self.opening.strip() and tail.endswith(self.opening):  # it ends every chat with a generation prompt
+            closing = tail.removesuffix(self.opening) + self.next_mark(self.opening, 0)
         eos = template.variables.get("eos_token") or ""
         if eos and eos in closing:
             closing = closing[: closing.index(eos) + len(eos)]

@@ -112,7 +112,7 @@ class Renderer:
         def render(count: int, prompt: bool) -> Rendered:
             return self._template.render(chat.messages[:count], chat.tools, prompt=prompt, size=size, watcher=watcher)
 
-        rows = self._finder.rows(Chat(chat.messages, render, bool(chat.tools), chat.owners if watcher else None))
+        rows = self._finder.rows(Chat(chat.messages, render, bool(chat.tools), chat.owners, watcher))
         return _form_of(rows, chat)
 
 

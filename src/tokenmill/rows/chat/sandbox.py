@@ -171,7 +171,9 @@ class _AddGuards(NodeTransformer):
         self.generic_visit(node)
         if isinstance(node, nodes.For | nodes.Macro | nodes.CallBlock):
             cost = sum(STEP + len(getattr(inner, "data", "")) for inner in node.find_all(nodes.Node))
-            node.body.insert(0, nodes.ExprStmt(_guard("spend", nodes.Const(cost, lineno=node.lineno)), lineno=node.lineno))
+            node.body.insert(
+                0, nodes.ExprStmt(_guard("spend", nodes.Const(cost, lineno=node.lineno)), lineno=node.lineno)
+            )
         match node:
             case nodes.For():
                 node.iter = _guard("listed", node.iter)

@@ -5,12 +5,14 @@ token. Working that out takes two more renderings for each turn, so the answer i
 same surroundings. A chat is then rendered once.
 """
 
+import re
 from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate
+from os.path import commonprefix
 from typing import NamedTuple
 
 from tokenmill.rows.chat.messages import BadChat, Message, are_parts
-from tokenmill.rows.chat.placeholders import ANY, PLACEHOLDER, number_and_form
+from tokenmill.rows.chat.placeholders import ANY, PLACEHOLDER, Watcher, number_and_form
 from tokenmill.rows.chat.probes import Frame
 from tokenmill.rows.chat.template import Rendered, Span
 
@@ -29,7 +31,8 @@ class Chat(NamedTuple):
     messages: Sequence[Message]
     render: Callable[[int, bool], Rendered]
     has_tools: bool
-    owners: Sequence[int] | None  # each placeholder's message (-1 for the tools); None if texts are not replaced
+    owners: Sequence[int]  # each placeholder's message, or -1 for the tools
+    watcher: Watcher | None  # None if the texts are real
 
 
 class _Place(NamedTuple):
@@ -132,40 +135,60 @@ class TurnFinder:
             prompt = chat.render(turn, True).text if turn else None
         except BadChat:  # some templates take no prompt that lacks a question
             prompt = None
-        start = len(prompt) if prompt and so_far.startswith(prompt) else self._start(prompt, so_far, turn)
+        start = len(prompt) if prompt and so_far.startswith(prompt) else self._start(chat, prompt, so_far, turn)
         end = len(so_far) - len(frame.after_stop) if so_far.endswith(frame.after_stop) else len(so_far.rstrip())
         return (start, max(start, end)) if text.startswith(so_far[:end]) else None
 
-    def _start(self, prompt: str | None, so_far: str, turn: int) -> int:
+    def _start(self, chat: Chat, prompt: str | None, so_far: str, turn: int) -> int:
         """Where a turn starts that does not simply go on from its prompt."""
+        frame = self._frame
+        if (aligned := self._align(prompt, so_far)) is None:
+            raise BadChat(f"cannot tell where message {turn + 1}, the assistant's, starts in the template's text")
+        start, rest = aligned
+        shared = frame.shared(rest, so_far[start:])
+        if chat.watcher and rest[shared:] and PLACEHOLDER.match(so_far, start + shared):
+            # The turn's own text may start with what the prompt supplies, as with `<think>`.
+            chat.watcher.strip()
+            chat.watcher.seek(next(filter(None, frame.marks.split(rest[shared:].strip())), ""))
+        return start + shared
+
+    def _align(self, prompt: str | None, so_far: str) -> tuple[int, str] | None:
+        """A place shortly before the turn, and what the prompt has from the same place on."""
         frame = self._frame
         cuts = sorted({0, *(mark.start() for mark in frame.marks.finditer(frame.opening))})
         for opening in (frame.opening[cut:] for cut in cuts if frame.opening[cut:].strip()):
-            if opening not in so_far or (prompt is not None and opening not in prompt):
-                continue
-            start = so_far.rindex(opening) + len(opening)
-            if prompt is None:
-                return start
-            asked = prompt.rindex(opening) + len(opening)
-            if so_far.startswith(prompt[:asked]):
-                start = asked
-            if not PLACEHOLDER.search(prompt, asked):
-                return start + frame.shared(prompt[asked:], so_far[start:])
+            places = [found.end() for found in re.finditer(re.escape(opening), so_far)]
+            if places and prompt is None:
+                return places[-1], ""
+            if places and prompt is not None and opening in prompt:
+                asked = prompt.rindex(opening) + len(opening)
+                if so_far.startswith(prompt[:asked]):
+                    places = [asked]
+                # Else earlier messages have been rewritten. Take the place that comes after the same text.
+                before = prompt[:asked][:-4096:-1]
+                place = max(places[:-9:-1], key=lambda at: len(commonprefix([before, so_far[:at][:-4096:-1]])))
+                if not PLACEHOLDER.search(prompt, asked):
+                    return place, prompt[asked:]
         if prompt is not None and not PLACEHOLDER.search(prompt, shared := frame.shared(prompt, so_far)):
-            return shared
-        raise BadChat(f"cannot tell where message {turn + 1}, the assistant's, starts in the template's text")
+            return shared, prompt[shared:]
+        return None
 
 
 class _Surroundings:
     """All that a template can be expected to go by when it prints a turn."""
 
     def __init__(self, chat: Chat, text: str, count: int, frame: Frame) -> None:
-        self._text, self._marks, self._messages, self._has_tools = text, frame.marks, chat.messages[:count], chat.has_tools
+        self._text, self._marks, self._messages, self._has_tools = (
+            text,
+            frame.marks,
+            chat.messages[:count],
+            chat.has_tools,
+        )
         self._first: dict[int, int] = {}  # where each message's placeholders start and end
         self._last: dict[int, int] = {}
         self._last_of_role = {message["role"]: at for at, message in enumerate(self._messages)}
         # A user who says what the template looks for, such as a word that turns reasoning off, may change any turn.
-        if chat.owners is None or any(
+        if chat.watcher is None or any(
             message["role"] in ("user", "system") and _shown(message).replace(ANY, "").strip()
             for message in self._messages[1:]
         ):
