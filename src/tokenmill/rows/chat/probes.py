@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from os.path import commonprefix
 from typing import Any
 
 from tokenmill.errors import ConfigError
@@ -22,6 +21,12 @@ _TOOLS = [
         },
     }
 ]
+
+
+def shared_length(first: str, second: str) -> int:
+    """The length of the start that two texts share."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (one, other) in pairs if one != other), min(len(first), len(second)))
 
 
 def _chat(*contents: Any) -> list[Message]:
@@ -161,7 +166,7 @@ class Frame:
 
     def shared(self, first: str, second: str) -> int:
         """The length of the start that two texts share, but for any control token that they share only part of."""
-        length = len(commonprefix([first, second]))
+        length = shared_length(first, second)
         for text in (first, second):
             for mark in self.marks.finditer(text, max(length - 64, 0), length + 64):
                 if mark.start() < length < mark.end():

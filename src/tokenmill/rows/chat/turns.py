@@ -8,12 +8,11 @@ same surroundings. A chat is then rendered once.
 import re
 from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate
-from os.path import commonprefix
 from typing import NamedTuple
 
 from tokenmill.rows.chat.messages import BadChat, Message, are_parts
 from tokenmill.rows.chat.placeholders import ANY, PLACEHOLDER, Watcher, number_and_form
-from tokenmill.rows.chat.probes import Frame
+from tokenmill.rows.chat.probes import Frame, shared_length
 from tokenmill.rows.chat.template import Rendered, Span
 
 _MOST_RULES = 20_000
@@ -166,7 +165,7 @@ class TurnFinder:
                     places = [asked]
                 # Else earlier messages have been rewritten. Take the place that comes after the same text.
                 before = prompt[:asked][:-4096:-1]
-                place = max(places[:-9:-1], key=lambda at: len(commonprefix([before, so_far[:at][:-4096:-1]])))
+                place = max(places[:-9:-1], key=lambda at: shared_length(before, so_far[:at][:-4096:-1]))
                 if not PLACEHOLDER.search(prompt, asked):
                     return place, prompt[asked:]
         if prompt is not None and not PLACEHOLDER.search(prompt, shared := frame.shared(prompt, so_far)):
