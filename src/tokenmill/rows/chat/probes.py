@@ -55,6 +55,8 @@ class Dialect:
         self._takes_json = written in text or not self._takes_objects
         self._takes_objects |= written not in text
         arguments = {"at": "Zq5"} if self._takes_objects else written
+        text = self._text(self._spelled(_tool_chat(arguments, content="")))
+        self.prints_calls, self.prints_tools = "Zq5" in text, "Where." in text
         self._takes_no_content = bool(self._text(self._spelled(_tool_chat(arguments))))
         two = _parts("Zq6", "Zq7")
         chats = {

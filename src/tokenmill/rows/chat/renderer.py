@@ -113,10 +113,10 @@ class Renderer:
             return self._template.render(chat.messages[:count], chat.tools, prompt=prompt, size=size, watcher=watcher)
 
         rows = self._finder.rows(Chat(chat.messages, render, bool(chat.tools), chat.owners, watcher))
-        return _form_of(rows, chat)
+        return _form_of(rows, chat, self._dialect)
 
 
-def _form_of(rows: list[Row], chat: Numbered) -> Form:
+def _form_of(rows: list[Row], chat: Numbered, dialect: Dialect) -> Form:
     writers = [BY_AUTHOR if owner < 0 or chat.messages[owner]["role"] in AUTHORED else BY_USER for owner in chat.owners]
     order: list[int] = []  # an escaped text is counted from the end
     fixed: dict[str, int] = {}
@@ -142,17 +142,17 @@ def _form_of(rows: list[Row], chat: Numbered) -> Form:
     if not order:
         raise BadChat("the chat template prints nothing for it")
     fill = itemgetter(*order) if len(order) > 1 else lambda texts: [texts[order[0]]]
-    omits = _omits(rows[-1].text if len(rows) == 1 else "".join(fixed), chat, printed)
+    omits = _omits(chat, printed, dialect)
     unstopped = any(row.unstopped for row in rows)
     return Form(fill, [part.encode() for part in fixed], escaped, bytes(flags), row_sizes, unstopped, omits)
 
 
-def _omits(text: str, chat: Numbered, printed: set[int]) -> bool:
+def _omits(chat: Numbered, printed: set[int], dialect: Dialect) -> bool:
     """Whether a message, a tool or a tool call left no trace. Many templates pass over what they do not know."""
-    last_turn = max((at for at, message in enumerate(chat.messages) if message["role"] == "assistant"), default=0)
-    for at in set(chat.owners) - printed:
-        if 0 <= at <= last_turn and chat.messages[at]["role"] != "assistant":
-            return True
-    calls = [call for message in chat.messages for call in message.get("tool_calls", ())]
-    named = [item.get("function", item) for item in (*calls, *(chat.tools or ()))]
-    return any(isinstance(item, dict) and str(item.get("name", "")) not in text for item in named)
+    messages = chat.messages
+    last_turn = max((at for at, message in enumerate(messages) if message["role"] == "assistant"), default=0)
+    return (
+        any(0 <= at < last_turn and messages[at]["role"] != "assistant" for at in set(chat.owners) - printed)
+        or (bool(chat.tools) and not dialect.prints_tools)
+        or (not dialect.prints_calls and any("tool_calls" in message for message in messages))
+    )
