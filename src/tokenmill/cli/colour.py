@@ -27,6 +27,8 @@ def wants_colour(when: str = "auto") -> bool:
 
 def marked_line(marked: "Marked", colour: bool) -> str:
     """Each token has a background, or without colour lies between bars. One that covers no text is named in ⟨⟩."""
+    if marked.has_mask:
+        return _masked_lines(marked, colour)
     parts, number = [], 0
     for text, tokens in marked.pieces():
         shown = visible(text) or f"⟨{visible(tokens[0].token)}⟩"
@@ -35,6 +37,26 @@ def marked_line(marked: "Marked", colour: bool) -> str:
         number += bool(tokens)
         parts.append(shown)
     return ("" if colour else _BAR).join(parts)
+
+
+def mask_key(colour: bool) -> str:
+    return f"Trained tokens are {_trained('marked like this', colour)}, and special ones are in ⟨⟩."
+
+
+def _trained(text: str, colour: bool) -> str:
+    if not colour:
+        return f"⟦{text}⟧"
+    return "\n".join(f"\x1b[38;5;16;48;5;157m{line}\x1b[0m" if line else "" for line in text.split("\n"))
+
+
+def _masked_lines(marked: "Marked", colour: bool) -> str:
+    """A line break is named as well as made, so that it shows whether it is trained."""
+    parts = []
+    for trained, pieces in marked.stretches():
+        texts = (text or f"⟨{tokens[0].token}⟩" for text, tokens in pieces)
+        shown = "\\n\n".join(map(visible, "".join(texts).split("\n")))
+        parts.append(_trained(shown, colour) if trained else shown)
+    return "".join(parts).removesuffix("\n")
 
 
 def width(text: str) -> int:

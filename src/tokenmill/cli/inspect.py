@@ -9,7 +9,7 @@ examples:
 import argparse
 from typing import TYPE_CHECKING
 
-from tokenmill.cli.colour import add_colour_flag, marked_line, wants_colour
+from tokenmill.cli.colour import add_colour_flag, marked_line, mask_key, wants_colour
 from tokenmill.cli.folder_flags import add_folder_arguments, folder_of
 from tokenmill.cli.terminal import print_json, print_summary
 from tokenmill.errors import ConfigError
@@ -65,5 +65,7 @@ def _print(report: "Report", colour: str) -> None:
     lines += [("Rejected", f"{reason.count:,}: {reason.reason}") for reason in report.rejects]
     lines += [("Note", note) for note in report.notes]
     print_summary(lines)
+    if any(row.decoded.has_mask for row in report.samples):
+        print(f"\n{mask_key(wants_colour(colour))}")
     for row in report.samples:
         print(f"\n{wording.visible(wording.row_heading(row))}\n{marked_line(row.decoded, wants_colour(colour))}")

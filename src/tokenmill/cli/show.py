@@ -1,15 +1,19 @@
 """Show a text's tokens, with their ids and spans. Several tokenizers stand side by side.
 
+With --chat-column, show the rows that chats become, with their trained tokens marked.
+
 examples:
   tokenmill show --tokenizer openai-community/gpt2 "The mill's wheel turns."
   tokenmill show --tokenizer google-bert/bert-base-cased --tokenizer moses:en "R&D isn't free"
   head -1 notes.txt | tokenmill show --tokenizer jieba --json
+  tokenmill show --tokenizer HuggingFaceTB/SmolLM2-135M-Instruct --chat-column messages chats.jsonl
 """
 
 import argparse
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
@@ -18,6 +22,8 @@ from tokenmill.cli.flags import add_group, job_values
 from tokenmill.cli.terminal import print_json
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.reports.wording import counted, visible
+from tokenmill.rows.chat.options import ChatOptions
+from tokenmill.rows.options import ExampleOptions
 from tokenmill.runners import startup
 from tokenmill.tokenizers.options import TokenizerOptions, make_tokenizer
 
@@ -25,11 +31,12 @@ if TYPE_CHECKING:
     from tokenmill.reports.marking import Marked
 
 _MOST_BYTES = 100_000
+_FOR_CHATS = {"target_column", "pair_column", "max_length", "truncation_side", "append_eos"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --tokenizer SPEC [--tokenizer SPEC]... [OPTION]... [TEXT]"
-    parser.add_argument("text", nargs="?", metavar="TEXT", help="the text; by default, all of standard input")
+    parser.add_argument("text", nargs="?", metavar="TEXT", help="the text, or chats as JSON or a file; by default, all of standard input")
     parser.add_argument(
         "--tokenizer", action="append", required=True, metavar="SPEC", help="as for tokenize; may be repeated"
     )
@@ -42,6 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_colour_flag(parser)
     parser.add_argument("--json", action="store_true", help="print JSON, for a script")
     add_group(parser, TokenizerOptions, "for every tokenizer", without=("tokenizer", "engine"))
+    parser.add_argument("--rows", type=int, default=3, metavar="N", help="show this many chats (default: 3)")
+    others = {field.name for field in fields(ExampleOptions)} - {field.name for field in fields(ChatOptions)}
+    add_group(parser, ExampleOptions, "for chats", without=others - _FOR_CHATS)
 
 
 def execute(arguments: argparse.Namespace) -> None:
@@ -49,7 +59,17 @@ def execute(arguments: argparse.Namespace) -> None:
     from tokenmill.reports.marking import mark
 
     text, shared = _text(arguments), job_values(TokenizerOptions, arguments)
+    for_chats = job_values(ExampleOptions, arguments)
+    del for_chats["add_special_tokens"]
+    if for_chats and arguments.chat_column is None:
+        raise ConfigError(f"--{next(iter(for_chats)).replace('_', '-')} is for chats, so it needs --chat-column")
+    if for_chats:
+        shared["engine"] = False  # a few chats are not worth compiling it for
     tokenizers = [make_tokenizer(TokenizerOptions(**shared | {"tokenizer": spec})) for spec in arguments.tokenizer]
+    if for_chats:
+        from tokenmill.cli.show_chats import show_chats
+
+        return show_chats(arguments, tokenizers, ExampleOptions.from_mapping(for_chats), text)
     results = [mark(tokenizer, text, arguments.add_special_tokens) for tokenizer in tokenizers]
     named = list(zip(arguments.tokenizer, results, strict=True))
     if arguments.json:

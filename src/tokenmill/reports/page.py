@@ -21,6 +21,9 @@ def page(report: Report) -> str:
     totals = "".join(f"<dt>{_text(label)}</dt><dd>{_text(text)}</dd>" for label, text in wording.totals(report))
     notes = "".join(f'<p class="note">Note: {_text(note)}.</p>' for note in report.notes)
     samples = "".join(f"<h3>{_text(wording.row_heading(row))}</h3>{_marked(row.decoded)}" for row in report.samples)
+    about = "Decoded from the shards. Point at a token for its id."
+    if any(row.decoded.has_mask for row in report.samples):
+        about += " Trained tokens are green and underlined."
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -32,7 +35,7 @@ def page(report: Report) -> str:
 <div class="tiles">{tiles}</div>
 <section><dl>{totals}</dl>{notes}</section>
 <div class="panels">{"".join(_panels(report))}</div>
-{samples and _section("Sample rows", "Decoded from the shards. Point at a token for its id.", samples)}
+{samples and _section("Sample rows", about, samples)}
 </html>
 """
 
@@ -121,6 +124,10 @@ def _marked(marked: Marked) -> str:
             continue
         tip = "  ".join(token.token if token.id is None else f"{token.token} = {token.id}" for token in tokens)
         kind = f"c{number % _COLOURS}" if text else "special"
+        if marked.has_mask:
+            kind = ("trained" if any(token.trained for token in tokens) else "untrained") + ("" if text else " special")
         parts.append(f'<span class="{kind}" title="{_text(tip)}">{_text(text or tokens[0].token)}</span>')
+        if marked.has_mask and "\n" in text:
+            parts.append("<br>")
         number += 1
     return f'<div class="sample" dir="auto">{"".join(parts)}</div>'

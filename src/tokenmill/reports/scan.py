@@ -16,14 +16,16 @@ from tokenmill.output.manifest import Manifest, ShardEntry
 from tokenmill.output.output_folder import OutputFolder
 from tokenmill.output.read_output import read_shard
 from tokenmill.reports.figures import Frequencies, Lengths, Report, Row
-from tokenmill.reports.marking import Decoder, Marked, Token, mark_words
+from tokenmill.reports.marking import Decoder, Marked, Token, is_loss_mask, mark_trained, mark_words
 from tokenmill.rows.packing import DOCUMENT_LENGTHS
+from tokenmill.rows.packing_whole import SEQ_LENGTHS
 
 T = TypeVar("T")
 
 _MASK = "attention_mask"
 _SHARDS_SAMPLED = 32
-_TOKENS_SHOWN = 100
+_TOKENS_SHOWN, _MASKED_TOKENS_SHOWN = 100, 600
+_LABELS = {"input_ids": "labels", "chosen_ids": "chosen_labels", "rejected_ids": "rejected_labels"}
 _TOKENS_DECODED = 100_000
 _TABLES_BEFORE_MERGING = 16
 
@@ -42,6 +44,7 @@ class Scan:
     def __init__(self, folder: OutputFolder, manifest: Manifest, decoder: Decoder | None) -> None:
         self._folder, self._manifest, self._decoder = folder, manifest, decoder
         self._column = counted_column(manifest.schema)
+        self._piece_lengths = next((n for n in (DOCUMENT_LENGTHS, SEQ_LENGTHS) if n in manifest.schema.names), None)
         self._shards = [shard for shard in manifest.shards if shard.rows]
 
     def fill(self, report: Report, rows: int, most_tokens: int | None) -> None:
@@ -51,8 +54,7 @@ class Scan:
         for batch in self._batches(None if most_tokens is None or report.tokens <= most_tokens else most_tokens):
             bounds, items = self._unpadded(batch)
             tokens.add(items)
-            is_packed = DOCUMENT_LENGTHS in batch.schema.names
-            lengths.add(_leaves(batch[DOCUMENT_LENGTHS])[1] if is_packed else to_arrow(np.diff(bounds)))
+            lengths.add(_leaves(batch[self._piece_lengths])[1] if self._piece_lengths else to_arrow(np.diff(bounds)))
             if self._decoder:
                 for_decoding.append(numbers(items[: _TOKENS_DECODED // 10]).copy())
         values, counts = lengths.ordered_by("values", "ascending")
@@ -67,7 +69,7 @@ class Scan:
         size = sum(shard.tokens for shard in shards)
         for shard in shards:
             left = float("inf") if most_tokens is None else most_tokens * shard.tokens / max(size, 1)
-            for batch in self._read(shard, _MASK, DOCUMENT_LENGTHS):
+            for batch in self._read(shard, _MASK, DOCUMENT_LENGTHS, SEQ_LENGTHS):
                 ends = _leaves(batch[self._column])[0][1:]
                 yield batch[: int(np.searchsorted(ends, left)) + 1]
                 if len(ends) and (left := left - ends[-1]) <= 0:
@@ -77,8 +79,8 @@ class Scan:
         schema = pa.schema([field for field in self._manifest.schema if field.name in (self._column, *others)])
         return read_shard(self._folder.url, self._manifest, shard, self._folder.storage, schema)
 
-    def _unpadded(self, batch: pa.RecordBatch) -> tuple[Any, pa.Array]:
-        bounds, items = _leaves(batch[self._column])
+    def _unpadded(self, batch: pa.RecordBatch, column: str | None = None) -> tuple[Any, pa.Array]:
+        bounds, items = _leaves(batch[column or self._column])
         if _MASK not in batch.schema.names:
             return bounds, items
         is_real = numbers(_leaves(batch[_MASK])[1]) != 0
@@ -86,9 +88,10 @@ class Scan:
 
     def _unit(self) -> str:
         options = self._manifest.options
-        if DOCUMENT_LENGTHS in self._manifest.schema.names:
+        if self._piece_lengths:
             return "packed piece of a document"
         is_whole = self._manifest.totals and not options.get("pack") and options.get("overlap") is None
+        is_whole = is_whole and not options.get("chat_column")
         return "document" if is_whole else "row"
 
     def _add_frequencies(self, report: Report, values: pa.Array, counts: Any) -> None:
@@ -115,13 +118,23 @@ class Scan:
         """The first rows of shards from all over the output."""
         shards = spread(self._shards, count)
         for place, shard in enumerate(shards):
-            batches = self._read(shard, _MASK, SOURCE_FILE, SOURCE_POSITION)
+            batches = self._read(shard, _MASK, SOURCE_FILE, SOURCE_POSITION, *_LABELS, *_LABELS.values())
             rows = (batch[row : row + 1] for batch in batches for row in range(len(batch)))
             with closing(rows):
                 for number, row in enumerate(islice(rows, len(range(place, count, len(shards))))):
-                    items = self._unpadded(row)[1]
-                    marked = self._mark(items[:_TOKENS_SHOWN].to_pylist())
-                    yield Row(shard_name(shard), number, len(items), _source(row), marked)
+                    for column in ("chosen_ids", "rejected_ids") if self._column == "chosen_ids" else (self._column,):
+                        name = shard_name(shard) + (f", {column}" if self._column == "chosen_ids" else "")
+                        items = self._unpadded(row, column)[1]
+                        yield Row(name, number, len(items), _source(row), self._mark_row(row, str(column), items))
+
+    def _mark_row(self, row: pa.RecordBatch, column: str, items: pa.Array) -> Marked:
+        name = _LABELS.get(column)
+        if name in row.schema.names and len(_leaves(row[name])[1]) == len(_leaves(row[column])[1]):
+            ids, labels = items.to_pylist(), self._unpadded(row, name)[1].to_pylist()
+            # Tags that are all ignored would pass for a loss mask.
+            if is_loss_mask(ids, labels) and max(labels, default=-1) >= 0:
+                return mark_trained(self._mark, ids, labels, _MASKED_TOKENS_SHOWN)
+        return self._mark(items[:_TOKENS_SHOWN].to_pylist())
 
     def _mark(self, tokens: list[Any]) -> Marked:
         if self._decoder:
