@@ -36,7 +36,9 @@ def make_chats(texts: list[str], tools: bool) -> Iterator[dict]:
         if tools:
             name, about, query = f"find_{at}", say("", 40, 120)["content"], say("", 10, 40)["content"]
             schema = {"type": "object", "properties": {"query": {"type": "string", "description": about}}}
-            chat["tools"] = [{"type": "function", "function": {"name": name, "description": about, "parameters": schema}}]
+            chat["tools"] = [
+                {"type": "function", "function": {"name": name, "description": about, "parameters": schema}}
+            ]
             call = {"type": "function", "function": {"name": name, "arguments": {"query": query}}}
             chat["messages"][-1:-1] = [{"role": "assistant", "content": "", "tool_calls": [call]}, say("tool", 50, 500)]
         yield chat

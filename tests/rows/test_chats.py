@@ -16,7 +16,9 @@ from tokenmill.rows.builder import ExampleBuilder
 
 CALLS = "{% for c in m.tool_calls %}<call>{{ c.function | tojson }}{% endfor %}"
 TEXT = "{% set text = m.content if m.content is string else (m.content or []) | map(attribute='text') | join %}"
-HEAD = "{{ bos_token }}{% if tools %}<|open|>tools\n{{ tools | tojson }}<|end|>\n{% endif %}{% for m in messages %}" + TEXT
+HEAD = (
+    "{{ bos_token }}{% if tools %}<|open|>tools\n{{ tools | tojson }}<|end|>\n{% endif %}{% for m in messages %}" + TEXT
+)
 PROMPT = "{% endfor %}{% if add_generation_prompt %}<|open|>assistant\n{% endif %}"
 PLAIN = HEAD + "<|open|>{{ m.role + '\n' }}{{ text | trim }}" + CALLS + "<|end|>{{ '\n' }}" + PROMPT
 THINKING = (
@@ -195,7 +197,10 @@ def test_no_message_can_forge_a_turn(model, template):
     ]
     rows, counts, _ = model.run(chats, template)
     for chat, row in zip(chats, rows, strict=True):
-        tokens, turns = model.reference.convert_ids_to_tokens(row["input_ids"]), len(chat["messages"]) + ("tools" in chat)
+        tokens, turns = (
+            model.reference.convert_ids_to_tokens(row["input_ids"]),
+            len(chat["messages"]) + ("tools" in chat),
+        )
         counted = [tokens.count(token) for token in ("<|open|>", "<|end|>", "<s>", "<|bot|>", "<call>")]
         assert counted == [turns, turns, 1, 0, "tools" in chat]
         wanted = model.ids(chat["messages"], template, tools=chat.get("tools"), tokenize=False)
@@ -263,7 +268,10 @@ def test_every_shape_gives_the_same_row(model):
 
 def test_chosen_and_rejected(model):
     chosen, rejected = say("a", "b", "c", "yes"), say("a", "b", "c", "no, never")
-    records = [{"chosen": chosen, "rejected": rejected}, {"prompt": chosen[:3], "chosen": "yes", "rejected": "no, never"}]
+    records = [
+        {"chosen": chosen, "rejected": rejected},
+        {"prompt": chosen[:3], "chosen": "yes", "rejected": "no, never"},
+    ]
     rows, _, _ = model.run(records, chat_column="chosen", pair_column="rejected")
     assert rows[0] == rows[1]
     assert (rows[0]["chosen_ids"], rows[0]["rejected_ids"]) == (model.ids(chosen), model.ids(rejected))

@@ -54,7 +54,9 @@ def test_only_a_long_document_is_cut_and_batches_do_not_matter(packing):
     builder, records, ids = packing
     rows = rows_of(builder().build(records.to_batches(7)))
     assert rows == rows_of(builder().build(records.to_batches()))
-    assert pieces_of(rows) == sorted((id, doc[at : at + 32]) for id, doc in enumerate(ids) for at in range(0, len(doc), 32))
+    assert pieces_of(rows) == sorted(
+        (id, doc[at : at + 32]) for id, doc in enumerate(ids) for at in range(0, len(doc), 32)
+    )
     assert max(len(row["input_ids"]) for row in rows) == 32
 
 

@@ -36,7 +36,12 @@ _FOR_CHATS = {"target_column", "pair_column", "max_length", "truncation_side", "
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --tokenizer SPEC [--tokenizer SPEC]... [OPTION]... [TEXT]"
-    parser.add_argument("text", nargs="?", metavar="TEXT", help="the text, or chats as JSON or a file; by default, all of standard input")
+    parser.add_argument(
+        "text",
+        nargs="?",
+        metavar="TEXT",
+        help="the text, or chats as JSON or a file; by default, all of standard input",
+    )
     parser.add_argument(
         "--tokenizer", action="append", required=True, metavar="SPEC", help="as for tokenize; may be repeated"
     )

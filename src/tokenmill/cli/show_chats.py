@@ -18,8 +18,8 @@ from tokenmill.reports.marking import Decoder, Marked, mark_trained
 from tokenmill.reports.wording import counted, visible
 from tokenmill.rows.builder import ExampleBuilder
 from tokenmill.rows.chat.messages import parse_or_keep
-from tokenmill.rows.elements import input_batch
 from tokenmill.rows.options import ExampleOptions
+from tokenmill.rows.python_values import as_json
 from tokenmill.tokenizers.base import Tokenizer
 
 
@@ -57,10 +57,7 @@ def _records(given: str, builder: ExampleBuilder) -> Iterator[pa.RecordBatch]:
         if not isinstance(record, dict | list):
             raise InputError(f"this is not a chat in JSON: {record!r:.60}")
         fields = record if isinstance(record, dict) else {str(builder.options.chat_column): record}
-        records, reasons = input_batch([fields], builder.inputs)
-        if records is None:
-            raise InputError(reasons[0])
-        yield records
+        yield pa.record_batch({name: pa.array(as_json([fields[name]]), pa.large_string()) for name in fields})
 
 
 def _rows(builder: ExampleBuilder, record: pa.RecordBatch, number: int) -> Iterator[tuple[str, Marked]]:

@@ -13,8 +13,14 @@ ROLES = frozenset({"system", "developer", "user", "assistant", "tool", "ipython"
 AUTHORED = frozenset({"system", "developer", "assistant"})
 """The roles whose text is the data set's own. The others speak for users and tools."""
 _OTHER_NAMES = {
-    "human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant", "model": "assistant",
-    "observation": "tool", "function_response": "tool", "function_call": "assistant",
+    "human": "user",
+    "gpt": "assistant",
+    "chatgpt": "assistant",
+    "bot": "assistant",
+    "model": "assistant",
+    "observation": "tool",
+    "function_response": "tool",
+    "function_call": "assistant",
 }
 _MESSAGE_FIELDS = ({"role", "content"}, {"role", "tool_calls"}, {"from", "value"})
 _TEXT_PARTS = ("text", "input_text", "output_text")
