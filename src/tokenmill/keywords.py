@@ -35,6 +35,12 @@ class ExampleKeywords(TypedDict, total=False):
     space_words: bool
     ids_column: str | None
     token_columns: Sequence[str]
+    chat_column: str | None
+    chat_template: str | None
+    loss_on: Literal["assistant", "last", "all"]
+    tools_column: str | None
+    chat_variable: Sequence[str] | Mapping[str, Any]
+    chat_date: str | None
     offsets: Literal["auto", "char", "byte", "none"] | None
     tokens: bool
     word_ids: bool
@@ -58,6 +64,7 @@ class ExampleKeywords(TypedDict, total=False):
     pair_column: str | None
     extra_columns: Mapping[str, Any] | None
     pack: int | None
+    pack_whole: bool
     drop_remainder: bool
     span_column: str | None
     labels: Sequence[str]

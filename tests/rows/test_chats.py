@@ -86,10 +86,9 @@ def model(tmp_path_factory, sample_tokenizer):
 
 
 def test_ids_and_masks_equal_transformers_with_a_patched_copy(model):
-    patched = HEAD + (
-        "<|open|>{{ m.role + '\n' }}{% if m.role == 'assistant' %}{% generation %}{{ text | trim }}"
-        f"{CALLS}<|end|>{{% endgeneration %}}{{% else %}}{{{{ text | trim }}}}<|end|>{{% endif %}}{{{{ '\n' }}}}{PROMPT}"
-    )
+    turn = "{{ text | trim }}" + CALLS + "<|end|>"
+    block = f"{{% generation %}}{turn}{{% endgeneration %}}"
+    patched = PLAIN.replace(turn, f"{{% if m.role == 'assistant' %}}{block}{{% else %}}{turn}{{% endif %}}")
     chats = generate_chats(random.Random(1), 120)
     for template in (None, patched):
         rows, counts, _ = model.run(chats, template)
@@ -136,7 +135,8 @@ def test_whatever_a_template_does_with_a_text_the_ids_are_transformers(model, ex
 
 
 def test_loss_on(model):
-    text = "<s><|open|>user\na<|end|>\n<|open|>assistant\n{}b<|end|>{}\n<|open|>user\nc<|end|>\n<|open|>assistant\n«d<|end|>»\n"
+    text = "<s><|open|>user\na<|end|>\n<|open|>assistant\n{}b<|end|>{}\n"
+    text += "<|open|>user\nc<|end|>\n<|open|>assistant\n«d<|end|>»\n"
     chat = say("a", "b", "c", "d")
     assert model.marked([chat]) == [text.format("«", "»")]
     assert model.marked([chat], loss_on="last") == [text.format("", "")]
