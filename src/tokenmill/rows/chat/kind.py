@@ -49,6 +49,7 @@ class ChatRows(RowKind):
         if options.pair_column and options.pad:
             raise ConfigError("pad cannot be used with chosen and rejected chats, which trainers pad together")
         self._source, self._model = ChatColumns(options), ChatModel(tokenizer, options)
+        self.only_drops = self._model.loss_on != "assistant"
         self._encoder = ChatEncoder(tokenizer, self._model.control_ranks())
         slot = padding_slot(tokenizer, None, options)
         self._pad_id = slot.id if slot else 0

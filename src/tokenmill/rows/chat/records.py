@@ -17,7 +17,7 @@ class ChatColumns:
     def __init__(self, options: ExampleOptions) -> None:
         self._chat, self._rejected = str(options.chat_column), options.pair_column
         self._alpaca = self._chat == "instruction"
-        self._target = getattr(options, "target_column", None) or ("output" if self._alpaca else None)
+        self._target = options.target_column or ("output" if self._alpaca else None)
         self._tools = options.tools_column or "tools"
         required = [self._chat, self._target, self._rejected, options.tools_column]
         optional = [self._tools, "system", *(["input", "history"] if self._alpaca else [])]
