@@ -1,5 +1,6 @@
 """What must not change a result: batch size, cache size, block and window ends, threads."""
 
+import dataclasses
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +13,6 @@ import tokenmill
 from tokenmill.arrays.batch import Texts, Wanted
 from tokenmill.engine.core import Engine
 from tokenmill.engine.cut import BLOCK_SPANS
-from tokenmill.tokenizers.huggingface.recipe import recipe
 
 TEXTS = awkward_texts(seed=13, count=1500)
 
@@ -26,7 +26,7 @@ def joined(results):
 @pytest.mark.parametrize(("batch", "max_spans", "threads"), [(1, 10**6, 1), (7, 0, 1), (50, 300, 4)])
 def test_batches_caches_and_threads_change_nothing(batch, max_spans, threads, sample_tokenizer):
     tokenizer = tokenmill.load(sample_tokenizer)
-    engine = Engine(recipe(tokenizer.config, False), tokenizer.encode_with_library, max_spans)
+    engine = Engine(tokenizer._recipe(), tokenizer.encode_with_library, max_spans)
     parts = [Texts.from_strings(TEXTS[first : first + batch]) for first in range(0, len(TEXTS), batch)]
     with ThreadPoolExecutor(threads) as pool:
         found = list(pool.map(lambda part: engine.encode(part, Wanted("char")), parts))
@@ -42,18 +42,20 @@ def test_texts_that_span_blocks_and_spans_that_span_windows(sample_tokenizer):
 
 
 def test_an_interrupted_call_leaves_no_half_filled_cache(sample_tokenizer):
-    tokenizer, texts = tokenmill.load(sample_tokenizer, match_special_tokens=True), Texts.from_strings(TEXTS)
-    failures = [KeyboardInterrupt()]
+    tokenizer, texts = tokenmill.load(sample_tokenizer), Texts.from_strings(TEXTS)
+    recipe, failures = tokenizer._recipe(), [KeyboardInterrupt()]
 
-    def library(spans, wanted):
-        if failures:
-            raise failures.pop()
-        return tokenizer.encode_with_library(spans, wanted)
+    class Interrupted:
+        def resolve(self, *arguments):
+            if failures:
+                raise failures.pop()
+            return recipe.resolver.resolve(*arguments)
 
-    engine = Engine(recipe(tokenizer.config, True), library)
+    engine = Engine(dataclasses.replace(recipe, resolver=Interrupted()), tokenizer.encode_with_library)
     with pytest.raises(KeyboardInterrupt):
         engine.encode(texts, Wanted("char"))
-    assert joined([engine.encode(texts, Wanted("char"))]) == joined([library(texts, Wanted("char"))])
+    expected = tokenizer.encode_with_library(texts, Wanted("char"))
+    assert joined([engine.encode(texts, Wanted("char"))]) == joined([expected])
 
 
 @pytest.mark.parametrize("spec", ["sample", "whitespace", "jieba"])

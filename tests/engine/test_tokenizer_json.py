@@ -10,10 +10,7 @@ from tokenizers import normalizers as n
 from tokenizers import pre_tokenizers as p
 
 import tokenmill
-from tokenmill.arrays.batch import Texts, Wanted
-from tokenmill.engine.core import Engine
 from tokenmill.engine.patterns import PATTERNS
-from tokenmill.tokenizers.huggingface.recipe import recipe
 
 ADDED = ["<tool>", "<tool>s", "to", "中文", "<s>x"]
 TEXTS = awkward_texts(seed=3, count=FUZZ_TEXTS) + marked_texts(seed=3, count=FUZZ_TEXTS)
@@ -131,26 +128,13 @@ def test_published_models_matching_special_tokens(name, hub_file):
 def test_small_models_with_and_without_added_tokens(name, tmp_path):
     tokenizer = SMALL_MODELS[name]()
     assert_engine_agrees(load(tokenizer, tmp_path), TEXTS)
-    plain = tokenizer.normalizer is None
-    strip = "prefix-trimmed" not in name
     tokenizer.add_tokens(
         [
-            AddedToken(text, lstrip=strip and at == 0, rstrip=at % 2 == 0, normalized=plain and at > 1)
+            AddedToken(text, lstrip=at == 0, rstrip=at % 2 == 0, normalized=at > 1, single_word=at == 2)
             for at, text in enumerate(ADDED)
         ]
     )
     assert_engine_agrees(load(tokenizer, tmp_path), TEXTS_WITH_ADDED)
-
-
-@pytest.mark.parametrize(
-    "extra",
-    [[], [COLLAPSE], [n.Strip(left=False), n.Replace(Regex(" {2,}"), "▁")]],
-    ids=["plain", "collapsed", "stripped"],
-)
-def test_later_conversions_of_t5(extra, hub_file, tmp_path):
-    tokenizer = Tokenizer.from_file(str(hub_file("google-t5/t5-small")))
-    tokenizer.normalizer, tokenizer.pre_tokenizer = n.Sequence([tokenizer.normalizer, *extra]), p.Metaspace()
-    assert_engine_agrees(load(tokenizer, tmp_path), TEXTS)
 
 
 def test_runs_of_white_space_as_added_tokens_under_nfc(tmp_path):
@@ -163,7 +147,7 @@ def test_runs_of_white_space_as_added_tokens_under_nfc(tmp_path):
     "make",
     [
         lambda: byte_bpe(after(p.Split(Regex(r"\w+|\W"), "isolated"))),
-        lambda: byte_bpe(normalizer=n.Replace("``", '"')),
+        lambda: byte_bpe(normalizer=n.Replace(Regex("^"), "x")),
         lambda: unigram(p.Metaspace(split=False)),
         lambda: wordpiece(None, p.Whitespace()),
     ],
@@ -181,20 +165,12 @@ def test_a_span_that_the_library_refuses_names_its_own_row(tmp_path):
         loaded.encode_arrow(["a a", "aa", "a b", "a"])
 
 
-@pytest.mark.parametrize("name", ["nfc", "nfkc", "google-t5/t5-small"])
-def test_marks_that_change_nothing_do_not_need_the_library(name, hub_file, tmp_path):
-    tokenizer = load(SMALL_MODELS[name](), tmp_path) if name in SMALL_MODELS else tokenmill.load(hub_file(name))
-    texts = Texts.from_strings(["ผู้ใช้ที่นี่", "नमस्ते दुनिया", "தமிழ் பாடம்", "مَرْحَبًا", "בְרֵאשִית", "می\u200cرود"])
-    found = Engine(recipe(tokenizer.config, False), library=None).encode(texts, Wanted())
-    assert found.ids.tolist() == tokenizer.encode_with_library(texts, Wanted()).ids.tolist()
-
-
 def test_only_what_goes_to_the_library_is_held_to_its_limit(tmp_path, monkeypatch):
-    nfc, wordless = (load(SMALL_MODELS[name](), tmp_path) for name in ("nfc", "llama2"))
-    monkeypatch.setattr(type(nfc), "_library_limit", 50)
-    long = "the mill " * 20
-    assert len(nfc.encode_arrow([long, long + "e\u0301"])) == len(wordless.encode_arrow([long, long])) == 2
-    with pytest.raises(ValueError, match=r"row 1: from byte 179, a text of 91 bytes .* limit of 50 bytes"):
-        nfc.encode_arrow([long, long + "e\u0301" * 30, long])
+    bert, wordless = (load(SMALL_MODELS[name](), tmp_path) for name in ("bert", "llama2"))
+    monkeypatch.setattr(type(bert), "_library_limit", 50)
+    long, kept_mark = "the mill " * 20, "\u302e"
+    assert len(bert.encode_arrow([long, f"{long}e{kept_mark}"])) == len(wordless.encode_arrow([long, long])) == 2
+    with pytest.raises(ValueError, match=r"row 1: from byte 179, a text of 92 bytes .* limit of 50 bytes"):
+        bert.encode_arrow([long, f"{long}e{kept_mark * 30}", long])
     with pytest.raises(ValueError, match=r"row 1: a text of 180 bytes .* limit of 50 bytes"):
         wordless.encode_arrow(["mill", long], word_ids=True)

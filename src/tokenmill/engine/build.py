@@ -15,14 +15,16 @@ class Unsupported(Exception):
     """The engine cannot be sure to match the library on this model."""
 
 
-def require(condition: object) -> None:
+def require(condition: object, what: str = "") -> None:
     if not condition:
-        raise Unsupported
+        raise Unsupported(what)
 
 
-def build_engine(fingerprint: str, make_recipe: Callable[[], Recipe], library: Library) -> Engine | None:
+def build_engine(
+    fingerprint: str, make_recipe: Callable[[], Recipe], library: Library, span_library: Library | None = None
+) -> Engine | None:
     recipe = build_tables(fingerprint, make_recipe)
-    return None if recipe is None else Engine(recipe, library)
+    return None if recipe is None else Engine(recipe, library, span_library=span_library)
 
 
 def build_tables(fingerprint: object, make: Callable[[], T]) -> T | None:

@@ -1,4 +1,7 @@
-"""Normalise spans, keeping for each byte of the result the character that it came from."""
+"""Normalise the spans that miss the cache, keeping for each byte of the result the character that it came from.
+
+This serves normalisers that change most words a character at a time, such as BERT's. See `normalizers` for the others.
+"""
 
 from typing import NamedTuple, Self
 
@@ -8,7 +11,6 @@ from numpy.typing import NDArray
 from tokenmill.arrays.batch import CODE_POINTS, Int32s, Int64s, Texts, allocate, read_only
 from tokenmill.engine.characters import CharacterSet, code_points
 from tokenmill.engine.cut import AFTER_ADDED, OPENS_TEXT
-from tokenmill.engine.neighbours import Neighbours, mark_clashes
 from tokenmill.engine.trie import ROOT, Trie, build_trie, longest_match
 from tokenmill.kernels.intrinsics import choose, i64, u
 from tokenmill.kernels.jit import inline, tight_loop
@@ -26,8 +28,8 @@ _LENGTH_SHIFT, _POSITION_SHIFT = 3, 11
 
 # When a space is put in front.
 NEVER, ALWAYS, UNLESS_PRESENT = range(3)
-# What a run of spaces becomes: itself, or one space that stands for its first, its last or the next character.
-KEEP_ALL, KEEP_FIRST, KEEP_LAST, JOIN_NEXT = range(4)
+# What a run of spaces becomes: itself, or one space that stands for its first or for the next character.
+KEEP_ALL, KEEP_FIRST, JOIN_NEXT = range(3)
 
 
 class Normalization(NamedTuple):
@@ -37,34 +39,23 @@ class Normalization(NamedTuple):
     """A key of several characters goes before a shorter one; its second character must be outside ASCII."""
     contextual: CharacterSet
     """Characters that leave their span to the library, as their result, or a neighbour's, depends on the others."""
-    neighbours: Neighbours | None = None
-    """Characters that do so only beside certain others."""
-    precompiled: bool = False
-    """Whether to follow the tokenizers library's `Precompiled`, to which CR LF is one character."""
 
     @classmethod
     def plain(cls, replacements: dict[str, str]) -> Self:
         """One in which no character depends on another."""
         return cls(replacements, np.zeros(CODE_POINTS, np.bool_))
 
-    @property
-    def sensitive(self) -> CharacterSet:
-        """The characters that must stay in one span with what they follow."""
-        return self.contextual if self.neighbours is None else self.contextual | self.neighbours.sensitive
-
 
 class _Actions(NamedTuple):
     actions: Int32s  # by code point; those past its end stay as they are
     sequences: Trie  # actions for several characters in a row
     replacements: Bytes
-    precompiled: bool
 
 
 class CharacterMap(NamedTuple):
     """A `Normalization` as tables."""
 
     tables: _Actions
-    neighbours: Neighbours | None
     growth: int  # a bound on the bytes out for a byte in
 
 
@@ -97,12 +88,10 @@ def build_map(normalization: Normalization) -> CharacterMap:
             sequences[source] = known[target]
         actions[ord(source[0])] |= _LEADS if len(source) > 1 else known[target] | _SPREADS * (len(target) > 1)
     actions[code_points("".join(source[1:] for source in sequences))] |= _SPREADS
-    actions[normalization.sensitive] |= _SPREADS
-    actions[normalization.contextual] |= _CONTEXTUAL
+    actions[normalization.contextual] |= _CONTEXTUAL | _SPREADS
     used = int(np.flatnonzero(actions).max(initial=-1)) + 1
     actions = actions[: used and max(used, 128)].copy()
-    tables = _Actions(actions, build_trie(sequences), np.array(blob, np.uint8), normalization.precompiled)
-    return CharacterMap(tables, normalization.neighbours, growth)
+    return CharacterMap(_Actions(actions, build_trie(sequences), np.array(blob, np.uint8)), growth)
 
 
 def normalize(mapping: CharacterMap, spacing: Spacing, spans: Texts, kinds: Bytes) -> Normalized:
@@ -112,8 +101,6 @@ def normalize(mapping: CharacterMap, spacing: Spacing, spans: Texts, kinds: Byte
         unchanged = Normalized(spans, allocate(len(spans.data) + 1, np.int32), source_ends, declined)
         _number_characters(unchanged)
         return unchanged
-    if mapping.neighbours is not None:
-        mark_clashes(mapping.neighbours, spans, declined)
     room = len(spans.data) * mapping.growth + 2 * spans.rows + 16
     texts = Texts(allocate(room, np.uint8), np.zeros(spans.rows + 1, np.int64))
     out = Normalized(texts, allocate(room, np.int32), source_ends, declined)
@@ -174,12 +161,12 @@ def _normalize(mapping: _Actions, spacing: Spacing, spans: Texts, kinds: Bytes, 
         opening = kinds[span] == OPENS_TEXT or kinds[span] == AFTER_ADDED
         prefix = (spacing.text_prefix if kinds[span] == OPENS_TEXT else spacing.section_prefix) if opening else NEVER
         # `held` is the source of a space that is yet to be written, or -1.
-        at, source, held, origin, expanded = end if out.declined[span] else start, 0, -1, -1, False
+        at, source, held, origin = start, 0, -1, -1
         while at < end:
             byte = i64(data[u(at)])
             if 0x20 < byte < 0x80 and (identity or mapping.actions[u(byte)] == 0) and held < 0 and size > first:
                 size = _put(out, size, byte, source)
-                at, source, expanded = at + 1, source + 1, False
+                at, source = at + 1, source + 1
                 continue
             point, after = decode(data, at, end)
             action, characters = _action(mapping, point), 1
@@ -189,20 +176,15 @@ def _normalize(mapping: _Actions, spacing: Spacing, spans: Texts, kinds: Bytes, 
                     for inside in range(after, stop):
                         characters += starts_character(data[inside])
                     action, after = longer, stop
-            if mapping.precompiled and byte == ord("\r") and after < end and data[after] == ord("\n"):
-                after, characters = after + 1, 2
             position = action >> _POSITION_SHIFT
             length = action >> _LENGTH_SHIFT & 0xFF if position else after - at
-            # `Precompiled` books a deletion on the character before it, with quirks at these two places.
-            if action & _CONTEXTUAL or (mapping.precompiled and length == 0 and (expanded or at == start)):
+            if action & _CONTEXTUAL:
                 out.declined[span], size = True, first
                 break
-            produced = 0
             for index in range(length):
                 byte = i64(mapping.replacements[u(position + index)] if position else data[u(at + index)])
-                produced += starts_character(byte)
                 if byte == 0x20 and spacing.runs != KEEP_ALL:
-                    held = source if held < 0 or spacing.runs == KEEP_LAST else held
+                    held = source if held < 0 else held
                     continue
                 if size == first and prefix != NEVER:
                     if spacing.runs == KEEP_FIRST:
@@ -216,7 +198,7 @@ def _normalize(mapping: _Actions, spacing: Spacing, spans: Texts, kinds: Bytes, 
                 size, held = _put(out, size, 0x20 if byte == _HARD_SPACE_BYTE else byte, source), -1
             if origin < 0 and length != 1:  # SentencePiece's prefix stands for the first that is not just a space
                 origin = source
-            at, source, expanded = after, source + characters, produced > 1
+            at, source = after, source + characters
         if held >= 0 and not spacing.strip_end and not out.declined[span]:
             size, held = _put(out, size, 0x20, held), -1
         out.source_ends[span] = source if held < 0 else held

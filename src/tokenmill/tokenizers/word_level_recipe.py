@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
-from tokenmill.engine.build import require
 from tokenmill.engine.characters import PUNCTUATION, WHITE, WORD, CharacterSet, Classes
 from tokenmill.engine.core import Recipe
 from tokenmill.engine.cut import END, CutRules, Rule, build_rules
@@ -27,7 +26,7 @@ class Splitting(NamedTuple):
         classes = _classes_before(self.normalization.replacements, self.classes)
         if self.glued is not None:
             classes[self.glued] = _OTHER
-        classes[self.normalization.sensitive] = _CONTEXTUAL
+        classes[self.normalization.contextual] = _CONTEXTUAL
         return _rules(classes)
 
     def resolver(self, model: Model) -> Subwords:
@@ -35,7 +34,6 @@ class Splitting(NamedTuple):
 
 
 def recipe(splitting: Splitting, model: Model, knows_words: bool = True) -> Recipe:
-    require(not splitting.normalization.precompiled)
     return Recipe(splitting.cut_rules(), splitting.resolver(model), knows_words=knows_words)
 
 

@@ -15,13 +15,12 @@ from tokenmill.engine.crossings import build_crossings
 from tokenmill.engine.cut import END, Rule, build_rules
 from tokenmill.engine.models.bpe import BPE, build_alphabet
 from tokenmill.engine.models.merges import UNMERGEABLE
-from tokenmill.engine.normalize import NEVER, UNLESS_PRESENT, Spacing, build_map
+from tokenmill.engine.normalize import NEVER, UNLESS_PRESENT, Normalization, Spacing, build_map
 from tokenmill.engine.patterns import Pattern
-from tokenmill.engine.subwords import TRIM_BUT_PREFIX, Subwords, whole_spans
+from tokenmill.engine.subwords import Subwords, whole_spans
 from tokenmill.tokenizers.byte_alphabet import ALPHABET
 from tokenmill.tokenizers.huggingface.config import Config
 from tokenmill.tokenizers.huggingface.models import read_merges
-from tokenmill.tokenizers.huggingface.normalizers import read_normalizers
 
 _CONTEXTUAL = c.NEWLINE + 1  # a class of its own, which no rule names
 _APART = {c.LOWER: _CONTEXTUAL + 1, c.CASELESS: _CONTEXTUAL + 2}
@@ -31,32 +30,26 @@ _SOLID = _LETTERS | _SYMBOLS | {c.NUMBER}
 _ANY = _SOLID | _WHITE
 
 
-def recipe(normalizers: Sequence[Config], splitters: Sequence[Config], model: Config, trim: int) -> Recipe:
+def recipe(splitters: Sequence[Config], model: Config) -> Recipe:
     *before, byte_level = splitters
     pattern, prefixed = _read_pattern(before, byte_level.get("use_regex", True)), byte_level["add_prefix_space"]
     # A space would be put before each piece of an earlier split, and before a span that goes to the library.
-    require(not (prefixed and (before or normalizers)) and not (normalizers and trim == TRIM_BUT_PREFIX))
-    normalization = read_normalizers(normalizers)
-    require(not normalization.precompiled)
-    replacements, contextual = normalization.replacements, normalization.contextual
-    simple = {source: target for source, target in replacements.items() if len(target) == 1}
-    contextual[[ord(source) for source in replacements.keys() - simple.keys()]] = True
-    if pattern.family == patterns.GPT2_AFTER_DIGITS:
-        require(trim != TRIM_BUT_PREFIX and not any(map(str.isnumeric, simple.values())))
-        contextual |= c.digits() != (c.pattern_classes() == c.NUMBER)
+    require(not (prefixed and before))
     prefix = UNLESS_PRESENT if prefixed else NEVER
     split = partial(patterns.split_pattern, pattern=pattern)
     require(model["type"] == "BPE" and not model.get("end_of_word_suffix"))
     tokens = _as_bytes(model["vocab"])
     merging, whole_words = _read_model(model, tokens)
-    mapping = build_map(normalization._replace(replacements=simple))
-    resolver = Subwords(mapping, Spacing(prefix, prefix), split, merging, trim=trim)
+    contextual = np.zeros(len(c.pattern_classes()), np.bool_)
+    if pattern.family == patterns.GPT2_AFTER_DIGITS:
+        contextual = c.digits() != (c.pattern_classes() == c.NUMBER)
+    mapping = build_map(Normalization({}, contextual))
+    resolver = Subwords(mapping, Spacing(prefix, prefix), split, merging)
     # A part of a word must not be taken for one of the whole words.
-    lasts, firsts = ([*simple, *(word[edge] for word in whole_words)] for edge in (-1, 0))
+    lasts, firsts = ([word[edge] for word in whole_words] for edge in (-1, 0))
     crossings = build_crossings(tokens, lasts, firsts)
     classes = c.pattern_classes().copy()
-    classes[c.code_points("".join(simple))] = classes[c.code_points("".join(simple.values()))]
-    classes[normalization.sensitive] = _CONTEXTUAL
+    classes[contextual] = _CONTEXTUAL
     rules = [rule._replace(after_right=rule.after_right or _ANY | {END}) for rule in _rules(pattern)]
     return Recipe(
         build_rules(classes, rules, crossings=crossings, apart=_APART),

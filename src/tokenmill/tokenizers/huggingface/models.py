@@ -1,6 +1,6 @@
 """The `model` section of a tokenizer.json as the engine's tables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 
 import numpy as np
@@ -14,6 +14,8 @@ from tokenmill.engine.subwords import DECLINED, Model
 from tokenmill.tokenizers.huggingface.config import Config
 
 Respell = Callable[[dict[str, int]], dict[str, int]]
+
+_IN_WIDE_CHARACTERS = {*range(0x80, 0xC0), *range(0xC2, 0xF5)}
 
 
 def read_model(model: Config, respell: Respell = dict) -> Model:
@@ -41,10 +43,14 @@ def read_merges(model: Config, common: Sequence[int]) -> Merges:
     return build_merges(left, right, result, np.arange(len(rules))[::-1], common)
 
 
-def byte_fallback(ids: dict[str, int]) -> list[int]:
+def byte_fallback(ids: Mapping[str, int]) -> list[int]:
+    """The token for each byte. One may be missing if no text needs it, as when a tab is a token of its own."""
     names = [f"<0x{byte:02X}>" for byte in range(256)]
-    require(ids.keys() >= set(names))
-    return [ids[name] for name in names]
+    needed = (
+        name for byte, name in enumerate(names) if byte in _IN_WIDE_CHARACTERS or (byte < 0x80 and chr(byte) not in ids)
+    )
+    require(all(name in ids for name in needed), "byte fallback without a token for each byte")
+    return [ids.get(name, 0) for name in names]
 
 
 def _read_bpe(model: Config, ids: dict[str, int]) -> BPE:

@@ -1,0 +1,47 @@
+"""What happens to whole texts before they are cut, and is undone on their tokens afterwards.
+
+Added tokens divide a text into sections, and normalisers rewrite the sections. Most texts hold nothing for either, and
+pass through without a copy.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tokenmill.arrays.batch import Int64s, Texts, Tokens
+from tokenmill.engine.cut import OPENS_TEXT, Sections
+from tokenmill.kernels.utf8 import Bytes
+
+Undo = Callable[[Tokens, bool], Tokens]
+"""From the tokens of a stage's result to those of its input. The flag says whether they have offsets to correct."""
+
+
+class Prepared(NamedTuple):
+    data: Bytes
+    sections: Sections
+    firsts: Int64s  # for each text, and for the end, the number of its first section
+    undos: tuple[Undo, ...] = ()
+
+    @property
+    def texts(self) -> Texts:
+        return Texts(self.data, self.sections.bounds[self.firsts])
+
+    def restore(self, tokens: Tokens, with_offsets: bool) -> Tokens:
+        """From the tokens of each section to those of each text, with offsets into the text as it was given."""
+        for undo in reversed(self.undos):
+            tokens = undo(tokens, with_offsets)
+        return tokens
+
+
+class Stage(Protocol):
+    def apply(self, prepared: Prepared) -> Prepared:
+        """The sections after this stage. Their offsets count characters."""
+
+
+def prepare(stages: Sequence[Stage], texts: Texts) -> Prepared:
+    whole = Sections(texts.bounds, np.full(texts.rows, OPENS_TEXT, np.uint8), np.zeros(texts.rows, np.int32))
+    prepared = Prepared(texts.data, whole, np.arange(texts.rows + 1))
+    for stage in stages:
+        prepared = stage.apply(prepared)
+    return prepared
