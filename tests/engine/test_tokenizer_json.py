@@ -128,9 +128,10 @@ def test_published_models_matching_special_tokens(name, hub_file):
 def test_small_models_with_and_without_added_tokens(name, tmp_path):
     tokenizer = SMALL_MODELS[name]()
     assert_engine_agrees(load(tokenizer, tmp_path), TEXTS)
+    takes_space = (0,) if tokenizer.normalizer else (0, 2, 4)  # BERT puts spaces around Chinese tokens
     tokenizer.add_tokens(
         [
-            AddedToken(text, lstrip=at == 0, rstrip=at % 2 == 0, normalized=at > 1, single_word=at == 2)
+            AddedToken(text, lstrip=at == 0, rstrip=at in takes_space, normalized=at > 1, single_word=at == 2)
             for at, text in enumerate(ADDED)
         ]
     )

@@ -21,6 +21,7 @@ class Trimming(NamedTuple):
     spares_first: bool  # whether a text's first token keeps a single leading space
     white: CharacterSet
     real: CharacterSet  # a token's leading spaces count only if it starts on one of these; empty if they always do
+    spacing: CharacterSet  # or, if it is nothing but spaces, on one of these
 
     def apply(self, texts: Texts, tokens: Tokens) -> None:
         """In place. The offsets must count characters."""
@@ -83,8 +84,9 @@ def _trim(self: Trimming, texts: Texts, tokens: Tokens) -> None:
                 at, offset = _skip_characters(texts.data, at, stop, start - offset), max(start, offset)
                 if spaces == BY_TEXT:
                     leading, trailing = _white_edges(self.white, texts.data, at, stop, end - start)
-                elif checks and not (at < stop and has(self.real, decode(texts.data, at, stop)[0])):
-                    leading = 0
+                elif checks and at < stop:
+                    point = decode(texts.data, at, stop)[0]
+                    leading *= has(self.real, point) or (leading == trailing and has(self.spacing, point))
                 if self.spares_first and leading == 1 and (start == 0 or token == first):
                     leading = 0
             start = min(start + leading, end)

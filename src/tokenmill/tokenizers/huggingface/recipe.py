@@ -65,7 +65,11 @@ def _trimming(trim: Trim, ids: Mapping[str, int]) -> Trimming | None:
     spaces = np.zeros(max(ids.values(), default=0) + 1, np.int32)
     spaces[list(ids.values())] = counts[:, 0] << 16 | counts[:, 1]
     spaces[list(trim.by_text)] = BY_TEXT
-    return Trimming(spaces, trim.spares_first, set_of(WHITE_SPACE), set_of(trim.real)) if spaces.any() else None
+    return (
+        Trimming(spaces, trim.spares_first, set_of(WHITE_SPACE), set_of(trim.real), set_of(trim.spacing))
+        if spaces.any()
+        else None
+    )
 
 
 def _read_added(

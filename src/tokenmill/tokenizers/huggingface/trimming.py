@@ -24,6 +24,7 @@ class Trim(NamedTuple):
     spaces: str  # the characters that count as spaces in a token's string
     by_text: frozenset[int]  # ids whose spaces are counted in the text instead
     real: str  # a token's leading spaces count only if it starts on one of these; empty if the library is right
+    spacing: str = ""  # or, if it is nothing but spaces, on one of these, which become a space and more
 
     def apply(self, text: str, ids: Sequence[int], tokens: Sequence[str], offsets: Sequence[Span]) -> list[Span]:
         trimmed = []
@@ -32,7 +33,8 @@ class Trim(NamedTuple):
                 leading, trailing = count_spaces(text[start:end], WHITE_SPACE)
             else:
                 leading, trailing = count_spaces(token, self.spaces)
-                leading *= start < len(text) and text[start] in self.real
+                first = text[start : start + 1]
+                leading *= first in self.real or (leading == trailing and first in self.spacing)
             if not (self.spares_first and leading == 1 and 0 in (place, start)):
                 start = min(start + leading, end)
             trimmed.append((start, max(end - trailing, start) if end >= trailing else end))
@@ -75,12 +77,16 @@ def read_trim(config: Config, added: Sequence[Config], ids: dict[str, int], by_t
         or any(BYTE_SPACE in (token[:1], token[-1:]) for token in spelled)  # as a letter, which the library trims too
     ):
         return Trim(spares_first, spaces, frozenset(by_text), "")
-    real = " " if byte_level else WHITE_SPACE
+    real, spacing = " " if byte_level else WHITE_SPACE, ""
     if moves_spaces:
         normalize = normalize_with(normalizers)
-        spaced_out = normalize("a a")
-        real += "".join(c for c in [*map(chr, range(0x3001)), "\ufeff", "\ufffd"] if normalize(f"a{c}a") == spaced_out)
-    return Trim(spares_first, spaces, frozenset([*by_text, *(ids[token["content"]] for token in added)]), real)
+        # Between two letters, as a normalizer may treat the ends of a text differently.
+        for character in map(chr, [*range(0x3100), *range(0xFC00, 0x10000)]):
+            if (found := normalize(f"a{character}a")) == normalize("a a"):
+                real += character
+            elif "a " in found:
+                spacing += character
+    return Trim(spares_first, spaces, frozenset([*by_text, *(ids[token["content"]] for token in added)]), real, spacing)
 
 
 def without_trimming(post_processor: Config) -> Config:
