@@ -12,6 +12,7 @@ from pathlib import Path
 
 import msgspec
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from benchmarks.harness import MB, Bench, Table
@@ -44,10 +45,14 @@ def msgspec_whole(path: Path) -> int:
     return len(msgspec.json.decode(path.read_bytes(), type=list[Record]))
 
 
-def csv_loop(path: Path) -> int:
-    csv.field_size_limit(1 << 30)
-    with path.open(newline="", encoding="utf-8") as file:
-        return sum(1 for _ in csv.reader(file)) - 1
+def arrow_csv(path: Path) -> int:
+    reader = pyarrow.csv.open_csv(
+        path,
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=4 << 20),
+        pyarrow.csv.ParseOptions(newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(include_columns=["text"], column_types={"text": pa.string()}),
+    )
+    return sum(map(len, reader))
 
 
 def line_loop(path: Path) -> int:
@@ -57,6 +62,15 @@ def line_loop(path: Path) -> int:
 
 def parquet_loop(path: Path) -> int:
     return sum(map(len, pq.ParquetFile(path).iter_batches(1000, columns=["text"], use_threads=False)))
+
+
+def checked_parquet_loop(path: Path) -> int:
+    """The same work as ours: Parquet's reader passes on strings that are not UTF-8."""
+    count = 0
+    for batch in pq.ParquetFile(path).iter_batches(1000, columns=["text"], use_threads=False):
+        batch.validate(full=True)
+        count += len(batch)
+    return count
 
 
 def best(read: Callable[[], int], repeats: int) -> tuple[float, int]:
@@ -83,8 +97,9 @@ def other_formats(bench: Bench, sample: Path, texts: list[str]) -> list[tuple[st
         ("JSON Lines, zstd", base.with_suffix(".jsonl.zst"), "pyarrow and msgspec", msgspec_loop),
         ("JSON array", base.with_suffix(".json"), "msgspec, all in memory", msgspec_whole),
         ("text", base.with_suffix(".txt"), "loop over lines", line_loop),
-        ("CSV", base.with_suffix(".csv"), "csv.reader", csv_loop),
-        ("Parquet", base.with_suffix(".parquet"), "pyarrow", parquet_loop),
+        ("CSV", base.with_suffix(".csv"), "pyarrow.csv", arrow_csv),
+        ("Parquet", base.with_suffix(".parquet"), "pyarrow, with no check of the text", parquet_loop),
+        ("Parquet", base.with_suffix(".parquet"), "pyarrow, checking UTF-8", checked_parquet_loop),
     ]
 
 
@@ -96,7 +111,7 @@ def run(bench: Bench) -> None:
         our_seconds, our_count = best(partial(ours, path, **options), repeats)
         seconds, count = best(partial(read, path), repeats)
         assert our_count == count, f"{case}: {our_count} records against {count}"
-        target = 0.8 if path.suffix == ".jsonl" else None
+        target = {".jsonl": 0.8, ".csv": 2, ".parquet": 1}.get(path.suffix)
         table.compare(case, size / MB / our_seconds, peer, size / MB / seconds, target=target)
 
     samples = {corpus: bench.sample(corpus, megabytes) for corpus in ("en", "code", "multi", "zh")}

@@ -107,7 +107,7 @@ def test_a_file_on_the_hub_is_listed_and_fetched_once(server, group_rows, name):
     server.content = content.getvalue()
     assert read(f"hf://datasets/o/n/data/{name}", **hub(server)).texts == texts
     assert sum("/tree/" in path for path, _ in server.requests) <= 1 + 2 * ("*" in name)
-    assert sum(size for _, size in server.requests) < 1.03 * len(server.content)
+    assert sum(size for _, size in server.requests) < 1.02 * len(server.content)
 
 
 def test_a_gated_data_set_fails_at_once(server):

@@ -160,9 +160,8 @@ class Storage:
         """Open a file to read and seek in. No byte of a remote file past `stop` is fetched before it is asked for."""
         if is_local(file.url):
             return self.open(file.url)
-        return io.BufferedReader(
-            RangedReader(partial(self._read_range, file), file.size, stop), 64 if stop == 0 else 1 << 16
-        )
+        ranges = RangedReader(partial(self._read_range, file), file.size, stop)
+        return io.BufferedReader(ranges, ranges.buffer_bytes)
 
     def read(self, url: str) -> bytes:
         with self.reporting("read", url):

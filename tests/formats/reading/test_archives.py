@@ -83,10 +83,12 @@ def test_a_compressed_file_in_pieces_is_unpacked_once(tmp_path, monkeypatch, see
     chooser = random.Random(seed)
     monkeypatch.setattr(parts, "_SCAN_BYTES", 50)
     monkeypatch.setattr(parts, "_KEPT_BYTES", 1000 if seed % 2 else 60)
-    monkeypatch.setattr("tokenmill.formats.reading.source._SAMPLED_BYTES", chooser.choice([9000, 1 << 20]))
+    monkeypatch.setattr("tokenmill.formats.reading.source._UNPACKED_AT_ONCE", 100)
     texts = [chooser.randbytes(chooser.randrange(1, 200)).hex() for _ in range(100)]
     suffix, packing = chooser.choice([("gz", "gzip"), ("zst", "zstd")])
     path = save(tmp_path / f"a.jsonl.{suffix}", pa.compress(json_lines(*texts), packing, asbytes=True))
+    if packing == "gzip":  # the size is only a guess
+        monkeypatch.setattr("tokenmill.formats.reading.source._SAMPLED_BYTES", 5000)
     result = read(path, chunk_size="500")
     assert result.table.equals(read(path).table) and result.texts == texts and len(result.plan.chunks) > 4
 

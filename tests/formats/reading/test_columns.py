@@ -2,16 +2,21 @@
 
 import gzip
 import random
+from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.reading import json_lines, read, save
+from support.reading import damaged, json_lines, read, save
 
+from tokenmill.arrays.batch import Texts
 from tokenmill.errors import InputError
+from tokenmill.formats.reading.arrays import is_utf8
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import plan_chunks
 from tokenmill.formats.reading.read import read_chunk
+from tokenmill.formats.reading.utf8_scan import are_utf8
 
 
 @pytest.fixture(params=["a.parquet", "a.arrow", "a.feather"])
@@ -121,3 +126,14 @@ def test_a_repeated_value_is_expanded_in_small_batches(tmp_path):
     pq.write_table(pa.table({"text": column}), tmp_path / "a.parquet", store_schema=False)
     plan = plan_chunks(tmp_path, ReadOptions())
     assert 0 < next(read_chunk(plan.chunks[0], plan.reading)).records.nbytes < 20_000_000
+
+
+def test_the_quick_check_for_utf8_agrees_with_arrows():
+    chooser, verdicts = random.Random(0), []
+    for _ in range(3000):
+        text = "".join(chooser.choices("aé水😀", k=chooser.randrange(1, 110))).encode()
+        data = np.frombuffer(damaged(chooser, text, [b"\x80", b"\xe6", b"\xf0\x9f", b"", b"", b""]), np.uint8)
+        texts = Texts(data, np.array(sorted([0, chooser.choice([0, 0, chooser.randint(0, len(data))]), len(data)])))
+        verdicts.append(all(is_utf8(data[start:end]) for start, end in pairwise(texts.bounds)))
+        assert are_utf8(texts) == verdicts[-1]
+    assert 500 < sum(verdicts) < 2500

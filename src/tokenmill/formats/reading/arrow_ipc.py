@@ -11,7 +11,6 @@ from tokenmill.errors import InputError
 from tokenmill.formats.reading.columns import check_has_texts, conform, survey_schema
 from tokenmill.formats.reading.contract import Format, Rows, Survey
 from tokenmill.formats.reading.source import Source
-from tokenmill.storage.files import is_local
 
 _MAGIC = b"ARROW1"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -23,10 +22,6 @@ def has_end_marker(stream: BinaryIO) -> bool:
     return stream.read() == _END_OF_STREAM
 
 
-def _is_mapped(source: Source) -> bool:
-    return source.compression == "none" and source.content is None and is_local(source.piece.file.url)
-
-
 @contextmanager
 def _opened(source: Source) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
     with source.seekable(_MAGIC) as file:
@@ -36,7 +31,7 @@ def _opened(source: Source) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch
         file.seek(0)
         try:
             # Passing over the batches of a mapped file costs nothing.
-            content = pa.memory_map(source.piece.file.url) if _is_mapped(source) else file
+            content = pa.memory_map(source.piece.file.url) if source.is_on_disk else file
             reader = pa.ipc.open_stream(content) if is_stream else pa.ipc.open_file(content)
             yield reader.schema, iter(reader) if is_stream else map(reader.get_batch, range(reader.num_record_batches))
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -62,7 +57,7 @@ def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
 
 
 def _cuts(source: Source, chunk_bytes: int) -> list[int]:
-    if not _is_mapped(source):
+    if not source.is_on_disk:
         return []
     rows = 0
     with _opened(source) as (_, batches):

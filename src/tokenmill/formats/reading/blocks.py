@@ -38,7 +38,8 @@ class Window:
 
     def __init__(self, stream: BinaryIO, position: int, source: Source) -> None:
         self._stream, self._limit = stream, source.options.record_limit
-        self.data = bytearray(min(BATCH_BYTES, max(4 * source.piece.size, 1 << 12)) + PADDING)
+        expected = source.piece.size * (9 if source.is_plain else 32) // 8
+        self.data = bytearray(min(BATCH_BYTES, expected + (1 << 12)) + PADDING)
         self.size, self.position, self.at_end = 0, position, False
 
     @property

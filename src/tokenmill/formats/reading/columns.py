@@ -136,6 +136,11 @@ def _convert(column: pa.Array, field: pa.Field, is_text: bool, is_valid: bool, s
 
 def _is_valid(source: Source, column: pa.Array) -> bool:
     """Whether the strings are UTF-8, which neither Parquet's reader nor Arrow's checks."""
+    if source.reading.compiled and column.type in (pa.string(), pa.large_string()):
+        from tokenmill.formats.reading.utf8_scan import are_utf8
+
+        if are_utf8(Texts.from_arrow(column)):
+            return True
     try:
         column.validate(full=True)
     except pa.ArrowInvalid as error:

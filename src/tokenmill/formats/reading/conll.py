@@ -61,7 +61,7 @@ def _layout(source: Source) -> _Layout:
 
 
 def _read(source: Source) -> Iterator[Rows]:
-    layout = _layout(source)
+    layout = source.once(_layout)
     for field in source.reading.fields:
         if field.name in layout.columns and field.type != _STRINGS:
             raise InputError(f"{source.name}: column {field.name!r} holds lists of strings, not {field.type}")

@@ -57,7 +57,7 @@ class _Table:
         window = self._window
         while not window.at_end or window.size:
             window.fill()
-            while (rows := self._scanned() or self._rows()) is not None:
+            while window.size and (rows := self._scanned() or self._rows()) is not None:
                 yield rows
             if window.holds_too_much:
                 raise self._error(0, f"{too_large(self._source.options)}; or a quote is never closed")
@@ -175,7 +175,7 @@ def _scalar(cell: str) -> Any:
 
 
 def _read(source: Source) -> Iterator[Rows]:
-    header = find_header(source)
+    header = source.once(find_header)
     with source.text(()) as (stream, position):
         if not source.piece.start:
             position += len(stream.read(header.end))

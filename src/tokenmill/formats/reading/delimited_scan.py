@@ -89,7 +89,7 @@ def _scan(
             else:
                 at, written = _copy_up_to(data, at, end, cells, written, rules.delimiter, _LINE_FEED, _RETURN)
             # Near the window's end, the record or its CRLF may go on.
-            if at + 1 >= end or (written == first and slots[u(column)] == rules.text_slot):
+            if at + (data[u(at)] != _LINE_FEED) >= end or (written == first and slots[u(column)] == rules.text_slot):
                 return rows
             if not (_is_line_end(data[u(at)]) if column + 1 == len(slots) else data[u(at)] == rules.delimiter):
                 return rows

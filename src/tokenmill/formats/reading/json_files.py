@@ -11,7 +11,7 @@ from tokenmill.formats.reading.source import Source, cut_pieces, unpacked_pieces
 
 
 def _layout(source: Source) -> Layout:
-    return layout_of(source) if source.piece.is_whole or source.piece.form == ARRAY_FORM else Layout("lines")
+    return source.once(layout_of) if source.piece.is_whole or source.piece.form == ARRAY_FORM else Layout("lines")
 
 
 def _read(source: Source) -> Iterator[Rows]:

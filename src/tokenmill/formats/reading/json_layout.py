@@ -13,6 +13,7 @@ from tokenmill.formats.reading.source import Source
 
 _FIRST_BYTES = 1 << 16
 _MOST_BYTES = 1 << 20
+_LEAST_PIECE_BYTES = 4 << 20  # a cut costs a look at the megabyte after it
 _STRING = rb'"(?:[^"\\]|\\.)*+"'
 _KEY = re.compile(rb"\s*(%s)\s*:\s*(\[\s*\{)?" % _STRING)
 _GOES_ON = re.compile(rb'\s*[",}]|[ \t]')
@@ -38,11 +39,11 @@ def layout_of(source: Source) -> Layout:
         if len(head) < size:
             break
     if line.startswith(b"["):
-        depths = marks(line)[1]
-        is_a_line = (rest.strip() and 0 in depths) or (
-            rest.lstrip().startswith(b'{"') and not line.endswith((b"[", b","))
-        )
-        is_array = source.format == "json" or (not is_a_line and re.match(rb"\s*\[\s*[{\]]", head))
+        if source.format == "json":
+            return Layout("array")
+        depths = marks(line)[1] if rest.strip() else ()
+        is_a_line = 0 in depths or (rest.lstrip().startswith(b'{"') and not line.endswith((b"[", b",")))
+        is_array = not is_a_line and re.match(rb"\s*\[\s*[{\]]", head)
         return Layout("array" if is_array else "lines")
     if not line.startswith(b"{"):
         return Layout("lines")
@@ -70,8 +71,9 @@ def array_cuts(source: Source, layout: Layout, chunk_bytes: int) -> list[int]:
     # No string can hold this, since its quotes would be escaped.
     element = re.compile(rb",\s*(\{)\s*%s\s*:" % re.escape(key[1]))
     size, cuts = source.piece.file.size, set()
+    step = source.options.chunk_bytes or max(chunk_bytes, _LEAST_PIECE_BYTES)
     with source.stored(0) as file:
-        for target in range(max(chunk_bytes, layout.start), size, chunk_bytes):
+        for target in range(max(step, layout.start), size, step):
             file.seek(target)
             if not (first := element.search(window := file.read(_MOST_BYTES))):
                 continue

@@ -1,8 +1,8 @@
 """Parquet input."""
 
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +13,7 @@ from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS, Piece
 from tokenmill.formats.reading.columns import check_has_texts, conform, survey_schema
 from tokenmill.formats.reading.contract import Format, Rows, Survey
 from tokenmill.formats.reading.source import Source, cut_pieces
-from tokenmill.storage.files import StoredFile, is_local
+from tokenmill.storage.files import is_local
 
 # A reader of part of a row group has to decode the rows before it too.
 _MOST_PIECES_OF_A_GROUP = 4
@@ -24,29 +24,24 @@ _BUFFER_BYTES = 1 << 20
 def _opened(source: Source) -> Iterator[Any]:
     with source.seekable(b"PAR1") as file:
         try:
-            yield file
+            # Arrow reads its own files without a copy through Python.
+            with pa.OSFile(os.fsencode(source.piece.file.url)) if source.is_on_disk else nullcontext(file) as opened:
+                yield opened
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if isinstance(error, MemoryError):
                 raise
             raise InputError(f"{source.name}: cut short, corrupt or not Parquet ({str(error).strip()})") from None
 
 
-def _metadata(source: Source, file: Any) -> Any:
-    """The footer, read once for all the pieces of a large file."""
-    known = _footers(source.piece.file) if source.piece.file.size > _BUFFER_BYTES else []
-    known[:] = known or [pq.read_metadata(file)]
-    return known[0]
-
-
-@lru_cache(2)
-def _footers(file: StoredFile) -> list[Any]:
-    return []
+def _metadata(source: Source) -> Any:
+    with _opened(source.whole()) as file:
+        return pq.read_metadata(file)
 
 
 def _read(source: Source) -> Iterator[Rows]:
     piece, names = source.piece, [field.name for field in source.reading.fields]
     with _opened(source) as file:
-        metadata = _metadata(source, file)
+        metadata = source.once(_metadata)
         check_has_texts(source, metadata.schema.to_arrow_schema())
         end, first = metadata.num_rows if piece.end is None else piece.end, 0
         for group in range(metadata.num_row_groups):
@@ -96,14 +91,13 @@ def _repeats_values(column: Any) -> bool:
 
 def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
     with _opened(source) as file:
-        return survey_schema(pq.ParquetFile(file, metadata=_metadata(source, file)).schema_arrow, names)
+        return survey_schema(pq.ParquetFile(file, metadata=source.once(_metadata)).schema_arrow, names)
 
 
 def _cuts(source: Source, chunk_bytes: int, most_of_a_group: int = _MOST_PIECES_OF_A_GROUP) -> list[int]:
     if source.compression != "none":
         return []
-    with _opened(source) as file:
-        metadata = _metadata(source, file)
+    metadata = source.once(_metadata)
     names = [field.name for field in source.reading.texts] or [source.reading.main_column]
     cuts: list[int] = []
     first = gathered = 0

@@ -4,11 +4,11 @@ import codecs
 import io
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar, cast
 
 from tokenmill.errors import InputError
 from tokenmill.formats.reading import signatures
@@ -16,8 +16,13 @@ from tokenmill.formats.reading.chunks import PARALLEL_FORM, TAR_FORM, UNPACKED_F
 from tokenmill.formats.reading.compression import Unpacked
 from tokenmill.formats.reading.file_names import format_by_suffix, format_name, split_compression, unknown_format
 from tokenmill.formats.reading.parts import Part, SeekableUnpacked, resumed
+from tokenmill.storage.files import is_local
 
-_SAMPLED_BYTES = 16 << 20
+T = TypeVar("T")
+
+_SMALL_FILE_BYTES = 1 << 20
+_SAMPLED_BYTES = 1 << 19
+_UNPACKED_AT_ONCE = 1 << 15
 _MOST_UNPACKED_PIECES = 16
 
 
@@ -49,6 +54,11 @@ class Source:
     def is_plain(self) -> bool:
         """Whether the stored bytes are the UTF-8 text itself, so that reading can start anywhere."""
         return self.compression == "none" and self._is_utf8
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether the file's path gives its content, with nothing to unpack."""
+        return self.compression == "none" and self.content is None and is_local(self.piece.file.url)
 
     @property
     def progress(self) -> int:
@@ -85,6 +95,15 @@ class Source:
         """The first bytes of the whole file's text."""
         with self.whole().text() as (stream, _):
             return stream.read(count)
+
+    def once(self, look: Callable[["Source"], T]) -> T:
+        """What `look` finds in the whole file. A process looks once, however many of the file's pieces it reads."""
+        if self.piece.is_whole and self.piece.size < _SMALL_FILE_BYTES:
+            return look(self)
+        found = _findings(self.piece.file, self.options, self.reading.main_column)
+        if look not in found:
+            found[look] = look(self)
+        return cast(T, found[look])
 
     def check_unchanged(self) -> None:
         for file in self.piece.files:
@@ -163,6 +182,11 @@ class Source:
             yield content
 
 
+@lru_cache(4)
+def _findings(*file_and_settings: object) -> dict[object, object]:
+    return {}
+
+
 def cut_pieces(whole: Piece, ends: Sequence[int]) -> list[Piece]:
     """The pieces that end at these bytes or rows, each with its share of the file's size."""
     shares = [whole.size * end // ends[-1] for end in (0, *ends)] if ends else []
@@ -177,8 +201,13 @@ def unpacked_pieces(source: Source, chunk_bytes: int) -> list[Piece]:
     """
     if source.compression not in ("gzip", "zstd") or not source._is_utf8:
         return []
-    with source.unpacked() as stream:
-        size = len(stream.read(_SAMPLED_BYTES)) * source.piece.size // source.progress
+    with source.stored(0) as file:
+        sample = file.read(max(_SAMPLED_BYTES, min(source.piece.size // 256, 16 * _SAMPLED_BYTES)))
+    stream, size = Unpacked(io.BytesIO(sample), source.compression, source.name, source.options.max_expansion), 0
+    with suppress(InputError):  # the sample is cut short
+        while block := stream.read(_UNPACKED_AT_ONCE):
+            size += len(block)
+    size = size * source.piece.size // len(sample)
     step = max(chunk_bytes, 1 << (size // _MOST_UNPACKED_PIECES).bit_length())
     ends = range(step, size + step // 2, step)
     pieces = cut_pieces(source.piece._replace(form=UNPACKED_FORM), ends)
