@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from operator import attrgetter
+from operator import attrgetter, or_
 from typing import Any
 
 import pyarrow as pa
@@ -97,7 +97,7 @@ class ElementStream(Stream):
     def __init__(self, builder: ExampleBuilder, emit_rejects: bool) -> None:
         super().__init__(builder.keeping([elements.NUMBER]), emit_rejects)
         self._keep = builder.keep
-        self._batcher: elements.Batcher[WindowedValue] = elements.Batcher()
+        self.batcher: elements.Batcher[WindowedValue] = elements.Batcher()
         self._sized = list(dict.fromkeys(n for name in builder.input_columns for n in (name, name.partition(".")[0])))
         # The elements that rows may still come from. A packed row can draw on an earlier batch.
         self._held: list[WindowedValue] = []
@@ -105,14 +105,16 @@ class ElementStream(Stream):
         self._unfinished = 0
 
     def add(self, element: WindowedValue) -> Iterable[WindowedValue]:
-        value = element.value
-        full = self._batcher.add(element, len(value) if type(value) is str else self._size_of(value))
-        return () if full is None else chain.from_iterable(self._tokenize(full))
+        full = self.batcher.add(element, self._size_of(element.value))
+        return self.results_of(full) if full else ()
+
+    def results_of(self, full: list[WindowedValue]) -> Iterable[WindowedValue]:
+        return chain.from_iterable(self._tokenize(full)) if full else ()
 
     def finish(self) -> Iterator[WindowedValue]:
         if self._unfinished:
             raise InputError("an error was caught while other elements shared its batch; use with_rejects()")
-        return chain.from_iterable(chain(self._tokenize(self._batcher.flush()), map(self._packed, self._flush())))
+        return chain(self.results_of(self.batcher.flush()), chain.from_iterable(map(self._packed, self._flush())))
 
     def _size_of(self, value: Any) -> int:
         record, size = elements.fields_of(value, self._builder.text_column), 0
@@ -123,8 +125,6 @@ class ElementStream(Stream):
 
     def _tokenize(self, waiting: list[WindowedValue]) -> Iterator[Iterable[WindowedValue]]:
         """Gives runs of results, so that no Python code of ours runs for each."""
-        if not waiting:
-            return
         self._unfinished += 1
         builder, first = self._builder, self._first + len(self._held)
         values = list(map(attrgetter("value"), waiting))
@@ -158,17 +158,21 @@ class ElementStream(Stream):
         self, rows: pa.RecordBatch, values: list[Any], records: Sequence[Mapping[str, Any]] | None, kinds: set[type]
     ) -> Iterator[WindowedValue]:
         """Each row with the fields of its element, and in its form. `records` is None if the elements are strings."""
-        places = (numbers(rows[elements.NUMBER]) - self._first).tolist()
-        rows, values = rows.drop_columns(elements.NUMBER), list(map(values.__getitem__, places))
+        held = self._held
+        if not (self._builder.one_row_each and len(rows) == len(held)):
+            places = (numbers(rows[elements.NUMBER]) - self._first).tolist()
+            held, values = [held[place] for place in places], [values[place] for place in places]
+            records = records and [records[place] for place in places]
+        rows = rows.drop_columns(elements.NUMBER)
         results: Iterable[Any]
         if records is None:
             results = elements.to_records(rows, **{self._builder.text_column: values})
         else:
-            kept = self._kept(list(map(records.__getitem__, places)), values)
-            results = ({**fields, **made} for fields, made in zip(kept, elements.to_records(rows), strict=True))
+            kept = self._kept(records, values)
+            results = map(or_, kept if kinds == {dict} else map(dict, kept), elements.to_records(rows))
         if not kinds <= {str, dict}:
             results = map(elements.shaped_like, values, results)
-        return map(WindowedValue.with_value, map(self._held.__getitem__, places), results)
+        return map(WindowedValue.with_value, held, results)
 
     def _packed(self, rows: pa.RecordBatch) -> Iterator[WindowedValue]:
         """A packed row has a list for each kept field, and takes the timestamp of its last element."""
@@ -183,7 +187,7 @@ class ElementStream(Stream):
         if not getattr(self._builder.options, "pack_whole", False):  # which takes documents in any order
             self._forget(earliest - first)
 
-    def _kept(self, records: list[Mapping[str, Any]], values: list[Any]) -> list[Mapping[str, Any]]:
+    def _kept(self, records: Sequence[Mapping[str, Any]], values: list[Any]) -> Sequence[Mapping[str, Any]]:
         """The fields to carry over: those named, or else all but any about the tokens of an earlier tokenizing."""
         if self._keep is None:
             if not any(str(name).endswith(FIRST_COLUMNS) for name in set().union(*records)):

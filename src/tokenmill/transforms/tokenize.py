@@ -158,15 +158,18 @@ class TokenizeFn(beam.DoFn):
 
 
 class _GlobalWindowFn(TokenizeFn):
-    """Beam takes microseconds to supply a window, which shows on short strings."""
+    """Beam takes microseconds to supply a window, and each call of ours a tenth of one. Both show on short strings."""
 
     def start_bundle(self) -> None:
-        super().start_bundle()
-        self._add_record = self._stream(ElementStream, None).add
+        self._records = ElementStream(self._builder, self._emit_rejects)
+        self._streams, self._hold = {(None, ElementStream): self._records}, self._records.batcher.add
 
-    def process(self, element: Any, windowed: Any = beam.DoFn.WindowedValueParam) -> Iterable[Any]:  # type: ignore[override]
-        if type(element) is str or type(element) is dict:
-            return self._add_record(windowed)
+    def process(self, element: Any, windowed: Any = beam.DoFn.WindowedValueParam) -> Iterable[Any] | None:  # type: ignore[override]
+        if type(element) is str:
+            full = self._hold(windowed, len(element))
+            return full and self._records.results_of(full)
+        if type(element) is dict:
+            return self._records.add(windowed)
         return self._stream(_stream_for(element), None).add(windowed)
 
 
