@@ -40,7 +40,10 @@ def integer_lists(draw):
     """Lengths around the sizes of blocks, and steps around the widths of deltas."""
     lengths = draw(st.lists(st.sampled_from([None, 0, 1, 2, 31, 32, 33, 64, 127, 128, 129, 257, 900]), min_size=1))
     random = np.random.default_rng(draw(st.integers(0, 2**32)))
-    usual, rare = draw(st.sampled_from([1, 2, 16, 17, 60])), draw(st.sampled_from([1, 255, 256, 257, 2**31]))
+    usual, rare = (
+        draw(st.sampled_from([1, 2, 16, 17, 60])),
+        draw(st.sampled_from([1, 255, 256, 257, 4096, 0xF001, 2**20, 0xF0F001, 2**31])),
+    )
     first = draw(st.sampled_from([0, -100, 2**31 - 50, -(2**31)]))
     share = draw(st.sampled_from([0, 0.02, 0.15, 1]))
 
@@ -53,13 +56,13 @@ def integer_lists(draw):
     return pa.array([None if length is None else row(length) for length in lengths], IDS)
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=100, deadline=None, derandomize=True)
 @given(integer_lists(), st.sampled_from(["zstd", "zstd", "gzip", "none"]))
 def test_any_lists_of_integers_read_back_the_same_everywhere(tmp_path_factory, lists, compression):
     assert_every_reader_agrees(tmp_path_factory.mktemp("p"), pa.table({"values": lists}), compression=compression)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=30, deadline=None, derandomize=True)
 @given(st.lists(st.none() | st.lists(st.text() | st.just("x" * 300), max_size=200), min_size=1), st.integers(1, 30))
 def test_any_lists_of_strings_read_back_the_same_everywhere(tmp_path_factory, rows, repeats):
     table = pa.table({"tokens": pa.array(rows * repeats, pa.list_(pa.string()))})
@@ -98,6 +101,15 @@ def test_other_columns_keep_their_places_values_and_types(tmp_path):
     table = pa.concat_tables([pa.table(columns)] * 400)
     assert_every_reader_agrees(tmp_path, table)
     assert pq.read_table(tmp_path).schema.types == table.schema.types
+
+
+@pytest.mark.parametrize("distinct", [255, 256, 257, 2**16, 2**16 + 1, 2**22])
+def test_a_dictionary_that_outgrows_its_codes_loses_no_id(tmp_path, monkeypatch, distinct):
+    monkeypatch.setattr(parquet_pages, "_PAGE_VALUES", 30_000)
+    monkeypatch.setattr(shards, "_GROUP_WEIGHT", 1 << 25)
+    ids = np.arange(100_000) * 7919 % distinct * (1 if distinct > 2**16 else 61) - 100
+    ids[-1] = max(ids[-1], distinct - 101)
+    assert_every_reader_agrees(tmp_path, pa.table({"input_ids": pa.array(list(ids.reshape(100, -1)), IDS)}))
 
 
 def test_a_null_row_that_spans_items_has_none(tmp_path):

@@ -4,7 +4,7 @@ import sys
 
 import pyarrow as pa
 import pytest
-from support.shards import ids_table, in_random_batches, read, token_table, write
+from support.shards import KINDS, ids_table, in_random_batches, read, rows_for, token_table, write
 
 from tokenmill.errors import ConfigError, OutputError
 from tokenmill.formats.writing.options import WriteOptions
@@ -13,21 +13,8 @@ from tokenmill.formats.writing.shards import SHARD_NAME, ShardWriter, checksum
 from tokenmill.options import parse_size
 from tokenmill.storage.files import Storage
 
-KINDS = [
-    ("parquet", "auto"),
-    ("parquet", "gzip"),
-    ("parquet", "none"),
-    ("tfrecord", "none"),
-    ("tfrecord", "gzip"),
-    ("megatron", "auto"),
-]
 each_kind = pytest.mark.parametrize(("format", "compression"), KINDS)
-each_format = pytest.mark.parametrize("format", ["parquet", "tfrecord", "megatron"])
-
-
-def rows_for(format, rows, mean_length=30):
-    table = token_table(1, rows, mean_length)
-    return table.select(["input_ids"]) if format == "megatron" else table
+each_format = pytest.mark.parametrize("format", ["parquet", "tfrecord", "megatron", "nanotron", "llmc"])
 
 
 @each_kind
@@ -53,7 +40,7 @@ def test_the_bytes_do_not_depend_on_the_batches(tmp_path, format, compression, s
 
 
 def test_the_bytes_are_the_same_in_another_process_which_needs_no_numba_for_a_small_job(tmp_path):
-    table = token_table(1, 4000, 200)
+    table = token_table(1, 3000, 200)
 
     script = """
 import pickle, sys
@@ -98,7 +85,7 @@ def test_no_rows_give_no_shard_unless_one_is_asked_for(tmp_path, format, compres
     assert writer.write(str(tmp_path), 0, in_random_batches(table, 0)) == []
     assert not list(tmp_path.iterdir())
     shards = writer.write_empty(str(tmp_path))
-    assert len(shards) == len(list(tmp_path.iterdir())) == (format != "megatron")
+    assert len(shards) == len(list(tmp_path.iterdir())) == (format in ("parquet", "tfrecord"))
     assert read(tmp_path, shards, table.schema, format).equals(table)
 
 
@@ -173,7 +160,11 @@ def test_sizes(text, size):
         ({"format": "npy"}, "--format must be one of parquet, tfrecord, megatron"),
         ({"format": "megatron", "compression": "gzip"}, "takes --compression none"),
         ({"format": "tfrecord", "compression": "zstd"}, "takes --compression none or gzip"),
-        ({"id_type": "uint16"}, "megatron only"),
+        ({"id_type": "uint16"}, "--id-type is for --format megatron"),
+        ({"format": "bin", "id_type": "int32"}, "takes --id-type uint16 or uint32"),
+        ({"format": "llmc", "shard_size": "5GB"}, "at most 4GB"),
+        ({"shards": 0}, "at least 1"),
+        ({"shards": 2, "shard_size": "1GB"}, "not both"),
         ({"shard_size": "0MB"}, "above zero"),
         ({"shard_size": "big"}, "such as 256MB"),
         ({"shuffle": -1}, "--shuffle takes a seed"),

@@ -1,15 +1,23 @@
 """Random rows, and writing and reading shards, for the tests of the output formats."""
 
-from contextlib import ExitStack
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.formats.writing.options import WriteOptions
-from tokenmill.formats.writing.shards import ShardWriter, format_class
+from tokenmill.formats.writing.options import ID_TYPES, WriteOptions
+from tokenmill.formats.writing.shards import ShardWriter, read_shard_files
+from tokenmill.storage.files import Storage
 
 IDS = pa.list_(pa.int32())
+KINDS = [
+    *[("parquet", codec) for codec in ("auto", "gzip", "none")],
+    *[("tfrecord", codec) for codec in ("none", "gzip")],
+    *[(format, "auto") for format in ID_TYPES],
+]
+
+
+def rows_for(format, rows, mean_length=30):
+    table = token_table(1, rows, mean_length)
+    return table.select(["input_ids"]) if format in ID_TYPES else table
 
 
 def ids_table(rows):
@@ -48,10 +56,5 @@ def write(folder, table, batches=None, max_id=None, **options):
 
 
 def read(folder, shards, schema, format):
-    batches = []
-    for shard in shards:
-        names = [file.name for file in shard.files]
-        with ExitStack() as stack:
-            files = [stack.enter_context(Path(folder, name).open("rb")) for name in names]
-            batches += format_class(format).read(files, names, schema)
+    batches = [batch for shard in shards for batch in read_shard_files(format, str(folder), shard, schema, Storage())]
     return pa.Table.from_batches(batches, schema)

@@ -215,3 +215,20 @@ def unpack4(call: _Call) -> None:
     shift, mask, add = (call.splat(call.integer(argument, types.int32), 4) for argument in (4, 5, 6))
     packed = call.load(2, ir.VectorType(_I32, 4), 16)
     call.store(0, builder.add(builder.and_(builder.lshr(packed, shift), mask), add), 16)
+
+
+@_operation(types.int64)
+def narrow32(call: _Call) -> Any:
+    """narrow32(target, at, source, start, base): store 32 int32 less `base` as bytes, and give those bytes ored."""
+    builder, base = call.builder, call.splat(call.integer(4, types.int32), 32)
+    narrow = builder.trunc(builder.sub(call.load(2, base.type, 128), base), ir.VectorType(_I8, 32))
+    call.store(0, narrow, 32)
+    return builder.zext(call.llvm("llvm.vector.reduce.or.v32i8", _I8, narrow), _I64)
+
+
+@_operation(types.void)
+def nibbles32(call: _Call) -> None:
+    """nibbles32(array, at): pack 32 bytes, each below 16, into the first 16 of them, low half first."""
+    builder, pairs = call.builder, call.load(0, ir.VectorType(ir.IntType(16), 16), 32)
+    packed = builder.or_(pairs, builder.lshr(pairs, pairs.type([4] * 16)))
+    call.store(0, builder.trunc(packed, ir.VectorType(_I8, 16)), 16)

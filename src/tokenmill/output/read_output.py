@@ -2,14 +2,11 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 
-import numpy as np
 import pyarrow as pa
 
-from tokenmill.arrays.lists import to_lists
-from tokenmill.errors import ConfigError, OutputError, TokenmillError
-from tokenmill.formats.writing.shards import checksum, format_class
+from tokenmill.errors import ConfigError, OutputError
+from tokenmill.formats.writing.shards import checksum, read_shard_files
 from tokenmill.output.manifest import Manifest, ShardEntry, load_manifest
 from tokenmill.storage.files import Storage, absolute, join
 from tokenmill.storage.options import StorageOptions, redact
@@ -43,20 +40,7 @@ def read_shard(
     folder: str, manifest: Manifest, shard: ShardEntry, storage: Storage, schema: pa.Schema | None = None
 ) -> Iterator[pa.RecordBatch]:
     """The rows of one shard, or just the columns in `schema`. Its checksum is not compared."""
-    schema = schema or manifest.schema
-    if not shard.files:  # Megatron has no files for rows that are all empty
-        empty = to_lists(np.zeros(shard.rows + 1, np.int64), pa.nulls(0, pa.int32()))
-        yield pa.record_batch([empty.cast(schema[0].type)], schema=schema)
-        return
-    names = [file.name for file in shard.files]
-    with ExitStack() as stack:
-        files = [stack.enter_context(storage.open(join(folder, name))) for name in names]
-        try:
-            yield from format_class(manifest.format).read(files, names, schema)
-        except TokenmillError:
-            raise
-        except Exception as error:  # each decoder has exception types of its own
-            raise OutputError(f"cannot read {redact(join(folder, names[0]))}: {error}") from None
+    return read_shard_files(manifest.format, folder, shard, schema or manifest.schema, storage)
 
 
 def _check(folder: str, shard: ShardEntry, storage: Storage) -> None:

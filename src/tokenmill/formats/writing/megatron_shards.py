@@ -1,105 +1,64 @@
 """Megatron's indexed data sets: a `.bin` of ids back to back, and an `.idx` that says where each sequence is."""
 
+import mmap
 import struct
-from collections.abc import Iterator, Sequence
-from typing import IO
+from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.arrays.lists import is_list, list_items, numbers, to_arrow, to_lists
-from tokenmill.errors import ConfigError, OutputError
-from tokenmill.formats.writing.options import WriteOptions
-from tokenmill.formats.writing.shard_format import ShardEncoder, ShardFormat, Sink
+from tokenmill.formats.writing.id_shards import IdsFormat, Index, RowLengths
+from tokenmill.formats.writing.shard_format import Sink
 
 _HEADER = struct.Struct("<9sQBQQ")  # magic, version, id type, sequences, documents + 1
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
 _TYPE_CODES = {"uint16": 8, "int32": 4}
-_INDEX_BYTES_PER_ROW = 20
-_NARROW_VOCABULARY = 65_500  # Megatron's own threshold, so that its tools can merge our files with theirs
-_READ_IDS = 1 << 22
 
 
-class MegatronFormat(ShardFormat):
+class MegatronFormat(IdsFormat):
     suffixes = (".bin", ".idx")
-    needs_tokens = True  # Megatron cannot open an empty `.bin`
+    index_bytes_per_row = 20
+    highest_narrow_id = 65_498  # Megatron's own threshold, so that its tools can merge our files with theirs
 
-    def __init__(self, options: WriteOptions, schema: pa.Schema, max_id: int | None) -> None:
-        super().__init__(options, schema, max_id)
-        kind = schema.field("input_ids").type if "input_ids" in schema.names else pa.null()
-        if not (is_list(kind) and pa.types.is_integer(kind.value_type)):
-            raise ConfigError("--format megatron needs a list of ids in each row: use a tokenizer with ids, or --vocab")
-        if others := [name for name in schema.names if name != "input_ids"]:
-            raise ConfigError(
-                f"--format megatron holds ids alone, so it would lose {', '.join(others)}; "
-                "leave out the options that add them (in Beam, give Tokenize keep=[] and offsets='none'), "
-                "or write Parquet"
-            )
-        narrowest = "uint16" if max_id is not None and max_id + 1 < _NARROW_VOCABULARY else "int32"
-        self.id_type = np.dtype(narrowest if options.id_type == "auto" else options.id_type)
-        if max_id is not None and max_id > np.iinfo(self.id_type).max:
-            raise ConfigError(f"--id-type {self.id_type} cannot hold this tokenizer's highest id, {max_id}")
+    def write_index(self, lengths: RowLengths, sinks: Sequence[Sink]) -> None:
+        """Each sequence's length, then each one's first byte, then the number of sequences before each document.
 
-    def start(self, sinks: Sequence[Sink]) -> ShardEncoder:
-        return _Encoder(self.id_type, *sinks)
+        As in Megatron's own preprocessing, an empty document has no sequence, and so a boundary repeats.
+        """
+        [index] = sinks
+        sequences = lengths.rows - lengths.empty_rows
+        index.write(_HEADER.pack(_MAGIC, _VERSION, _TYPE_CODES[self.id_type], sequences, lengths.rows + 1))
+        for block in lengths.blocks():
+            index.write(block[block > 0].astype(np.int32).data)
+        before = 0
+        for block in lengths.blocks():
+            index.write(((before + np.cumsum(block) - block)[block > 0] * self.id_size).data)
+            before += int(block.sum())
+        index.write(bytes(8))
+        before = 0
+        for block in lengths.blocks():
+            index.write((before + np.cumsum(block > 0, dtype=np.int64)).data)
+            before += int(np.count_nonzero(block))
 
-    @staticmethod
-    def read(files: Sequence[IO[bytes]], names: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        data, index = files
-        id_type, bounds = _read_index(index.read())
-        row = 0
-        while row < len(bounds) - 1:
-            stop = max(row + 1, int(np.searchsorted(bounds, bounds[row] + _READ_IDS, "right")) - 1)
-            size = int(bounds[stop] - bounds[row]) * id_type.itemsize
-            if len(stored := data.read(size)) != size:
-                raise ValueError("the .bin file is shorter than its index says")
-            ids = to_arrow(np.frombuffer(stored, id_type).astype(np.int32))
-            column = to_lists(bounds[row : stop + 1] - bounds[row], ids).cast(schema[0].type)
-            yield pa.record_batch([column], schema=schema)
-            row = stop
+    @classmethod
+    def parse_index(cls, content: bytes | mmap.mmap, id_bytes: int) -> Index:
+        return _Index(content)
 
 
-class _Encoder:
-    def __init__(self, id_type: np.dtype[np.integer], data: Sink, index: Sink) -> None:
-        self._id_type, self._data, self._index = id_type, data, index
-        self._lengths: list[NDArray[np.int32]] = []
+class _Index:
+    def __init__(self, content: bytes | mmap.mmap) -> None:
+        magic, version, code, sequences, boundaries = _HEADER.unpack(content[: _HEADER.size].ljust(_HEADER.size))
+        id_types = {code: name for name, code in _TYPE_CODES.items()}
+        size = _HEADER.size + 12 * sequences + 8 * boundaries
+        if (magic, version, len(content)) != (_MAGIC, _VERSION, size) or code not in id_types or not sequences:
+            raise ValueError("its index is damaged")
+        self.rows, self.id_type = boundaries - 1, np.dtype(id_types[code])
+        self._starts = np.frombuffer(content, np.int64, sequences, _HEADER.size + 4 * sequences)
+        self._boundaries = np.frombuffer(content, np.int64, boundaries, _HEADER.size + 12 * sequences)
+        last_length = np.frombuffer(content, np.int32, sequences, _HEADER.size)[-1]
+        self.tokens = int(self._starts[-1] // self.id_type.itemsize + last_length)
 
-    def write(self, rows: pa.Table) -> int:
-        before, highest = self._data.tell(), np.iinfo(self._id_type).max
-        for chunk in rows["input_ids"].chunks:
-            bounds, items = list_items(chunk)
-            if chunk.null_count or items.null_count:
-                raise OutputError("--format megatron cannot hold a null in input_ids")
-            ids = numbers(items)
-            if len(ids) and not (ids.min() >= 0 and ids.max() <= highest):
-                wrong = ids.min() if ids.min() < 0 else ids.max()
-                raise OutputError(f"Megatron ids of type {self._id_type} cannot hold the id {wrong}")
-            self._data.write(ids.astype(self._id_type, copy=False).data)
-            self._lengths.append(np.diff(bounds).astype(np.int32))
-        return self._data.tell() - before + _INDEX_BYTES_PER_ROW * int(rows.num_rows)
-
-    def finish(self) -> None:
-        row_lengths = np.concatenate(self._lengths)
-        # As in Megatron's own preprocessing, an empty document has no sequence, and so a boundary repeats.
-        lengths = row_lengths[row_lengths > 0]
-        starts = (np.cumsum(lengths, dtype=np.int64) - lengths) * self._id_type.itemsize
-        boundaries = np.concatenate(([0], np.cumsum(row_lengths > 0, dtype=np.int64)))
-        code = _TYPE_CODES[self._id_type.name]
-        self._index.write(_HEADER.pack(_MAGIC, _VERSION, code, len(lengths), len(boundaries)))
-        for array in (lengths, starts, boundaries):
-            self._index.write(array.data)
-
-
-def _read_index(index: bytes) -> tuple[np.dtype[np.integer], NDArray[np.int64]]:
-    """The type of the ids, and the id at which each document starts, followed by the total."""
-    magic, version, code, sequences, boundary_count = _HEADER.unpack(index[: _HEADER.size].ljust(_HEADER.size))
-    id_types = {code: name for name, code in _TYPE_CODES.items()}
-    size = _HEADER.size + 12 * sequences + 8 * boundary_count
-    if (magic, version, len(index)) != (_MAGIC, _VERSION, size) or code not in id_types:
-        raise ValueError("the .idx file is damaged")
-    lengths = np.frombuffer(index, np.int32, sequences, _HEADER.size)
-    boundaries = np.frombuffer(index, np.int64, boundary_count, _HEADER.size + 12 * sequences)
-    if (lengths < 0).any() or (np.diff(boundaries, prepend=0, append=sequences) < 0).any():
-        raise ValueError("the .idx file is damaged")
-    return np.dtype(id_types[code]), np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))[boundaries]
+    def bounds(self, start: int, stop: int) -> NDArray[np.int64]:
+        sequences, last = self._boundaries[start : stop + 1], len(self._starts) - 1
+        starts = self._starts[np.minimum(sequences, last)] // self.id_type.itemsize
+        return np.where(sequences > last, self.tokens, starts)

@@ -1,6 +1,6 @@
 """Parquet's encodings for the levels and values of a list column.
 
-Each kernel fills `out`, which the caller has sized with the function beside it, and returns the bytes used.
+Each kernel fills `out`, which the caller has sized, and may overwrite the 8 bytes after those that it uses.
 """
 
 import numpy as np
@@ -8,13 +8,17 @@ from numpy import uint64
 from numpy.typing import NDArray
 
 from tokenmill.formats.writing.varints import put_varint
-from tokenmill.kernels.jit import inline, kernel, loop
+from tokenmill.kernels.intrinsics import narrow32, nibbles32, store8, u
+from tokenmill.kernels.jit import inline, loop
 
 Bytes = NDArray[np.uint8]
+Numbers = NDArray[np.int32]
+
+LOWEST_CODED = -128  # labels hold -100
 
 # Definition levels of an optional list of optional items.
 _NULL, _EMPTY, _ITEM = 0, 1, 3
-_BLOCK, _MINIBLOCK = 128, 32
+BLOCK, _MINIBLOCK = 128, 32
 
 
 def levels_capacity(rows: int) -> int:
@@ -46,71 +50,80 @@ def put_levels(lengths: NDArray[np.int64], out: Bytes) -> int:
 
 
 @loop
-def split_bytes(values: NDArray[np.int32], out: Bytes) -> int:
-    """BYTE_STREAM_SPLIT: every value's first byte, then every second byte, and so on."""
-    count = uint64(len(values))
-    for plane in range(uint64(4)):
-        for i in range(count):
-            out[plane * count + i] = values[i] >> (uint64(8) * plane)
-    return 4 * len(values)
+def put_codes(values: Numbers, codes: Numbers, dictionary: Numbers, size: int, out: Bytes, width: int) -> int:
+    """Write each value's place in `dictionary[:size]` in `width` bytes, adding the values that are new to it.
+
+    `codes[value - LOWEST_CODED]` is that place plus one, or 0. Returns the new size, or -1 for a value beyond `codes`.
+    """
+    for i in range(len(values)):
+        slot = u(values[u(i)] - LOWEST_CODED)
+        if slot >= u(len(codes)):
+            return -1
+        code = codes[slot]
+        if not code:
+            dictionary[u(size)] = values[u(i)]
+            size += 1
+            code = codes[slot] = np.int32(size)
+        store8(out, i * width, code - 1)
+    return size
 
 
 def deltas_capacity(count: int) -> int:
-    return 32 + (count // _BLOCK + 1) * (4 * _BLOCK + 9)
+    return 40 + (count // BLOCK + 1) * (3 * BLOCK + 9)
 
 
-@kernel
-def pack_deltas(values: NDArray[np.int32], out: Bytes, may_wrap: bool) -> int:
+@loop
+def pack_deltas(values: Numbers, deltas: Numbers, out: Bytes) -> int:
     """DELTA_BINARY_PACKED, in widths that line up with bytes: zstd then finds what tighter packing would hide.
 
-    Readers add up integers with wrap-around, so any base is valid for them; Polars does not for strings' lengths.
+    `deltas` is room for a block. Returns -1 if a block needs over 24 bits: fastparquet misreads 32 without an error.
     """
     count = len(values)
-    at = put_varint(out, 0, _BLOCK)
-    at = put_varint(out, at, _BLOCK // _MINIBLOCK)
+    at = put_varint(out, 0, BLOCK)
+    at = put_varint(out, at, BLOCK // _MINIBLOCK)
     at = put_varint(out, at, count)
     at = put_varint(out, at, _zigzag(values[0]) if count else 0)
-    deltas = np.zeros(_BLOCK, np.int32)
-    for first in range(1, count, _BLOCK):
-        size = min(_BLOCK, count - first)
-        if size < _BLOCK:
-            deltas[:] = 0
-        low = high = np.int32(0)
+    for first in range(1, count, BLOCK):
+        size = min(BLOCK, count - first)
+        low, high = np.int32(2**31 - 1), np.int32(-(2**31))
         for i in range(uint64(size)):
             delta = np.int32(values[uint64(first) + i] - values[uint64(first - 1) + i])
             deltas[i] = delta
             low, high = min(low, delta), max(high, delta)
-        # With a base of 0, the drop between two rows widens one miniblock, not all four.
-        base = np.int32(0) if may_wrap and high - low > 255 else low
+        for i in range(uint64(size), uint64(BLOCK)):
+            deltas[i] = low
+        # The drop between two rows widens its whole block. These bases leave a small step's low byte as it is, and
+        # give its other bytes one value, so that they compress to little.
+        if high - low < 2**8:
+            base, width = low, 1
+        elif low >= -0xF000 and high < 2**16 - 0xF000:
+            base, width = np.int32(-0xF000), 2
+        elif low >= -0xF0F000 and high < 2**24 - 0xF0F000:
+            base, width = np.int32(-0xF0F000), 3
+        else:
+            return -1
         widths = put_varint(out, at, _zigzag(base))
-        at = widths + _BLOCK // _MINIBLOCK
-        for part in range(_BLOCK // _MINIBLOCK):
-            width = _pack_miniblock(deltas, part * _MINIBLOCK, base, out, at) if part * _MINIBLOCK < size else 0
-            out[widths + part] = width
-            at += width * _MINIBLOCK // 8
+        at = widths + BLOCK // _MINIBLOCK
+        for part in range(BLOCK // _MINIBLOCK):
+            bits = _pack_miniblock(deltas, part * _MINIBLOCK, base, width, out, at) if part * _MINIBLOCK < size else 0
+            out[widths + part] = bits
+            at += bits * _MINIBLOCK // 8
     return at
 
 
 @inline
-def _pack_miniblock(deltas: NDArray[np.int32], first: int, base: np.int32, out: Bytes, at: int) -> int:
-    """Write one miniblock at `out[at]`, and return its width in bits."""
-    source, target, bits = uint64(first), uint64(at), np.uint32(0)
-    for i in range(uint64(_MINIBLOCK)):
-        bits = np.uint32(bits | np.uint32(deltas[source + i] - base))
-    if bits == 0:
-        return 0
-    if bits < 16:
-        for i in range(uint64(_MINIBLOCK // 2)):
-            pair = source + i + i
-            out[target + i] = deltas[pair] - base | deltas[pair + uint64(1)] - base << 4
-        return 4
-    if bits < 256:
-        for i in range(uint64(_MINIBLOCK)):
-            out[target + i] = deltas[source + i] - base
+def _pack_miniblock(deltas: Numbers, first: int, base: np.int32, width: int, out: Bytes, at: int) -> int:
+    """Write one miniblock at `out[at]`, in at most `width` bytes a delta, and return its width in bits."""
+    if width > 1:
+        for k in range(_MINIBLOCK):
+            store8(out, at + width * k, deltas[uint64(first + k)] - base)
+        return 8 * width
+    seen = narrow32(out, at, deltas, first, base)
+    if seen >= 16:
         return 8
-    for k in range(_MINIBLOCK):
-        _put_uint32(out, at + 4 * k, deltas[uint64(first + k)] - base)
-    return 32
+    if seen:
+        nibbles32(out, at)
+    return 4 if seen else 0
 
 
 @inline

@@ -4,7 +4,8 @@ The numbers that key each Thrift struct are the field ids in the format's `parqu
 """
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from tokenmill.arrays.lists import item_bounds, list_items, list_lengths, number
 from tokenmill.formats.writing import parquet_kernels as kernels
 from tokenmill.formats.writing.options import Compression
 from tokenmill.formats.writing.shard_format import Sink
-from tokenmill.formats.writing.thrift import BINARY, I32, I64, STRUCT, Field, Struct, dumps, list_of
+from tokenmill.formats.writing.thrift import BINARY, I32, I64, STRUCT, Field, Struct, dumps, list_of, varint
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -24,25 +25,35 @@ else:
 Bytes = NDArray[np.uint8]
 
 _INT32, _BYTE_ARRAY = 1, 6
-_DATA_PAGE = 0
-_RLE = 3
-_ENCODINGS = {"DELTA_BINARY_PACKED": 5, "DELTA_LENGTH_BYTE_ARRAY": 6, "BYTE_STREAM_SPLIT": 9}
+_DATA_PAGE, _DICTIONARY_PAGE = 0, 2
+_PLAIN, _RLE, _DELTA_BINARY_PACKED, _RLE_DICTIONARY = 0, 3, 5, 8
 _CODECS = {"none": 0, "gzip": 2, "zstd": 6}
 _PAGE_VALUES = 1 << 18
+_CODED_VALUES = 1 << 22
 
 # Looking for repeats is most of zstd's time. A target length makes it look at fewer positions, but also turns entropy
 # coding off unless that is asked for. Deltas shrink by entropy coding alone, while ids repeat as phrases do.
 _LITERAL_COMPRESSION_MODE = 1002  # ZSTD_c_literalCompressionMode in zstd.h
 _ZSTD = zstd.CompressionParameter
-_ZSTD_OPTIONS: dict[str, dict[int, int]] = {
-    "DELTA_BINARY_PACKED": {_ZSTD.target_length: 32, _LITERAL_COMPRESSION_MODE: 1},
-    "BYTE_STREAM_SPLIT": {_ZSTD.target_length: 2, _ZSTD.hash_log: 12, _LITERAL_COMPRESSION_MODE: 1},
-    "DELTA_LENGTH_BYTE_ARRAY": {},
+_ZSTD_OPTIONS: dict[int, dict[int, int]] = {
+    _DELTA_BINARY_PACKED: {_ZSTD.target_length: 256, _ZSTD.hash_log: 8, _LITERAL_COMPRESSION_MODE: 1},
+    _RLE_DICTIONARY: {_ZSTD.target_length: 8, _ZSTD.hash_log: 11, _ZSTD.min_match: 7, _LITERAL_COMPRESSION_MODE: 1},
+    _PLAIN: {_ZSTD.target_length: 256, _ZSTD.hash_log: 8, _LITERAL_COMPRESSION_MODE: 1},
 }
 
 
+class _Page(NamedTuple):
+    header: bytes
+    body: bytes
+    plain_size: int
+
+
 class PageWriter:
-    """Writes column chunks to one file. It keeps its buffer and compressors between pages."""
+    """Writes column chunks of optional lists of optional items, none of them null, to one file.
+
+    Each method returns the chunk's footer entry, or writes nothing and returns None if its encoding cannot hold the
+    values. Buffers and compressors are kept between pages.
+    """
 
     def __init__(self, sink: Sink, codec: Compression) -> None:
         self._sink = sink
@@ -53,68 +64,116 @@ class PageWriter:
             for encoding, options in _ZSTD_OPTIONS.items()
         }
 
-    def write_column(self, column: pa.ChunkedArray, name: str, encoding: str) -> Struct:
-        """Write optional lists of optional items, none of them null, and return the chunk's footer entry."""
-        is_text = encoding == "DELTA_LENGTH_BYTE_ARRAY"
-        start, all_levels, plain_total = self._sink.tell(), 0, 0
-        for lengths, levels, items in _pages(column):
-            parts = self._encode(lengths, items, encoding)
-            plain_size = sum(map(len, parts))
-            page = self._compress(parts, self._compressors[encoding])
-            details = _int32_fields(levels, _ENCODINGS[encoding], _RLE, _RLE)
-            header = dumps({**_int32_fields(_DATA_PAGE, plain_size, len(page)), 5: Field(STRUCT, details)})
-            self._sink.write(header)
-            self._sink.write(page)
-            all_levels += levels
-            plain_total += len(header) + plain_size
-        metadata = {
-            1: Field(I32, _BYTE_ARRAY if is_text else _INT32),
-            2: list_of(I32, [_RLE, _ENCODINGS[encoding]]),
-            3: list_of(BINARY, [name.encode(), b"list", b"element"]),
-            4: Field(I32, _CODECS[self._codec]),
-            5: Field(I64, all_levels),
-            6: Field(I64, plain_total),
-            7: Field(I64, self._sink.tell() - start),
-            9: Field(I64, start),
-        }
-        return {2: Field(I64, 0), 3: Field(STRUCT, metadata)}
+    def write_deltas(self, column: pa.ChunkedArray, name: str) -> Struct | None:
+        pages, block = [], np.empty(kernels.BLOCK, np.int32)
+        for lengths, items in _pages(column, _items(column)):
+            levels, out = self._levels(lengths, kernels.deltas_capacity(len(items)))
+            used = kernels.pack_deltas(numbers(one_array(items), np.int32), block, out)
+            if used < 0:
+                return None
+            pages.append(self._data_page(lengths, _DELTA_BINARY_PACKED, levels, out[:used]))
+        return self._write_chunk(column, name, _INT32, pages)
 
-    def _encode(self, lengths: NDArray[np.int64], items: pa.Array, encoding: str) -> list[Bytes]:
-        """A page's bytes, cut where their statistics change."""
-        capacity = kernels.levels_capacity(len(lengths)) + kernels.deltas_capacity(len(items))
+    def write_coded(self, column: pa.ChunkedArray, name: str) -> Struct | None:
+        """Write each item as its place in a dictionary, which lists them in order of first use.
+
+        A row group seldom uses more than 65,536 ids, whatever the vocabulary, so zstd has two bytes a token to read.
+        """
+        items, words = _items(column), None
+        if not pa.types.is_integer(items.type):
+            encoded = items.dictionary_encode()
+            words = encoded.chunks[-1].dictionary if len(items) else pa.nulls(0, items.type)
+            items = pa.chunked_array([chunk.indices for chunk in encoded.chunks], pa.int32())
+        # Only the parts of these that are used take memory.
+        codes, dictionary = np.zeros(_CODED_VALUES, np.int32), np.empty(_CODED_VALUES, np.int32)
+        pages, size = [], 0
+        for lengths, page_items in _pages(column, items):
+            groups = -(-len(page_items) // 8)
+            run_header = varint(groups << 1 | 1) if groups else b""  # one bit-packed run, in groups of 8 values
+            levels, out = self._levels(lengths, 24 * groups + 24)
+            values, width = out[1 + len(run_header) :], 0
+            while width < (needed := 1 if size <= 2**8 else 2 if size <= 2**16 else 3):  # again, if it has outgrown
+                width, at = needed, 0
+                for chunk in page_items.chunks:
+                    size = kernels.put_codes(numbers(chunk, np.int32), codes, dictionary, size, values[at:], width)
+                    if size < 0:
+                        return None
+                    at += width * len(chunk)
+                values[at : 8 * groups * width] = 0
+            out[: 1 + len(run_header)] = [8 * width, *run_header]
+            used = 1 + len(run_header) + 8 * groups * width
+            pages.append(self._data_page(lengths, _RLE_DICTIONARY, levels, out[:used]))
+        if not size:
+            return None
+        plain = dictionary[:size].view(np.uint8) if words is None else _plain_strings(words)
+        first = self._page(_DICTIONARY_PAGE, _PLAIN, [plain], {7: Field(STRUCT, _int32_fields(size, _PLAIN))})
+        return self._write_chunk(column, name, _INT32 if words is None else _BYTE_ARRAY, pages, first)
+
+    def _levels(self, lengths: NDArray[np.int64], room: int) -> tuple[Bytes, Bytes]:
+        """A page's levels, and room for its values."""
+        capacity = kernels.levels_capacity(len(lengths)) + room
         if len(self._buffer) < capacity:
             self._buffer = np.empty(capacity + capacity // 4, np.uint8)
         used = kernels.put_levels(lengths, self._buffer)
-        levels, out = self._buffer[:used], self._buffer[used:]
-        if encoding == "BYTE_STREAM_SPLIT":
-            return [levels, *out[: kernels.split_bytes(numbers(items, np.int32), out)].reshape(4, -1)]
-        if encoding == "DELTA_BINARY_PACKED":
-            return [levels, out[: kernels.pack_deltas(numbers(items, np.int32), out, True)]]
-        bounds = item_bounds(items)
-        sizes = np.diff(bounds).astype(np.int32)
-        sizes.flags.writeable = False  # so that the kernel is compiled once
-        text = np.frombuffer(items.buffers()[2] or b"", np.uint8)[bounds[0] : bounds[-1]]
-        return [levels, out[: kernels.pack_deltas(sizes, out, False)], text]
+        return self._buffer[:used], self._buffer[used:]
 
-    def _compress(self, parts: Iterable[Bytes], compressor: zstd.ZstdCompressor) -> bytes:
+    def _data_page(self, lengths: NDArray[np.int64], encoding: int, levels: Bytes, values: Bytes) -> _Page:
+        details = _int32_fields(int(np.maximum(lengths, 1).sum()), encoding, _RLE, _RLE)
+        return self._page(_DATA_PAGE, encoding, [levels, values], {5: Field(STRUCT, details)})
+
+    def _page(self, kind: int, encoding: int, parts: list[Bytes], details: Struct) -> _Page:
+        """`parts` are the page's bytes, cut where their statistics change."""
         if self._codec == "zstd":
+            compressor = self._compressors[encoding]
             blocks = [compressor.compress(part.data, compressor.FLUSH_BLOCK) for part in parts]
-            return b"".join([*blocks, compressor.flush()])
-        plain = b"".join(part.data for part in parts)
-        return plain if self._codec == "none" else pa.Codec("gzip", 1).compress(plain, asbytes=True)
+            body = b"".join([*blocks, compressor.flush()])
+        else:
+            body = b"".join(part.data for part in parts)
+            body = body if self._codec == "none" else pa.Codec("gzip", 1).compress(body, asbytes=True)
+        plain_size = sum(map(len, parts))
+        return _Page(dumps(_int32_fields(kind, plain_size, len(body)) | details), body, plain_size)
+
+    def _write_chunk(
+        self, column: pa.ChunkedArray, name: str, kind: int, pages: list[_Page], dictionary: _Page | None = None
+    ) -> Struct:
+        start, pages = self._sink.tell(), [dictionary, *pages] if dictionary else pages
+        for page in pages:
+            self._sink.write(page.header)
+            self._sink.write(page.body)
+        metadata = {
+            1: Field(I32, kind),
+            2: list_of(I32, [_PLAIN, _RLE, _RLE_DICTIONARY] if dictionary else [_RLE, _DELTA_BINARY_PACKED]),
+            3: list_of(BINARY, [name.encode(), b"list", b"element"]),
+            4: Field(I32, _CODECS[self._codec]),
+            5: Field(I64, sum(int(np.maximum(list_lengths(chunk), 1).sum()) for chunk in column.chunks)),
+            6: Field(I64, sum(len(page.header) + page.plain_size for page in pages)),
+            7: Field(I64, self._sink.tell() - start),
+            9: Field(I64, start + (len(dictionary.header) + len(dictionary.body) if dictionary else 0)),
+        }
+        return {2: Field(I64, 0), 3: Field(STRUCT, metadata | ({11: Field(I64, start)} if dictionary else {}))}
 
 
-def _pages(column: pa.ChunkedArray) -> Iterator[tuple[NDArray[np.int64], int, pa.Array]]:
-    """For each page of whole rows: their lengths, the number of levels, and the items."""
+def _items(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pa.chunked_array([list_items(chunk)[1] for chunk in column.chunks])
+
+
+def _pages(column: pa.ChunkedArray, items: pa.ChunkedArray) -> Iterator[tuple[NDArray[np.int64], pa.ChunkedArray]]:
+    """For each page of whole rows: their lengths and their items."""
     lengths = np.concatenate([list_lengths(chunk) for chunk in column.chunks])
-    items = pa.chunked_array([list_items(chunk)[1] for chunk in column.chunks])
     level_ends = np.cumsum(np.maximum(lengths, 1))
     row = level = item = 0
     while row < len(lengths):
         stop = max(row + 1, int(np.searchsorted(level_ends, level + _PAGE_VALUES, "right")))
-        count, next_level = int(np.maximum(lengths[row:stop], 0).sum()), int(level_ends[stop - 1])
-        yield lengths[row:stop], next_level - level, one_array(items.slice(item, count))
-        row, level, item = stop, next_level, item + count
+        count = int(np.maximum(lengths[row:stop], 0).sum())
+        yield lengths[row:stop], items.slice(item, count)
+        row, level, item = stop, int(level_ends[stop - 1]), item + count
+
+
+def _plain_strings(words: pa.Array) -> Bytes:
+    """Each string after its length in four bytes."""
+    bounds = item_bounds(words)
+    text = np.frombuffer(words.buffers()[2] or b"", np.uint8)[bounds[0] : bounds[-1]]
+    return np.insert(text, np.repeat(bounds[:-1] - bounds[0], 4), np.diff(bounds).astype("<u4").view(np.uint8))
 
 
 def _int32_fields(*values: int) -> Struct:

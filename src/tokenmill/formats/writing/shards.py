@@ -1,31 +1,38 @@
 """Writes a stream of batches as numbered shards, in any output format."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
-from typing import IO
+from typing import IO, Protocol
 
+import numpy as np
 import pyarrow as pa
 import xxhash
 
-from tokenmill.arrays.lists import count_items
-from tokenmill.errors import OutputError
+from tokenmill.arrays.lists import count_items, to_lists
+from tokenmill.errors import OutputError, TokenmillError
 from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.formats.writing.row_groups import RowQueue
-from tokenmill.formats.writing.shard_format import ShardFormat
+from tokenmill.formats.writing.shard_format import BLOCK_BYTES, ShardFormat
 from tokenmill.storage.files import Storage, absolute, join
+from tokenmill.storage.options import redact
 
-SHARD_NAME = re.compile(r"part-[0-9-]+-\d{3,}\.(parquet|tfrecord|tfrecord\.gz|bin|idx)")
+SHARD_NAME = re.compile(
+    r"part-[0-9-]+-\d{3,}\.(parquet|tfrecord|tfrecord\.gz|bin|bin\.index|idx|ds|ds\.index|ds\.metadata)"
+)
 """Matches the name of every file of a shard."""
 
 _FORMATS = {
     "parquet": ("parquet_shards", "ParquetFormat"),
     "tfrecord": ("tfrecord_shards", "TFRecordFormat"),
     "megatron": ("megatron_shards", "MegatronFormat"),
+    "bin": ("flat_shards", "FlatFormat"),
+    "llmc": ("flat_shards", "LlmcFormat"),
+    "nanotron": ("flat_shards", "NanotronFormat"),
 }
-_GROUP_WEIGHT = 32 << 20
+_GROUP_WEIGHT = 16 << 20
 _FULL = 0.9
 
 
@@ -38,17 +45,27 @@ class ShardFile:
 
 @dataclass(frozen=True)
 class Shard:
-    """A finished shard. It is one file, or for Megatron a `.bin` and an `.idx` (none if it has no tokens)."""
+    """A finished shard. Megatron and flat shards have ids first and then an index, or no files if there are no ids."""
 
     rows: int
     tokens: int
     files: tuple[ShardFile, ...]
 
 
+class ShardLike(Protocol):
+    """A `Shard`, or a manifest's entry for one."""
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def files(self) -> tuple[ShardFile, ...]: ...
+
+
 class ShardWriter:
     """Writes rows of one schema. It pickles, and raises `ConfigError` at once for what the format cannot hold.
 
-    `max_id` is the highest id that can occur, added tokens included.
+    `max_id` is the highest id that can occur, added tokens included. Nanotron's files record `tokenizer_name`.
     """
 
     def __init__(
@@ -58,8 +75,9 @@ class ShardWriter:
         *,
         max_id: int | None = None,
         storage: Storage | None = None,
+        tokenizer_name: str = "",
     ) -> None:
-        self.format = format_class(options.format)(options, schema, max_id)
+        self.format = format_class(options.format)(options, schema, max_id, tokenizer_name)
         self.storage = storage or Storage()
         self._counted = counted_column(schema)
 
@@ -80,19 +98,29 @@ class ShardWriter:
         """For a job with no rows at all: one empty shard, which keeps the schema, if the format allows it."""
         return [] if self.format.needs_tokens else [self._write_shard(folder, chunk, 0, _Feed((), 1))]
 
-    def _write_shard(self, folder: str, chunk: int | str, number: int, feed: "_Feed") -> Shard:
-        names = [shard_stem(chunk, number) + suffix for suffix in self.format.suffixes]
-        rows = tokens = 0
-        with suppress(_Discard), ExitStack() as stack:
-            # Files appear in reverse order of opening, so an index never appears before its data.
+    def read(self, folder: str, shard: Shard) -> Iterator[pa.RecordBatch]:
+        """The rows of a shard that such a writer wrote."""
+        return read_shard_files(self.format.options.format, folder, shard, self.format.schema, self.storage)
+
+    def names(self, chunk: int | str, number: int) -> list[str]:
+        return [shard_stem(chunk, number) + suffix for suffix in self.format.suffixes]
+
+    @contextmanager
+    def create(self, folder: str, names: Sequence[str]) -> Iterator[list["HashingSink"]]:
+        """Open a shard's files, which appear in this order when the block ends: an index never before its data."""
+        with ExitStack() as stack:
             files = [stack.enter_context(self.storage.create(join(absolute(folder), name))) for name in names[::-1]]
-            sinks = [HashingSink(name, file) for name, file in zip(names, files[::-1], strict=True)]
+            yield [HashingSink(name, file) for name, file in zip(names, files[::-1], strict=True)]
+
+    def _write_shard(self, folder: str, chunk: int | str, number: int, feed: "_Feed") -> Shard:
+        rows = tokens = 0
+        with suppress(_Discard), self.create(folder, self.names(chunk, number)) as sinks:
             encoder = self.format.start(sinks)
             for group in feed.fill_shard(encoder.write):
                 rows += group.num_rows
                 tokens += sum(map(count_items, group[self._counted].chunks)) if self._counted else 0
                 del group  # frees it before the next one is gathered
-            if self.format.needs_tokens and not sinks[0].tell():
+            if self.format.needs_tokens and not tokens:
                 raise _Discard
             encoder.finish()
             return Shard(rows, tokens, tuple(sink.describe() for sink in sinks))
@@ -104,6 +132,37 @@ class ShardWriter:
             if not batch.schema.equals(schema):
                 raise two_schemas_error(schema, batch.schema)
             yield batch
+
+
+def read_shard_files(
+    format: str, folder: str, shard: ShardLike, schema: pa.Schema, storage: Storage
+) -> Iterator[pa.RecordBatch]:
+    """The rows of a shard of any format, with the columns in `schema`. Checksums are not compared."""
+    if not shard.files:
+        empty = to_lists(np.zeros(shard.rows + 1, np.int64), pa.nulls(0, pa.int32()))
+        yield pa.record_batch([empty.cast(schema[0].type)], schema=schema)
+        return
+    with open_shard(folder, shard, storage) as files:
+        yield from format_class(format).read(files, [file.name for file in shard.files], schema)
+
+
+@contextmanager
+def open_shard(folder: str, shard: ShardLike, storage: Storage) -> Iterator[list[IO[bytes]]]:
+    """A shard's open files. A failure to decode them becomes an `OutputError` that names the shard."""
+    with ExitStack() as stack, decoding(folder, shard):
+        yield [stack.enter_context(storage.open(join(absolute(folder), file.name))) for file in shard.files]
+
+
+@contextmanager
+def decoding(folder: str, shard: ShardLike) -> Iterator[None]:
+    try:
+        yield
+    except TokenmillError:
+        raise
+    except Exception as error:  # each decoder has exception types of its own
+        if not shard.files or getattr(error, "errno", None):  # such as a full disk under a copy
+            raise
+        raise OutputError(f"cannot read {redact(join(folder, shard.files[0].name))}: {error}") from None
 
 
 def two_schemas_error(*schemas: pa.Schema) -> OutputError:
@@ -129,13 +188,17 @@ def format_class(name: str) -> type[ShardFormat]:
 
 def checksum(file: IO[bytes]) -> str:
     """The checksum of an open file, as a `ShardFile` states it."""
+    return checksum_of(_digest(file))
+
+
+def _digest(file: IO[bytes]) -> xxhash.xxh3_128:
     digest = xxhash.xxh3_128()
-    while block := file.read(1 << 22):
+    while block := file.read(BLOCK_BYTES):
         digest.update(block)
-    return _label(digest)
+    return digest
 
 
-def _label(digest: xxhash.xxh3_128) -> str:
+def checksum_of(digest: xxhash.xxh3_128) -> str:
     return f"xxh128:{digest.hexdigest()}"
 
 
@@ -159,8 +222,16 @@ class HashingSink:
     def tell(self) -> int:
         return self._size
 
+    def replace_start(self, header: bytes) -> None:
+        """Overwrite the first bytes of the finished file. The checksum then takes a pass over all of it."""
+        self._file.seek(0)
+        self._file.write(header)
+        self._file.flush()
+        with open(self._file.name, "rb") as written:
+            self._digest = _digest(written)
+
     def describe(self) -> ShardFile:
-        return ShardFile(self._name, self._size, _label(self._digest))
+        return ShardFile(self._name, self._size, checksum_of(self._digest))
 
 
 class _Discard(Exception):

@@ -1,6 +1,6 @@
 """Thrift's compact protocol, as far as Parquet's footers and page headers use it.
 
-It reads only what pyarrow has just written, never a user's file.
+It reads only footers that pyarrow or we have written, never a user's file.
 """
 
 import io
@@ -35,7 +35,8 @@ def varint(number: int) -> bytes:
 
 
 def dumps(value: Any, kind: int = STRUCT) -> bytes:
-    if kind in _RAW_WIDTHS:
+    """A struct may be given as the bytes that this made of it before."""
+    if kind in _RAW_WIDTHS or (kind == STRUCT and isinstance(value, bytes)):
         return bytes(value)
     if kind == BINARY:
         return varint(len(value)) + bytes(value)
