@@ -1,5 +1,6 @@
 """Words with tags give what transformers' token-classification recipe gives."""
 
+import json
 import random
 
 import pyarrow as pa
@@ -7,8 +8,10 @@ import pytest
 from datasets import ClassLabel, Dataset, Features, List, Value
 from support.examples import build_rows, run_builder
 
+import tokenmill
 from tokenmill import Mapper, tokenize_dataset
 from tokenmill.errors import ConfigError
+from tokenmill.rows import word_cache
 from tokenmill.rows.predictions import tags_by_word
 
 BERT, ROBERTA, XLMR = "google-bert/bert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"
@@ -81,3 +84,22 @@ def test_class_names_carry_through_and_decide(tok):
         assert next(iter(tokenize_dataset(source, tok, **COLUMNS, labels=["B-LOC", "B-PER"])))["labels"] == [1, 0]
     assert data.map(Mapper(tok, **COLUMNS, labels=["B-LOC", "B-PER"]), batched=True)[0]["labels"] == [1, 0]
     assert data.map(Mapper(tok, **COLUMNS))[0]["labels"] == [1, 3]
+
+
+def test_rows_do_not_depend_on_which_words_were_seen_before(sample_tokenizer, monkeypatch):
+    limited, data = tokenmill.load(sample_tokenizer, max_text_bytes=11), tagged()
+    options = {**COLUMNS, "tokens": True, "offsets": "char"}
+    rejects = {}
+    whole = build_rows(limited, data, rejects=rejects, **options)
+    assert list(rejects) == [row for row, words in enumerate(data["words"]) if "unbelievably" in words]
+    assert build_rows(limited, data, batch_rows=2, rejects={}, **options) == whole
+    monkeypatch.setattr(word_cache, "_MOST_BYTES", 0)
+    assert build_rows(limited, data, batch_rows=7, rejects={}, **options) == whole
+
+
+def test_a_tokenizer_that_samples_cuts_each_word_anew(sample_tokenizer, tmp_path):
+    model = json.loads(sample_tokenizer.read_bytes())
+    model["model"]["dropout"] = 0.3
+    (tmp_path / "dropout.json").write_text(json.dumps(model))
+    rows = build_rows(tokenmill.load(tmp_path / "dropout.json"), {"words": [["there"]] * 200}, words_column="words")
+    assert len(set(map(tuple, rows["input_ids"]))) > 1

@@ -84,19 +84,37 @@ def spelled_at(
 
 
 @kernel
-def with_spaces(text: NDArray[np.uint8], bounds: Indices) -> tuple[NDArray[np.uint8], Indices, Ints]:
-    """The words with a space before each that is not empty and has none, and how many spaces each gained."""
-    words = len(bounds) - 1
-    out = np.empty(bounds[-1] - bounds[0] + words, np.uint8)
-    out_bounds, added = np.zeros(words + 1, np.int64), np.zeros(words, np.int32)
-    at = np.uint64(0)
-    for word in range(words):
-        start, stop = np.uint64(bounds[word]), np.uint64(bounds[word + 1])
-        if start < stop and text[start] != 32:
-            out[at], added[word] = 32, 1
-            at += np.uint64(1)
-        for position in range(start, stop):
-            out[at] = text[position]
-            at += np.uint64(1)
-        out_bounds[word + 1] = at
-    return out, out_bounds, added
+def spread_words(
+    word_splits: Indices, entries: Ints, entry_splits: Indices, first_tags: Ints, later_tags: Ints
+) -> tuple[Indices, Ints, Ints, Ints, int]:
+    """From words to tokens, where word `i` has tokens `entry_splits[entries[i]]:entry_splits[entries[i] + 1]`.
+
+    Returns the rows' splits; each token's place among the entries' tokens, its word and its label; and how many
+    words have no token.
+    """
+    total = 0
+    for entry in entries:
+        total += entry_splits[np.uint32(entry + 1)] - entry_splits[np.uint32(entry)]
+    splits = np.zeros(len(word_splits), np.int64)
+    sources, word_ids, labels = (
+        np.empty(total + 2, np.int32),
+        np.empty(total + 2, np.int32),
+        np.empty(total + 2, np.int32),
+    )
+    at, empty = np.uint64(0), 0
+    for row in range(len(word_splits) - 1):
+        first_word = word_splits[row]
+        for number in range(word_splits[row + 1] - first_word):
+            word = np.uint64(first_word + number)
+            start = entry_splits[np.uint32(entries[word])]
+            size = entry_splits[np.uint32(entries[word] + 1)] - start
+            # Two tokens are written whatever the size, which saves most words a branch that is hard to predict.
+            second = at + np.uint64(1)
+            sources[at], word_ids[at], labels[at] = start, number, first_tags[word]
+            sources[second], word_ids[second], labels[second] = start + 1, number, later_tags[word]
+            for token in range(2, size):
+                place = at + np.uint64(token)
+                sources[place], word_ids[place], labels[place] = start + token, number, later_tags[word]
+            at, empty = at + np.uint64(size), empty + (size == 0)
+        splits[row + 1] = at
+    return splits, sources[:total], word_ids[:total], labels[:total], empty

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenmill.arrays.batch import Texts, Wanted
-from tokenmill.arrays.lists import Indices, is_list, item_rows, list_items, nest, numbers, present
-from tokenmill.errors import ConfigError
-from tokenmill.rows.bad_rows import refuse, refuse_nulls
+from tokenmill.arrays.lists import Indices, is_list, item_rows, list_items, numbers, present, row_of
+from tokenmill.errors import ConfigError, RowError
+from tokenmill.rows.bad_rows import BadRows, refuse, refuse_nulls
 from tokenmill.rows.class_labels import class_names
 from tokenmill.rows.columns import Recipe, Tokenized
 from tokenmill.rows.counts import TokenCounts
@@ -20,7 +20,7 @@ from tokenmill.rows.layout import IGNORED
 from tokenmill.rows.options import ExampleOptions
 from tokenmill.rows.plain import PlainRows
 from tokenmill.tokenizers.base import Tokenizer
-from tokenmill.tokenizers.columns import as_texts, string_array
+from tokenmill.tokenizers.columns import as_texts, rows_of, string_array
 
 _STRINGS = (pa.string(), pa.large_string(), pa.null())
 
@@ -59,6 +59,7 @@ class _WordRecipe(Recipe):
         super().__init__(tokenizer, own, [str(options.words_column)], ids_only)
         self.names += ["word_ids"] * (options.word_ids or not ids_only) + ["labels"] * bool(options.tags_column)
         self._adds_space = options.space_words and _needs_space(tokenizer)
+        self._is_random = _is_random(tokenizer)
 
     def tokenize(self, batch: pa.RecordBatch) -> tuple[list[Tokenized], TokenCounts]:
         (name,) = self.inputs
@@ -67,25 +68,41 @@ class _WordRecipe(Recipe):
         if words.type not in _STRINGS:
             raise ConfigError(f"words_column {name!r} must hold lists of words, not {batch[name].type}")
         words = words.cast(pa.string()) if words.type == pa.null() else words
-        tags = self._tags(batch, word_splits) if self.options.tags_column else None
+        ignored = np.full(len(words), IGNORED, np.int32)
+        tags = np.array(self._tags(batch, word_splits), np.int32) if self.options.tags_column else ignored
+        later = self._inner_tags(tags, batch.schema) if self.options.label_all_tokens and len(tags) else ignored
         counts = TokenCounts(special_text=self.tokenizer.count_special_text(words))
+        if not len(words):  # as when a schema is worked out: not worth loading the kernels
+            columns = self._tokenize_words(words).columns | {"word_ids": ignored, "labels": ignored}
+            return [Tokenized(word_splits, columns, None, [])], counts
 
-        spaces = None
-        if self._adds_space:
-            from tokenmill.rows.kernels import with_spaces
+        from tokenmill.rows.kernels import spread_words
+        from tokenmill.rows.word_cache import borrowed_cache
 
-            *spaced, spaces = with_spaces(*as_texts(words))
-            words = Texts(*spaced).to_arrow()
-        by_word = self.tokenize_column(nest(word_splits, words), name)
-        columns, sizes = by_word.columns, np.diff(by_word.splits)
-        if spaces is not None and self.unit != "none":
-            by_word.shift_offsets(np.repeat(spaces, sizes))
-        places = np.arange(len(words), dtype=np.int32) - np.repeat(word_splits[:-1], np.diff(word_splits))
-        columns["word_ids"] = np.repeat(places.astype(np.int32), sizes)
-        if tags is not None:
-            columns["labels"] = self._labels(tags, by_word.splits, sizes, batch.schema)
-            counts.unplaced_spans = len(sizes) - int(np.count_nonzero(sizes))
-        return [Tokenized(by_word.splits[word_splits], columns, None, [])], counts
+        try:
+            if self._is_random:
+                entries, known = np.arange(len(words), dtype=np.int32), self._tokenize_words(words)
+            else:
+                with borrowed_cache(self) as cache:
+                    entries = cache.look_up(as_texts(words), self._tokenize_words)
+                    known = cache.tokens._replace(columns=dict(cache.tokens.columns))
+        except BadRows as bad:
+            raise BadRows({row_of(word_splits, word): reason for word, reason in bad.reasons.items()}) from None
+        splits, sources, word_ids, labels, empty = spread_words(word_splits, entries, known.splits, tags, later)
+        counts.unplaced_spans = empty if self.options.tags_column else 0
+        columns = {name: values.take(sources) for name, values in known.columns.items()}
+        return [Tokenized(splits, columns | {"word_ids": word_ids, "labels": labels}, None, [])], counts
+
+    def _tokenize_words(self, words: pa.Array) -> Tokenized:
+        if not self._adds_space or not len(words):
+            return self.tokenize_column(words, self.inputs[0])
+        stays = pc.or_(pc.starts_with(words, " "), pc.equal(pc.binary_length(words), 0))
+        tokens = self.tokenize_column(
+            pc.if_else(stays, words, pc.binary_replace_slice(words, 0, 0, " ")), self.inputs[0]
+        )
+        if self.unit != "none":
+            tokens.shift_offsets(np.repeat(1 - numbers(stays.cast(pa.int32())), np.diff(tokens.splits)))
+        return tokens
 
     def _tags(self, batch: pa.RecordBatch, word_splits: Indices) -> NDArray[np.int32]:
         """The id of each word's tag."""
@@ -113,7 +130,7 @@ class _WordRecipe(Recipe):
             ((ids < 0) & (ids != IGNORED)) | (ids >= count), f"is not a tag id from 0 to {count - 1}", tags, splits
         )
         if not stored or not names or stored == names:
-            return ids.astype(np.int32)
+            return ids
         # The names decide, whatever order the dataset numbers them in.
         renumbered = np.array([names.index(tag) if tag in names else -1 for tag in stored], np.int32)
         new = np.where(ids == IGNORED, np.int32(IGNORED), renumbered.take(ids, mode="clip"))
@@ -121,16 +138,12 @@ class _WordRecipe(Recipe):
             refuse(new == -1, lambda i: f"the tag {stored[ids[i]]!r} is not among {names}", item_rows(splits))
         return new
 
-    def _labels(self, tags: NDArray[np.int32], splits: Indices, sizes: Indices, schema: pa.Schema) -> NDArray[np.int32]:
-        """A word's tag goes to its first token. Its other tokens are ignored, or go on with the same entity."""
-        labels = np.full(splits[-1] + 1, IGNORED, np.int32)
-        if self.options.label_all_tokens and len(tags):
-            names = _tag_names(self.options, schema) or []
-            inner = ["I-" + tag[2:] if tag.startswith("B-") and "I-" + tag[2:] in names else tag for tag in names]
-            later = np.array([names.index(tag) for tag in inner], np.int32).take(tags, mode="clip")
-            labels[:-1] = np.repeat(np.where(tags == IGNORED, tags, later), sizes)
-        labels[np.where(sizes > 0, splits[:-1], -1)] = tags  # the spare place takes those of words without a token
-        return labels[:-1]
+    def _inner_tags(self, tags: NDArray[np.int32], schema: pa.Schema) -> NDArray[np.int32]:
+        """The tag for each word's later tokens, which go on with the entity that its first one begins."""
+        names = _tag_names(self.options, schema) or []
+        inner = ["I-" + tag[2:] if tag.startswith("B-") and "I-" + tag[2:] in names else tag for tag in names]
+        later = np.array([names.index(tag) for tag in inner], np.int32).take(tags, mode="clip")
+        return np.where(tags == IGNORED, tags, later)
 
 
 def _tag_names(options: ExampleOptions, schema: pa.Schema) -> list[str] | None:
@@ -163,8 +176,21 @@ def _refuse_items(bad: NDArray[np.bool_], problem: str, tags: pa.Array, splits: 
 
 def _needs_space(tokenizer: Tokenizer) -> bool:
     """Whether the model, like GPT-2, knows the start of a word only by the space before it."""
-    texts = Texts.from_strings(["the the", "the", " the"])
-    encoded = tokenizer.encode_with_library(texts, Wanted(tokens=not tokenizer.has_ids))
-    values = encoded.ids.tolist() if encoded.ids is not None else pa.array(encoded.tokens).to_pylist()
-    both, bare, spaced = (values[encoded.row_splits[row] : encoded.row_splits[row + 1]] for row in range(3))
-    return bool(both != bare + bare and both == bare + spaced)
+    both, bare, spaced = _try(tokenizer, "the the", "the", " the")
+    return both != bare + bare and both == bare + spaced
+
+
+def _is_random(tokenizer: Tokenizer) -> bool:
+    """Whether the tokenizer samples, so that a word's tokens must not be remembered."""
+    first, second = _try(tokenizer, *["the international 磨坊在河边 stations " * 30] * 2)
+    return first != second
+
+
+def _try(tokenizer: Tokenizer, *texts: str) -> list[list[object]]:
+    """The texts' tokens, without building the engine. There are none for a text that the tokenizer refuses."""
+    try:
+        encoded = tokenizer.encode_with_library(Texts.from_strings(texts), Wanted(tokens=True))
+    except RowError:
+        return [[] for _ in texts]
+    assert encoded.tokens is not None
+    return rows_of(encoded.tokens.to_pylist(), encoded.row_splits)
