@@ -489,3 +489,19 @@ def test_string_views_and_categoricals(tok, options):
             assert Mapper(tok, **options)(table).to_pylist() == Mapper(tok, **options)(plain).to_pylist()
     for source in (Dataset(views), Dataset(views).to_iterable_dataset()):
         assert list(tokenize_dataset(source, tok, on_error="skip", **options)) == wanted
+
+
+def test_chats_from_python_reach_the_template_as_they_are(tok, tmp_path):
+    template = tmp_path / "chat.jinja"
+    template.write_text(
+        "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ m | length }}" + END + "{% endfor %}"
+        "{% if add_generation_prompt %}assistant: {% endif %}"
+    )
+    turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    records = [{"chat": turns, "id": 0}, {"chat": [turns[0] | {"name": "n"}, turns[1]], "id": 1}]
+    options = {"chat_column": "chat", "chat_template": str(template), "loss_on": "all"}
+    stream = IterableDataset.from_generator(lambda: iter(records))
+    mapper = Mapper(tok, **options)
+    for rows in (tokenize_dataset(stream, tok, **options), stream.map(mapper), stream.map(mapper, batched=True)):
+        texts = [(row["id"], tok.decode(row["input_ids"], skip_special_tokens=False)) for row in rows]
+        assert texts == [(n, f"user: a{2 + n}{END}assistant: b2{END}") for n in range(2)]

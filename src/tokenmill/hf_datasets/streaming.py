@@ -5,7 +5,6 @@
 """
 
 import copy
-import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, islice
@@ -25,8 +24,8 @@ from datasets.iterable_dataset import (
 from tokenmill.arrays.threads import run_ahead
 from tokenmill.hf_datasets.features import output_features
 from tokenmill.hf_datasets.notes import Notes, OnError
-from tokenmill.rows.builder import ExampleBuilder
-from tokenmill.rows.python_values import encode_json, to_python
+from tokenmill.rows.builder import AS_JSON, ExampleBuilder
+from tokenmill.rows.python_values import as_json, to_python
 from tokenmill.rows.run import Prepared
 from tokenmill.rows.tables import TableBuilder, regroup
 
@@ -100,6 +99,7 @@ class TokenizedExamples(_BaseExamplesIterable):  # type: ignore[misc]
 
     def _shaper(self, schema: pa.Schema) -> TableBuilder:
         features = self._input_features
+        schema = pa.schema(field for field in schema if not field.name.startswith(AS_JSON))
         return TableBuilder(self._builder, features.arrow_schema if features else schema, class_labels=bool(features))
 
     def _init_state_dict(self) -> dict[str, Any]:
@@ -118,8 +118,6 @@ class TokenizedExamples(_BaseExamplesIterable):  # type: ignore[misc]
         for key, rows, state in self._rows():
             made = {name: to_python(rows[name]) for name in self._builder.output_columns}
             kept = formatter.format_batch(pa.Table.from_batches([rows.drop_columns(list(made))]))
-            if not self.ex_iterable.iter_arrow:
-                kept |= {name: _from_json(kept[name]) for name in self._in_json if name in kept}
             names = [*kept, *made]
             for number, values in enumerate(zip(*kept.values(), *made.values(), strict=True)):
                 state["given"] += 1
@@ -170,9 +168,13 @@ class TokenizedExamples(_BaseExamplesIterable):  # type: ignore[misc]
             columns = {name: [example.get(name) for example in batch] for name in names}
             if features:
                 columns = features.encode_batch(columns)
-            columns |= {name: _to_json(columns[name]) for name in self._in_json if name in columns}
+            texts = {AS_JSON + name: as_json(columns[name]) for name in self._in_json if name in columns}
+            if texts:  # their Python values need no Arrow type, unless they are kept
+                kept = self._shaper(pa.schema((name, pa.null()) for name in names)).kept
+                columns |= {name: [None] * len(batch) for name in self._in_json if name not in kept}
             types = features or {}
-            yield pa.table({name: pa.array(TypedSequence(columns[name], type=types.get(name))) for name in names})
+            arrays = {name: pa.array(TypedSequence(columns[name], type=types.get(name))) for name in names}
+            yield pa.table(arrays | {name: pa.array(values, pa.large_string()) for name, values in texts.items()})
 
 
 class _Step(NamedTuple):
@@ -183,12 +185,3 @@ class _Step(NamedTuple):
 
 def _prepare(checkpoint: Any, shaper: TableBuilder, batch: pa.RecordBatch, first_row: int) -> _Step:
     return _Step(checkpoint, shaper, shaper.builder.prepare(shaper.admit(batch, first_row)))
-
-
-def _to_json(values: list[Any]) -> list[str | None]:
-    return [None if value is None else encode_json(value).decode() for value in values]
-
-
-def _from_json(values: list[Any]) -> list[Any]:
-    """A kept column holds a text for each row, or in packed rows a list of them."""
-    return [_from_json(value) if isinstance(value, list) else value and json.loads(value) for value in values]

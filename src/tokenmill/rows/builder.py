@@ -27,6 +27,9 @@ from tokenmill.vocab.vocab import Vocab
 
 TokenizerOrName = Tokenizer | str | os.PathLike[str]
 
+AS_JSON = "__json__"
+"""A column named with this before an input's name holds that input as JSON text, and is read in its place."""
+
 # Raise this when the same options come to give other rows in every kind, so that caches and resumed jobs notice.
 _RULES_VERSION = 1
 
@@ -218,7 +221,9 @@ class ExampleBuilder:
     def _inputs_of(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = []
         for column in self.inputs:
-            found = find_column(batch, column.name)
+            found = find_column(
+                batch, AS_JSON + column.name if AS_JSON + column.name in batch.schema.names else column.name
+            )
             if found is None and not column.optional:
                 raise _no_column(column.name, batch.schema.names)
             columns.append(pa.nulls(len(batch)) if found is None else plain_layout(found))

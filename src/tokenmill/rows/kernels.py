@@ -85,36 +85,33 @@ def spelled_at(
 
 @kernel
 def spread_words(
-    word_splits: Indices, entries: Ints, entry_splits: Indices, first_tags: Ints, later_tags: Ints
-) -> tuple[Indices, Ints, Ints, Ints, int]:
-    """From words to tokens, where word `i` has tokens `entry_splits[entries[i]]:entry_splits[entries[i] + 1]`.
+    word_splits: Indices,
+    entries: Ints,
+    entry_splits: Indices,
+    values: Ints,
+    tags: tuple[Ints, Ints],
+    out: tuple[Ints, Ints, Ints],
+) -> Indices:
+    """From words to tokens, where word `i` has `values[entry_splits[entries[i]]:entry_splits[entries[i] + 1]]`.
 
-    Returns the rows' splits; each token's place among the entries' tokens, its word and its label; and how many
-    words have no token.
+    `tags` has each word's label for its first token, and for its others. `out` gets each token's value, word and
+    label. It needs two spare places, and so does `values`. Returns the rows' splits.
     """
-    total = 0
-    for entry in entries:
-        total += entry_splits[np.uint32(entry + 1)] - entry_splits[np.uint32(entry)]
+    (first_tags, later_tags), (found, word_ids, labels) = tags, out
     splits = np.zeros(len(word_splits), np.int64)
-    sources, word_ids, labels = (
-        np.empty(total + 2, np.int32),
-        np.empty(total + 2, np.int32),
-        np.empty(total + 2, np.int32),
-    )
-    at, empty = np.uint64(0), 0
+    at, one = np.uint64(0), np.uint64(1)
     for row in range(len(word_splits) - 1):
-        first_word = word_splits[row]
-        for number in range(word_splits[row + 1] - first_word):
-            word = np.uint64(first_word + number)
-            start = entry_splits[np.uint32(entries[word])]
-            size = entry_splits[np.uint32(entries[word] + 1)] - start
+        for number in range(word_splits[row + 1] - word_splits[row]):
+            word = np.uint64(word_splits[row] + number)
+            entry = np.uint64(entries[word])
+            start = np.uint64(entry_splits[entry])
+            size = np.uint64(entry_splits[entry + one]) - start
             # Two tokens are written whatever the size, which saves most words a branch that is hard to predict.
-            second = at + np.uint64(1)
-            sources[at], word_ids[at], labels[at] = start, number, first_tags[word]
-            sources[second], word_ids[second], labels[second] = start + 1, number, later_tags[word]
-            for token in range(2, size):
-                place = at + np.uint64(token)
-                sources[place], word_ids[place], labels[place] = start + token, number, later_tags[word]
-            at, empty = at + np.uint64(size), empty + (size == 0)
+            found[at], word_ids[at], labels[at] = values[start], number, first_tags[word]
+            found[at + one], word_ids[at + one], labels[at + one] = values[start + one], number, later_tags[word]
+            for token in range(one + one, size):
+                found[at + token], word_ids[at + token] = values[start + token], number
+                labels[at + token] = later_tags[word]
+            at += size
         splits[row + 1] = at
-    return splits, sources[:total], word_ids[:total], labels[:total], empty
+    return splits

@@ -1,7 +1,7 @@
 """Columns as Python lists, for the callers that cannot take Arrow."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
@@ -54,24 +54,28 @@ class _TypedNumbers(list[int]):
         return list, (list(self),)
 
 
-def to_python(column: pa.Array) -> Iterator[Any]:
+def to_python(column: pa.Array) -> Iterable[Any]:
     """Each row's value. Lists of ids and offsets refer to shared `int` objects, which halves their cost."""
     if column.type not in NUMBER_LISTS or column.null_count:
-        yield from column.to_pylist()
-        return
+        return column.to_pylist()  # type: ignore[no-any-return]
     splits, items = list_items(column)
-    values = numbers(items)
+    values, bounds = numbers(items), pairwise(splits.tolist())
+    unsigned = values.view(f"u{values.itemsize}")
+    highest = int(unsigned.max(initial=0))
+    if highest < min(256, np.iinfo(values.dtype).max):  # masks, and the offsets of short texts
+        small = values.astype(np.uint8).tobytes()
+        return ([*small[start:stop]] for start, stop in bounds)
     if len(values) < _WORTH_SHARING:
-        yield from column.to_pylist()
-        return
-    unshared = np.flatnonzero(values.view(f"u{values.itemsize}") >= min(_SHARED_NUMBERS, np.iinfo(values.dtype).max))
-    if not len(unshared) and len(values) < _SHORT_ROW * len(column):
+        return column.to_pylist()  # type: ignore[no-any-return]
+    limit = min(_SHARED_NUMBERS, np.iinfo(values.dtype).max)
+    if highest < limit and len(values) < _SHORT_ROW * len(column):
         flat = _numbers().take(values, mode="clip").tolist()  # a call to NumPy for each row would cost more
-        yield from (flat[start:stop] for start, stop in pairwise(splits.tolist()))
-        return
-    has_unshared = np.diff(np.searchsorted(unshared, splits)).tolist()
-    for (start, stop), plain in zip(pairwise(splits.tolist()), has_unshared, strict=True):
-        yield (values[start:stop] if plain else _numbers().take(values[start:stop], mode="clip")).tolist()
+        return (flat[start:stop] for start, stop in bounds)
+    has_unshared = np.diff(np.searchsorted(np.flatnonzero(unsigned >= limit), splits)).tolist()
+    return (
+        (values[start:stop] if plain else _numbers().take(values[start:stop], mode="clip")).tolist()
+        for (start, stop), plain in zip(bounds, has_unshared, strict=True)
+    )
 
 
 @functools.cache
@@ -90,7 +94,7 @@ def from_python(values: Any, name: str) -> pa.Array:
 
 def as_json(values: Iterable[Any]) -> list[str | bytes | None]:
     """Each value as JSON text. A string is taken to be that already."""
-    return [value if value is None or isinstance(value, str) else encode_json(value) for value in values]
+    return [value if value is None or isinstance(value, str) else _encode_json(value) for value in values]
 
 
 def _json_value(value: Any) -> Any:
@@ -101,4 +105,4 @@ def _json_value(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} has no JSON form")
 
 
-encode_json = msgspec.json.Encoder(enc_hook=_json_value).encode
+_encode_json = msgspec.json.Encoder(enc_hook=_json_value).encode

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tokenmill.arrays.batch import Texts, Wanted
+from tokenmill.arrays.batch import Int32s, Texts, Wanted, allocate
 from tokenmill.arrays.lists import Indices, is_list, item_rows, list_items, numbers, present, row_of
 from tokenmill.errors import ConfigError, RowError
 from tokenmill.rows.bad_rows import BadRows, refuse, refuse_nulls
@@ -76,7 +76,6 @@ class _WordRecipe(Recipe):
             columns = self._tokenize_words(words).columns | {"word_ids": ignored, "labels": ignored}
             return [Tokenized(word_splits, columns, None, [])], counts
 
-        from tokenmill.rows.kernels import spread_words
         from tokenmill.rows.word_cache import borrowed_cache
 
         try:
@@ -88,10 +87,9 @@ class _WordRecipe(Recipe):
                     known = cache.tokens._replace(columns=dict(cache.tokens.columns))
         except BadRows as bad:
             raise BadRows({row_of(word_splits, word): reason for word, reason in bad.reasons.items()}) from None
-        splits, sources, word_ids, labels, empty = spread_words(word_splits, entries, known.splits, tags, later)
-        counts.unplaced_spans = empty if self.options.tags_column else 0
-        columns = {name: values.take(sources) for name, values in known.columns.items()}
-        return [Tokenized(splits, columns | {"word_ids": word_ids, "labels": labels}, None, [])], counts
+        sizes = np.diff(known.splits).astype(np.int32).take(entries)
+        counts.unplaced_spans = len(sizes) - int(np.count_nonzero(sizes)) if self.options.tags_column else 0
+        return [_spread(word_splits, entries, known, int(sizes.sum()), (tags, later))], counts
 
     def _tokenize_words(self, words: pa.Array) -> Tokenized:
         if not self._adds_space or not len(words):
@@ -144,6 +142,21 @@ class _WordRecipe(Recipe):
         inner = ["I-" + tag[2:] if tag.startswith("B-") and "I-" + tag[2:] in names else tag for tag in names]
         later = np.array([names.index(tag) for tag in inner], np.int32).take(tags, mode="clip")
         return np.where(tags == IGNORED, tags, later)
+
+
+def _spread(
+    word_splits: Indices, entries: Int32s, known: Tokenized, total: int, tags: tuple[Int32s, Int32s]
+) -> Tokenized:
+    """The `total` tokens of rows of words, where word `i` is text `entries[i]` of `known`."""
+    from tokenmill.rows.kernels import spread_words
+
+    just_ids = list(known.columns) == ["input_ids"]
+    values = np.pad(known.columns["input_ids"], (0, 2)) if just_ids else np.arange(known.splits[-1] + 2, dtype=np.int32)
+    out = (allocate(total + 2, np.int32), allocate(total + 2, np.int32), allocate(total + 2, np.int32))
+    splits = spread_words(word_splits, entries, known.splits, values, tags, out)
+    found, word_ids, labels = (column[:total] for column in out)
+    columns = {name: found if just_ids else column.take(found) for name, column in known.columns.items()}
+    return Tokenized(splits, columns | {"word_ids": word_ids, "labels": labels}, None, [])
 
 
 def _tag_names(options: ExampleOptions, schema: pa.Schema) -> list[str] | None:
