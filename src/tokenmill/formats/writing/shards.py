@@ -172,7 +172,7 @@ def two_schemas_error(*schemas: pa.Schema) -> OutputError:
 
 def counted_column(schema: pa.Schema) -> str | None:
     """The column whose items are a shard's tokens."""
-    return next((name for name in ("input_ids", "tokens") if name in schema.names), None)
+    return next((name for name in ("input_ids", "tokens", "chosen_ids") if name in schema.names), None)
 
 
 def shard_stem(chunk: int | str, number: int) -> str:
