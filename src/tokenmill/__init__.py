@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tokenmill.jobs.vocab import run_vocab as run_vocab
     from tokenmill.jobs.watch import WatchJob as WatchJob
     from tokenmill.jobs.watch import watch as watch
+    from tokenmill.output.open_rows import open_rows as open_rows
     from tokenmill.output.read_output import read_output as read_output
     from tokenmill.rows.builder import ExampleBuilder as ExampleBuilder
     from tokenmill.rows.predictions import spans_from_tags as spans_from_tags
@@ -39,6 +40,7 @@ _EXPORTS = {
     "TokenizeJob": "config",
     "wrap": "tokenizers.custom",
     "WordTokenizer": "tokenizers.word_level",
+    "open_rows": "output.open_rows",
     "read_output": "output.read_output",
     "tokenize_dataset": "hf_datasets.mappers",
     "Mapper": "hf_datasets.mappers",

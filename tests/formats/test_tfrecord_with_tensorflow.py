@@ -13,6 +13,9 @@ from support.shards import token_table, write
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import plan_chunks
 from tokenmill.formats.reading.read import read_chunk
+from tokenmill.formats.writing.joining import Piece, divide, join_shards
+from tokenmill.formats.writing.options import WriteOptions
+from tokenmill.formats.writing.shards import ShardWriter
 
 SCRIPT = """
 import json, sys
@@ -59,7 +62,12 @@ def test_tensorflow_reads_our_shards_and_we_read_its_files(tmp_path):
     table = table.append_column("labels", pa.array([[-100, row] for row in range(len(table))]))
     table = table.append_column("score", pa.array([row / 4 for row in range(len(table))]))
     for compression in ("none", "gzip"):
-        assert len(write(tmp_path, table, format="tfrecord", compression=compression, shard_size="200kB")) > 1
+        options, parts = {"format": "tfrecord", "compression": compression}, str(tmp_path / "parts")
+        pieces = [Piece.whole(parts, shard) for shard in write(parts, table, shard_size="200kB", **options)]
+        assert len(pieces) > 2
+        writer = ShardWriter(WriteOptions(**options), table.schema)
+        for number, run in enumerate(divide(writer, pieces, 2)):  # gzip streams then follow each other in a file
+            join_shards(writer, str(tmp_path), number, run)
 
     job = json.dumps([str(tmp_path), DOCUMENTS])
     done = subprocess.run([python, "-c", SCRIPT], input=job, capture_output=True, text=True)

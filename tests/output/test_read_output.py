@@ -29,7 +29,7 @@ def ids_in(folder):
     return tokenmill.read_output(folder).read_all()["input_ids"].to_pylist()
 
 
-@each_format
+@pytest.mark.parametrize("format", [*FORMATS, "bin", "llmc", "nanotron"])
 def test_every_format_gives_the_librarys_ids(corpus, out, format):
     assert tokenize(corpus, out, "--format", format, "--shard-size", "8kB") == 0
     assert len(manifest(out)["shards"]) > 2

@@ -19,14 +19,23 @@ def read_output(
 
     Iterate over the result, or call its `read_all()` for a table. An unfinished job, or a shard that is missing or
     differs from the manifest, is an error.
+
+    Args:
+        folder: The job's output, as a path or a URL.
+        columns: The columns to read. All of them by default.
+        storage_option: `KEY=VALUE` settings for the filesystem of a URL.
+
+    >>> import tempfile, tokenmill
+    >>> out = tempfile.TemporaryDirectory()
+    >>> job = tokenmill.TokenizeJob(inputs=["samples/corpus"], tokenizer="samples/tokenizer.json", output=out.name)
+    >>> _ = tokenmill.run_tokenize(job)
+    >>> tokenmill.read_output(out.name, columns=["input_ids"]).read_all().shape
+    (30, 1)
+    >>> out.cleanup()
     """
     url, storage = absolute(folder), Storage(StorageOptions(storage_option=tuple(storage_option)).storage_option)
     manifest = load_manifest(url, storage)
-    schema = manifest.schema
-    if columns is not None:
-        if isinstance(columns, str) or not columns or not set(columns) <= set(schema.names):
-            raise ConfigError(f"columns must be a list of some of {schema.names}, not {columns!r}")
-        schema = pa.schema([schema.field(name) for name in columns])
+    schema = chosen_columns(manifest, columns)
 
     def batches() -> Iterator[pa.RecordBatch]:
         for shard in manifest.shards:
@@ -34,6 +43,15 @@ def read_output(
             yield from read_shard(url, manifest, shard, storage, schema)
 
     return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def chosen_columns(manifest: Manifest, columns: Sequence[str] | None) -> pa.Schema:
+    schema = manifest.schema
+    if columns is None:
+        return schema
+    if isinstance(columns, str) or not columns or not set(columns) <= set(schema.names):
+        raise ConfigError(f"columns must be a list of some of {schema.names}, not {columns!r}")
+    return pa.schema([schema.field(name) for name in columns])
 
 
 def read_shard(
