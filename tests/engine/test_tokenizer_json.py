@@ -5,12 +5,12 @@ import json
 import pytest
 from support.awkward import FUZZ_TEXTS, awkward_texts, marked_texts
 from support.differential import assert_engine_agrees
+from support.splits import CHAINS
 from tokenizers import AddedToken, Regex, Tokenizer, models, processors, trainers
 from tokenizers import normalizers as n
 from tokenizers import pre_tokenizers as p
 
 import tokenmill
-from tokenmill.engine.patterns import PATTERNS
 
 ADDED = ["<tool>", "<tool>s", "to", "中文", "<s>x"]
 TEXTS = awkward_texts(seed=3, count=FUZZ_TEXTS) + marked_texts(seed=3, count=FUZZ_TEXTS)
@@ -45,6 +45,16 @@ def byte_bpe(splitter=None, normalizer=None, processor=None, **options):
     tokenizer.pre_tokenizer = splitter or p.ByteLevel(add_prefix_space=False)
     tokenizer.normalizer, tokenizer.post_processor = normalizer, processor
     return tokenizer
+
+
+def suffixed_byte_bpe():
+    """As CLIP's."""
+    options = {"end_of_word_suffix": "</w>", "initial_alphabet": p.ByteLevel.alphabet()}
+    saved = json.loads(train(models.BPE(), trainers.BpeTrainer, p.Sequence(CHAINS["clip"]), **options).to_str())
+    vocab = saved["model"]["vocab"]
+    for spelled in p.ByteLevel.alphabet():
+        vocab.setdefault(spelled + "</w>", len(vocab))
+    return Tokenizer.from_str(json.dumps(saved))
 
 
 def after(splitter):
@@ -85,11 +95,12 @@ SMALL_MODELS = {
     "nfkc": lambda: byte_bpe(normalizer=n.NFKC()),
     "nfc": lambda: byte_bpe(normalizer=n.NFC()),
     **{
-        f"pattern-{number}": lambda expression=expression, number=number: byte_bpe(
-            after(p.Split(Regex(expression), "isolated")), n.NFC() if number % 2 else None, ignore_merges=True
+        name: lambda name=name: byte_bpe(
+            p.Sequence(CHAINS[name]), n.NFC() if "qwen" in name else None, ignore_merges=name != "falcon"
         )
-        for number, expression in enumerate(PATTERNS)
+        for name in ("llama3", "qwen3.5", "o200k", "kimi", "deepseek", "clip", "falcon")
     },
+    "suffix": suffixed_byte_bpe,
     "bert": lambda: wordpiece(n.BertNormalizer()),
     "bert-unclean": lambda: wordpiece(n.BertNormalizer(False, False, strip_accents=False)),
     "stripped": lambda: wordpiece(n.Sequence([n.NFD(), n.Lowercase(), n.StripAccents()]), p.WhitespaceSplit()),
@@ -147,7 +158,7 @@ def test_runs_of_white_space_as_added_tokens_under_nfc(tmp_path):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: byte_bpe(after(p.Split(Regex(r"\w+|\W"), "isolated"))),
+        lambda: byte_bpe(after(p.Split(Regex(r"(\w)\1"), "isolated"))),
         lambda: byte_bpe(normalizer=n.Replace(Regex("^"), "x")),
         lambda: unigram(p.Metaspace(split=False)),
         lambda: wordpiece(None, p.Whitespace()),

@@ -1,11 +1,9 @@
 import itertools
 
-import pytest
 from support.awkward import awkward_texts
-from tokenizers import Regex, pre_tokenizers
+from tokenizers import pre_tokenizers
 
 from tokenmill.arrays.batch import Texts
-from tokenmill.engine.patterns import PATTERNS, split_pattern
 from tokenmill.engine.words import gather, split_bert, split_whitespace
 
 STRINGS = awkward_texts(seed=1, count=4000)
@@ -27,10 +25,3 @@ def test_white_space_splits_as_python_does():
 
 def test_bert_splits_as_the_library_does():
     assert spelled(split_bert(TEXTS)) == library_words(pre_tokenizers.BertPreTokenizer())
-
-
-@pytest.mark.parametrize("expression", PATTERNS, ids=[str(tuple(pattern)) for pattern in PATTERNS.values()])
-def test_patterns_split_as_their_expressions_do(expression):
-    expected = library_words(pre_tokenizers.Split(Regex(expression), "isolated"))
-    for found, wanted in zip(spelled(split_pattern(TEXTS, PATTERNS[expression])), expected, strict=True):
-        assert found == wanted

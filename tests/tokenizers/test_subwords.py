@@ -13,7 +13,6 @@ from support.awkward import awkward_texts
 from support.models import sample_texts
 
 import tokenmill
-from tokenmill.engine import patterns
 from tokenmill.engine.split_patterns import PATTERNS
 from tokenmill.errors import ConfigError
 from tokenmill.tokenizers.merging import merge
@@ -112,7 +111,6 @@ def test_rank_files_give_tiktokens_ids(make, models, monkeypatch, pattern):
     assert tokenizer.encode(TEXTS, int) == tokenizer.encode_arrow(TEXTS)["input_ids"].to_pylist() == expected
     assert tokenizer.decode(expected) == TEXTS
     assert (tokenizer.eos_id, tokenizer.path_used) == (1000, "engine")
-    assert PATTERNS[pattern] in patterns.PATTERNS
 
 
 @pytest.mark.parametrize(
@@ -121,7 +119,7 @@ def test_rank_files_give_tiktokens_ids(make, models, monkeypatch, pattern):
         ({"pattern": None}, "option pattern to gpt2, cl100k"),
         ({"pattern": "cl200k"}, "not 'cl200k'"),
         ({"pattern": "(a"}, "not a regular expression"),
-        ({"pattern": r"\p{N}{1,3}+|."}, "without the"),
+        ({"pattern": "(?s:.)"}, "in another way"),
         ({"special_tokens": {"<s>": 5}}, "an id of its own"),
     ],
 )

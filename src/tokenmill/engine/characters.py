@@ -17,9 +17,7 @@ Classes = NDArray[np.uint8]
 """A small number for each code point."""
 CharacterSet = NDArray[np.bool_]
 
-# The classes that split patterns tell apart.
-SYMBOL, APOSTROPHE, SLASH, MARK, UPPER, LOWER, CASELESS, NUMBER, SPACE, BLANK, NEWLINE = range(11)
-# Those of pre-tokenizers that need no pattern. An opener starts a word, and punctuation is a word alone.
+# The classes of pre-tokenizers that need no pattern. An opener starts a word, and punctuation is a word alone.
 WORD, OPENER, PUNCTUATION, WHITE = range(4)
 
 
@@ -82,28 +80,6 @@ def _alone(splitter: Any) -> CharacterSet:
 
 
 @functools.cache
-def pattern_classes() -> Classes:
-    def compute() -> Classes:
-        classes = np.full(CODE_POINTS, SYMBOL, np.uint8)
-        members = {
-            MARK: r"\p{M}",
-            UPPER: r"\p{Lu}\p{Lt}",
-            LOWER: r"\p{Ll}",
-            CASELESS: r"\p{Lm}\p{Lo}",
-            NUMBER: r"\p{N}",
-            BLANK: r"\s",
-        }
-        for value, expression in members.items():
-            splitter = pre_tokenizers.Split(tokenizers.Regex(f"[{expression}]+"), "removed", invert=True)
-            classes[_covered(_pieces(splitter))] = value
-        classes[code_points("'/ \r\n")] = APOSTROPHE, SLASH, SPACE, NEWLINE, NEWLINE
-        return classes
-
-    classes: Classes = from_library("pattern-classes", compute)
-    return classes
-
-
-@functools.cache
 def bert_classes() -> Classes:
     def compute() -> Classes:
         splitter = pre_tokenizers.BertPreTokenizer()
@@ -113,9 +89,3 @@ def bert_classes() -> Classes:
 
     classes: Classes = from_library("bert-classes", compute)
     return classes
-
-
-def digits() -> CharacterSet:
-    """What the `Digits` pre-tokenizer takes for a digit."""
-    found: CharacterSet = from_library("digits", lambda: _alone(pre_tokenizers.Digits(individual_digits=True)))
-    return found

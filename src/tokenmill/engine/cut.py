@@ -35,7 +35,10 @@ CLOSES_TEXT = 4
 
 END = 14
 """The class of what lies past a section's end. Those of characters are lower."""
-_UNSEEN = 15
+UNSEEN = 15
+"""The class of what lies before a section's start, or outside the bytes at hand."""
+MAX_RULES = 8
+_APART = 16  # added to a character's class if no token can cross from the one before
 
 BLOCK_SPANS = 1 << 17
 _BLOCK_BYTES = 1 << 20
@@ -53,10 +56,9 @@ class Rule(NamedTuple):
 
 class CutRules(NamedTuple):
     classes: Classes
-    fits: Bytes  # for each of a rule's four characters and each class, a bit for each rule that it fits
+    fits: Bytes  # for both kinds of rule, each of a rule's four characters and each class: a bit for each rule it fits
     marks_last: bool
     crossings: Bytes
-    apart: Bytes  # for each class, the one that it takes where no token can cross from the character before
 
 
 def build_rules(
@@ -65,16 +67,20 @@ def build_rules(
     marks_last: bool = False,
     crossings: Bytes = NO_CROSSINGS,
     apart: Mapping[int, int] | None = None,
+    inner_rules: Iterable[Rule] = (),
 ) -> CutRules:
-    """Takes up to eight rules. A class in the values of `apart` also fits wherever its key does."""
-    fits, variants = np.zeros((4, 16), np.uint8), np.arange(16, dtype=np.uint8)
-    for number, rule in enumerate(rules):
-        for place, members in enumerate((rule.before_left, rule.left, rule.right, rule.after_right)):
-            fits[place, slice(None) if members is None else list(members)] |= 1 << number
-    for plain, variant in (apart or {}).items():
-        fits[:, variant] |= fits[:, plain]
-        variants[plain] = variant
-    return CutRules(classes, fits.ravel(), marks_last, crossings, variants)
+    """Takes up to `MAX_RULES` of each kind. `inner_rules` hold only where `crossings` says that no token can cross.
+
+    So does a rule for a class on its right that is among the values of `apart`, each of which stands for its key.
+    """
+    fits, rules = np.zeros((2, 4, 16), np.uint8), list(rules)
+    if apart:
+        inner_rules = [rule._replace(right=[key for key in apart if apart[key] in rule.right]) for rule in rules]
+    for kind, listed in enumerate((rules, inner_rules)):
+        for number, rule in enumerate(listed):
+            for place, members in enumerate((rule.before_left, rule.left, rule.right, rule.after_right)):
+                fits[kind, place, slice(None) if members is None else list(members)] |= 1 << number
+    return CutRules(classes, fits.ravel(), marks_last, crossings)
 
 
 class Sections(NamedTuple):
@@ -110,7 +116,7 @@ class Cutter:
         self._edges, self._offsets, self._section_ends = np.empty((3, BLOCK_SPANS + 80), np.uint32)
         self._kinds = np.full(BLOCK_SPANS + 8, INNER, np.uint8)
         self._window = _Window(
-            np.full(_WINDOW + 256, _UNSEEN, np.uint8), np.zeros(_WINDOW + 256, np.uint16), np.zeros(64, np.uint64)
+            np.full(_WINDOW + 256, UNSEEN, np.uint8), np.zeros(_WINDOW + 256, np.uint16), np.zeros(64, np.uint64)
         )
 
     def blocks(self, data: Bytes, sections: Sections) -> Iterator[Block]:
@@ -145,12 +151,12 @@ def _classify(rules: CutRules, data: Bytes, start: int, end: int, window: _Windo
             point, after = decode(data, at, end)
             found, width = i64(rules.classes[u(point)]), after - at
             if min(width, width_before) > 1 and len(rules.crossings):
-                found = choose(is_crossed(rules.crossings, data, at), found, rules.apart[u(found)])
+                found |= _APART - _APART * is_crossed(rules.crossings, data, at)
             window.classes[u(count + 2)], window.positions[u(count)] = found, at - start
             at, count, width_before = after, count + 1, width
             if at + 64 <= len(data) and load8(data, at) & u(0x80808080) == 0:
                 break
-    window.classes[u(count + 2)], window.positions[u(count)] = END if at == end else _UNSEEN, at - start
+    window.classes[u(count + 2)], window.positions[u(count)] = END if at == end else UNSEEN, at - start
     return count
 
 
@@ -159,6 +165,12 @@ def _find_cuts(fits: Bytes, characters: int, window: _Window, cuts: UInt32s, cou
     """Append the numbers of the window's characters that start a span."""
     for first in range(0, characters, 64):
         bits = windows32(window.classes, first, fits, 0) | windows32(window.classes, first + 32, fits, 0) << u(32)
+        apart = bytes_between(window.classes, first + 2, _APART, 255)
+        if apart:
+            inner = windows32(window.classes, first, fits, 64) | windows32(window.classes, first + 32, fits, 64) << u(
+                32
+            )
+            bits |= apart & inner
         window.cuts[first >> 6] = bits & ~u(0) >> u(max(first + 64 - characters, 0))
     for first in range(0, characters, 64):
         count = list_bits(window.cuts[first >> 6], first, cuts, count)

@@ -8,7 +8,9 @@ from typing import NamedTuple, Unpack
 
 import msgspec
 
-from tokenmill.engine.split_patterns import PATTERNS, split_expression
+from tokenmill.engine.split_patterns import PATTERNS, from_tiktoken
+from tokenmill.engine.splitting.syntax import parse
+from tokenmill.engine.unsupported import Unsupported
 from tokenmill.errors import ConfigError, ModelError
 from tokenmill.kernels import store
 from tokenmill.tokenizers.base import Common
@@ -39,7 +41,7 @@ _ROLES = {"<|begin_of_text|>": "bos_token", "<|end_of_text|>": "eos_token", _END
 
 
 class TiktokenTokenizer(HuggingFaceTokenizer):
-    """A file of `base64 rank` lines. `pattern` is a name in `PATTERNS` or a regular expression."""
+    """A file of `base64 rank` lines. `pattern` is a name in `PATTERNS` or an expression in tiktoken's syntax."""
 
     def __init__(
         self,
@@ -67,8 +69,10 @@ def _convert(text: str, name: str, pattern: str, special: Mapping[str, int]) -> 
             f"{name} does not say how text is split before merging: set the tokenizer option pattern to "
             f"{', '.join(PATTERNS)} or a regular expression"
         )
-    expression = {"Regex": split_expression(pattern, "the option pattern")}
-    split = {"type": "Split", "pattern": expression, "behavior": "Isolated", "invert": False}
+    expression = from_tiktoken(pattern, "the option pattern")
+    split = {"type": "Split", "pattern": {"Regex": expression}, "behavior": "Isolated", "invert": False}
+    if expression not in PATTERNS.values() and _leaves_gaps(expression):  # tiktoken encodes only the matches
+        split |= {"behavior": "Removed", "invert": True}
     model: Config = {"type": "BPE", "ignore_merges": True, "merges": _merges(ids), "vocab": _with(ids, special)}
     config = {
         "added_tokens": special_entries(special, special),
@@ -77,6 +81,17 @@ def _convert(text: str, name: str, pattern: str, special: Mapping[str, int]) -> 
         "decoder": byte_level(),
     }
     return msgspec.json.encode(config)
+
+
+def _leaves_gaps(expression: str) -> bool:
+    from tokenmill.engine.splitting.bimachine import DROPPED
+    from tokenmill.engine.splitting.matching import Step
+    from tokenmill.engine.splitting.splitter import compile_steps
+
+    try:
+        return DROPPED in compile_steps([Step(parse(expression), "Removed", invert=True)])[1].marks
+    except Unsupported:
+        return True
 
 
 def _read_ranks(text: str, name: str) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """How each algorithm cuts text into words: as the model that it trains will."""
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from tokenmill.engine.split_patterns import split_expression
 
 if TYPE_CHECKING:
     from tokenmill.counting.tally import Tally
+    from tokenmill.engine.splitting.splitter import Splitter
 
 
 def _expression(options: TrainOptions) -> str:
@@ -69,7 +71,6 @@ class WordCounter:
 
     def add(self, tally: "Tally", texts: Texts, documents: Int64s) -> int:
         from tokenmill.counting.training.rewrite import rewrite
-        from tokenmill.engine.patterns import PATTERNS, split_pattern
         from tokenmill.engine.words import split_bert, split_whitespace
 
         if (library := normalizer(self.options)) is not None:
@@ -78,11 +79,21 @@ class WordCounter:
             words = split_whitespace(texts)
         elif self.options.algorithm != "byte-bpe":
             words = split_bert(texts)
-        elif (expression := _expression(self.options)) in PATTERNS:
-            words = split_pattern(texts, PATTERNS[expression])
+        elif splitter := _compiled(expression := _expression(self.options)):
+            words = splitter.split(texts)
         else:
             texts, words = _split_with_library(texts, expression)
         return add_words(tally, texts, words, documents)
+
+
+@functools.cache
+def _compiled(expression: str) -> "Splitter | None":
+    from tokenmill.engine.build import build_tables
+    from tokenmill.engine.splitting.matching import Step
+    from tokenmill.engine.splitting.splitter import build_splitter, compile_steps
+    from tokenmill.engine.splitting.syntax import parse
+
+    return build_tables(("split", expression), lambda: build_splitter(*compile_steps([Step(parse(expression))])))
 
 
 def _split_with_library(texts: Texts, expression: str) -> tuple[Texts, Words]:

@@ -76,11 +76,13 @@ def _add(tokens: Tokens, count: int, id_: int, start: int, end: int) -> int:
 
 @tight_loop
 def _spell_bytes(alphabet: Alphabet, data: Bytes, words: Words, tokens: Tokens) -> None:
-    """The words must tile `data`."""
-    for at in range(len(data)):
-        _add(tokens, at, alphabet.byte_ids[data[at]], at, at + 1)
+    count = 0
     for word in range(len(words.starts)):
-        tokens.splits[word + 1] = words.ends[word]
+        for at in range(words.starts[word], words.ends[word]):
+            count = _add(tokens, count, alphabet.byte_ids[data[u(at)]], at, at + 1)
+        if len(alphabet.byte_ids) > 256:
+            tokens.ids[u(count - 1)] = alphabet.byte_ids[256 + data[words.ends[word] - 1]]
+        tokens.splits[word + 1] = count
 
 
 @tight_loop

@@ -30,7 +30,7 @@ def recipe(config: Config, matched: Sequence[Config], ids: Mapping[str, int], tr
     require(trim or not trimming_steps(config), "offsets that are trimmed twice")
     model, kinds, own = config["model"], [step["type"] for step in splitters], span_normalizers(config, matched)
     passes = read_steps(normalizers[: len(normalizers) - len(own)])
-    if kinds[-1:] == ["ByteLevel"]:
+    if "ByteLevel" in kinds:
         found = byte_level.recipe(splitters, model)
     elif kinds in _WORD_SPLITTERS:
         classes = characters.bert_classes()
