@@ -3,9 +3,11 @@
 import json
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.harness import MB, TOKENMILL, Bench, Table, Timing, time_command
@@ -36,6 +38,7 @@ def run(bench: Bench) -> None:
     models = {repo: snapshot_download(repo, allow_patterns=files, ignore_patterns="*/*") for repo in (GPT2, BERT)}
     _datasets(bench, models)
     _options(bench, models[GPT2])
+    _kinds(bench, models[GPT2])
 
 
 class Sample:
@@ -90,6 +93,10 @@ def _datasets(bench: Bench, models: dict[str, str]) -> None:
     for form, reader in list(readers.items())[: 1 if bench.quick else None]:
         rate = large.rate(STREAM, OURS, gpt2, f"for _ in {ours}{reader}: pass")
         table.compare(f"Streaming, read as {form}", rate, "streaming `map`, no offsets", usual, target=20)
+        # What the private iterables of datasets gain over the quickest public way.
+        public = "data.with_format('arrow').map(tokenmill.Mapper(tok), batched=True).with_format(None)"
+        theirs = large.rate(STREAM, OURS, gpt2, f"for _ in {public}{reader}: pass")
+        table.compare(f"Streaming, read as {form}", rate, "`Mapper` in a streaming `map`", theirs)
 
 
 PAD = "--pad --pad-token <|endoftext|>"
@@ -123,13 +130,15 @@ def _annotated(bench: Bench, megabytes: float) -> tuple[Path, float]:
     return path, size / MB
 
 
-def _options(bench: Bench, model: str) -> None:
-    def seconds(path: Path, flags: str) -> float:
-        output = bench.scratch / "out"
-        timing = time_command([*TOKENMILL, "tokenize", path, "--tokenizer", model, "--output", output, *flags.split()])
-        shutil.rmtree(output)
-        return timing.seconds
+def _job_seconds(bench: Bench, model: str, path: Path, flags: str) -> float:
+    output = bench.scratch / "out"
+    timing = time_command([*TOKENMILL, "tokenize", path, "--tokenizer", model, "--output", output, *flags.split()])
+    shutil.rmtree(output)
+    return timing.seconds
 
+
+def _options(bench: Bench, model: str) -> None:
+    seconds = partial(_job_seconds, bench, model)
     path, megabytes = _annotated(bench, 0.1)
     if not bench.quick:
         for flags in (f"--max-length 512 {OPTIONS['Entity tags']} {PAD}", OPTIONS["Answer positions"]):
@@ -139,3 +148,30 @@ def _options(bench: Bench, model: str) -> None:
     plain = megabytes / min(seconds(path, "") for _ in range(1 if bench.quick else 2))
     for name, flags in list(OPTIONS.items())[: 1 if bench.quick else None]:
         table.compare(name, megabytes / seconds(path, flags), "the job without it", plain, target=0.67)
+
+
+KINDS = {
+    "Words with tags": "--words-column words --tags-column tags",
+    "Prompt and completion": "--text-column first --target-column second",
+    "Encoder-decoder labels": "--text-column first --target-column second --target-style labels --prefix translate:",
+    "Lengths only": "--lengths-only",
+    "Special tokens mask": "--special-tokens-mask --append-eos",
+}
+
+
+def _kinds(bench: Bench, model: str) -> None:
+    """The same text in each shape, from one Parquet file."""
+    documents = bench.texts("en", 1 if bench.quick else 140)
+    words = [text[at : at + 1000].split() for text in documents for at in range(0, len(text) - 100, 1000)]
+    texts = pa.array(map(" ".join, words))
+    columns = {"text": texts, "words": words, "tags": [[len(word) % 9 for word in row] for row in words]}
+    columns |= {"first": pc.utf8_slice_codeunits(texts, 0, 500), "second": pc.utf8_slice_codeunits(texts, 500, 1000)}
+    path, megabytes = bench.scratch / "kinds.parquet", texts.nbytes / MB
+    pq.write_table(pa.table(columns), path, row_group_size=2000)
+
+    def rate(flags: str) -> float:
+        return megabytes / min(_job_seconds(bench, model, path, flags) for _ in range(1 if bench.quick else 2))
+
+    table, plain = Table(f"Kinds of row in a whole job: GPT-2, {megabytes:.0f} MB of English, Parquet"), rate("")
+    for name, flags in list(KINDS.items())[: 1 if bench.quick else None]:
+        table.compare(name, rate(flags), "the plain job", plain, target=0.7)

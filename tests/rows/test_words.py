@@ -69,7 +69,7 @@ def test_bad_records_give_their_cause(tok):
     assert build_rows(tok, data, **COLUMNS, labels=NAMES, rejects=rejects)["labels"] == [[2]]
     assert rejects[1] == "there are 2 words but 1 tags" and rejects[2].startswith("the tag 'B-X' is not among")
     assert (rejects[3], rejects[4]) == ("'words' is null", "'words' holds a null")
-    with pytest.raises(ConfigError, match="for example --labels I-PER"):
+    with pytest.raises(ConfigError, match="so far give --labels I-PER"):
         run_builder(tok, {name: values[:1] for name, values in data.items()}, **COLUMNS)
     with pytest.raises(ConfigError, match="a list with an item for each word"):
         Mapper(tok, words_column="words")(pa.table({"words": ["a b"]}))

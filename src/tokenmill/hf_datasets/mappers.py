@@ -231,7 +231,9 @@ def _input_table(builder: ExampleBuilder, records: Mapping[str, Any], view: Any,
             columns[name] = view.pa_table[name]
         else:
             values = [records[name]] if single else records[name]
-            columns[name] = from_python(as_json(values) if name in in_json else values, name)
+            columns[name] = (
+                from_python(as_json(values), name, pa.large_string()) if name in in_json else from_python(values, name)
+            )
     return pa.table(columns, metadata=None if view is None else view.pa_table.schema.metadata)
 
 

@@ -32,7 +32,7 @@ class RecordedTokenizer(Tokenizer):
         self.name, self._recorded, self._max_id, self._eos_id = name, fingerprint, max_id, eos_id
 
     @property
-    def fingerprint(self) -> str:  # type: ignore[override]
+    def fingerprint(self) -> str:
         return self._recorded
 
     @property
@@ -138,7 +138,8 @@ class _IdRecipe(Recipe):
         if self.options.min_length or self.markers or not self.options.pack:
             return super().choose(sides, lengths, counts)
         counts.too_short += int(np.count_nonzero(lengths[0] == 0))
-        return np.greater(lengths[0], 0)
+        chosen: Mask = lengths[0] > 0
+        return chosen
 
 
 def _integers(batch: pa.RecordBatch, name: str, like: Indices | None = None) -> tuple[Indices, Any]:

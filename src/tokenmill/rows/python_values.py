@@ -83,11 +83,11 @@ def _numbers() -> NDArray[np.object_]:
     return np.arange(_SHARED_NUMBERS).astype(object)
 
 
-def from_python(values: Any, name: str) -> pa.Array:
+def from_python(values: Any, name: str, kind: pa.DataType | None = None) -> pa.Array:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     try:
-        return pa.array(values if isinstance(values, list) else list(values))
+        return pa.array(values if isinstance(values, list) else list(values), kind)
     except (pa.ArrowException, UnicodeEncodeError, OverflowError) as error:
         raise InputError(f"column {name!r} cannot be read: {error}") from None
 

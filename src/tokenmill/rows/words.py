@@ -109,13 +109,14 @@ class _WordRecipe(Recipe):
         found, needed = np.diff(splits), np.diff(word_splits)
         refuse(found != needed, lambda row: f"there are {needed[row]} words but {found[row]} tags")
         names = _tag_names(self.options, batch.schema)
-        if tags.type == pa.null():
+        if not len(tags):
             return np.zeros(0, np.int32)
         if tags.type in _STRINGS:
             if names is None:
+                seen = sorted(pc.unique(tags).to_pylist(), key=lambda tag: (tag != "O", tag[2:], tag))
                 raise ConfigError(
                     f"the tags in {name!r} are names, so list them all with labels, in the order of their ids; "
-                    f"for example --labels {','.join(sorted(pc.unique(tags).to_pylist())[:50]) or 'O,B-PER,I-PER'}"
+                    f"those seen so far give --labels {','.join(seen[:100])}"
                 )
             return _ids_by_name(tags, names, splits)
         if not pa.types.is_integer(tags.type):
