@@ -1,11 +1,13 @@
 """Kill a job at seeded moments, fill its disk and remove its input; then resume it and compare every byte.
 
 .venv/bin/python scripts/fault_test.py --kills 100
+.venv/bin/python scripts/fault_test.py --kills 100 --tasks
 
 It finds a job's processes through /proc, so it needs Linux.
 """
 
 import argparse
+import glob
 import gzip
 import hashlib
 import json
@@ -25,8 +27,15 @@ from pathlib import Path
 
 SAMPLES = Path(__file__).resolve().parents[1] / "samples"
 HANG_SECONDS = 300
+RECEIPTS = [f"{split}__meta__/{folder}/*.json" for split in ("", "*/") for folder in ("work", "receipts")]
 KILLS = ("SIGKILL to the driver", "SIGKILL to a worker", "Ctrl-C")
-VARIANTS = ([], ["--pack", "512", "--shuffle", "7"])
+# Between them, these go through every stage.
+VARIANTS = (
+    [],
+    ["--pack", "512", "--shuffle", "7", "--token-budget", "1M", "--shards", "3", "--format", "megatron"],
+    ["--split", "validation=0.1", "--shard-size", "1MB"],
+)
+TASKS = 2
 
 
 def require(condition: object, message: str) -> None:
@@ -65,7 +74,7 @@ class Job:
         self._driver = subprocess.Popen(command, stderr=self._errors, start_new_session=True, preexec_fn=before)
 
     def receipts(self) -> int:
-        return len(list(self._output.glob("__meta__/receipts/*.json")))
+        return sum(len(glob.glob(f"{self._output}/{name}")) for name in RECEIPTS)
 
     def processes(self) -> list[int]:
         found = []
@@ -124,8 +133,8 @@ class Trial:
         self.seconds, self.receipts, self.expected = time.monotonic() - started, job.receipts(), checksums(output)
         shutil.rmtree(output)
 
-    def start(self, before: Callable[[], None] | None = None) -> Job:
-        return Job(self.corpus, self.output, self.flags, before)
+    def start(self, before: Callable[[], None] | None = None, task: int | None = None) -> Job:
+        return Job(self.corpus, self.output, self.flags + ["--task", f"{task}/{TASKS}"] * (task is not None), before)
 
     def check_claims(self, status: int) -> None:
         """A manifest must mean that all is there, and success that there is a manifest."""
@@ -145,20 +154,24 @@ class Trial:
         self.check_claims(status)
 
 
-def kill_once(trial: Trial, how: str, chooser: random.Random) -> str | None:
-    """How far the job had come, or None if it ended first."""
-    job = trial.start()
+def kill_once(trial: Trial, how: str, chooser: random.Random, as_tasks: bool) -> str | None:
+    """How far the job had come, or None if it ended first. Of array tasks, one is killed while the others run."""
+    job, *others = (
+        [trial.start(task=task) for task in chooser.sample(range(TASKS), TASKS)] if as_tasks else [trial.start()]
+    )
     if chooser.random() < 0.25:
         time.sleep(chooser.uniform(0.1, 1) * trial.seconds)
     else:  # most of a small job is start-up, so aim at the part that writes
-        job.wait_for_receipts(chooser.randint(1, max(trial.receipts - job.receipts(), 1)))
+        job.wait_for_receipts(chooser.randint(1, max((trial.receipts - job.receipts()) // (1 + as_tasks), 1)))
         time.sleep(chooser.uniform(0, 0.01))
     killed = job.kill(how, chooser)
     status, errors = job.end()
-    trial.check_claims(status)
+    for other_status, other_errors in [other.end() for other in others]:
+        require(other_status == 0, f"a task failed beside one that was killed: {other_errors}")
+    trial.check_claims(1 if as_tasks else status)
     if not killed:
         return None
-    require("tokenmill/pipelines" not in errors or "KeyboardInterrupt" in errors, f"{how} gave a traceback: {errors}")
+    require("Traceback" not in errors or "KeyboardInterrupt" in errors, f"{how} gave a traceback: {errors}")
     return (
         "before the first receipt"
         if not job.receipts()
@@ -184,7 +197,7 @@ def fill_disk(trial: Trial, small_disk: Path | None) -> None:
 
 def remove_input(trial: Trial) -> None:
     job = trial.start()
-    while not (trial.output / "__meta__" / "plan.json").exists() and job.processes():
+    while not (trial.output / "__meta__" / "work").exists() and job.processes():
         time.sleep(0.001)
     hidden = trial.corpus.rename(trial.corpus.with_name("away"))
     trial.expect_failure(job, "was removed while the job ran")
@@ -197,6 +210,8 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--small-disk", type=Path, help="a filesystem of about 50 MB to fill; else a file size limit")
+    parser.add_argument("--tasks", action="store_true", help="kill array tasks, and not the pool")
+    parser.add_argument("--quick", action="store_true", help="try only the job that has the most stages")
     arguments = parser.parse_args()
     if arguments.small_disk and shutil.disk_usage(arguments.small_disk).total > 10**9:
         parser.error("--small-disk is filled to the brim, so it must be a filesystem of its own, under 1 GB")
@@ -204,15 +219,21 @@ def main() -> None:
     kills: Counter[tuple[str, str]] = Counter()
     with tempfile.TemporaryDirectory(prefix="tokenmill-faults-") as scratch:
         make_corpus(corpus := Path(scratch, "corpus"), chooser)
-        trials = [Trial(corpus, Path(scratch, "out"), flags) for flags in VARIANTS]
+        trials = [
+            Trial(corpus, Path(scratch, "out"), flags) for flags in (VARIANTS[1:2] if arguments.quick else VARIANTS)
+        ]
         fill_disk(trials[0], arguments.small_disk)
         remove_input(trials[0])
         while kills.total() < arguments.kills:
-            trials.reverse()
+            trials.append(trials.pop(0))
             for _ in range(min(chooser.randint(1, 2), arguments.kills - kills.total())):  # a resumed run is killed too
                 how = KILLS[kills.total() % len(KILLS)]
-                if moment := kill_once(trials[0], how, chooser):
+                if moment := kill_once(trials[0], how, chooser, arguments.tasks):
                     kills[how, moment] += 1
+            for status, errors in [
+                job.end() for job in [trials[0].start(task=n) for n in range(TASKS) if arguments.tasks]
+            ]:
+                require(status == 0, f"a task that was run again failed: {errors}")
             trials[0].resume(f"kill {kills.total()}")
     for (how, moment), count in sorted(kills.items()):
         print(f"{count:4}  {how}, {moment}")

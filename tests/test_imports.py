@@ -11,9 +11,10 @@ import pytest
 SOURCE = Path(__file__).parents[1] / "src"
 # A package, or a module at the top, may import only from those before it.
 LAYERS = [
-    *("errors", "options", "arrays", "kernels", "storage", "vocab", "engine", "tokenizers", "rows", "formats"),
-    *("run_options", "job", "output", "counting", "config", "runners", "jobs", "reports", "hf_datasets", "transforms"),
-    *("cli", "__main__"),
+    *("errors", "options", "keywords", "signatures", "arrays", "kernels", "storage", "vocab", "engine"),
+    *("tokenizers", "rows", "formats"),
+    *("run_options", "record_options", "job", "output", "counting", "config", "runners", "jobs", "reports"),
+    *("hf_datasets", "transforms", "pipelines", "cli", "__main__"),
 ]
 ONLY_IN = {"apache_beam": {"runners", "transforms"}, "datasets": {"hf_datasets"}}
 

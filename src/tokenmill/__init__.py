@@ -12,18 +12,20 @@ if TYPE_CHECKING:
     from tokenmill.config import TokenizeJob as TokenizeJob
     from tokenmill.config import TrainJob as TrainJob
     from tokenmill.config import VocabJob as VocabJob
+    from tokenmill.config import WatchJob as WatchJob
     from tokenmill.errors import TokenmillError as TokenmillError
     from tokenmill.hf_datasets.mappers import Mapper as Mapper
     from tokenmill.hf_datasets.mappers import tokenize_dataset as tokenize_dataset
-    from tokenmill.jobs.tokenize import run_tokenize as run_tokenize
-    from tokenmill.jobs.vocab import run_train as run_train
-    from tokenmill.jobs.vocab import run_vocab as run_vocab
-    from tokenmill.jobs.watch import WatchJob as WatchJob
-    from tokenmill.jobs.watch import watch as watch
     from tokenmill.output.open_rows import open_rows as open_rows
     from tokenmill.output.read_output import read_output as read_output
+    from tokenmill.pipelines.tokenize import run_tokenize as run_tokenize
+    from tokenmill.pipelines.vocab import run_train as run_train
+    from tokenmill.pipelines.vocab import run_vocab as run_vocab
+    from tokenmill.pipelines.watch import watch as watch
     from tokenmill.rows.builder import ExampleBuilder as ExampleBuilder
+    from tokenmill.rows.predictions import spans_from_positions as spans_from_positions
     from tokenmill.rows.predictions import spans_from_tags as spans_from_tags
+    from tokenmill.rows.predictions import tags_by_word as tags_by_word
     from tokenmill.rows.spans import tag_names as tag_names
     from tokenmill.tokenizers.base import Tokenizer as Tokenizer
     from tokenmill.tokenizers.custom import wrap as wrap
@@ -36,7 +38,7 @@ if TYPE_CHECKING:
     from tokenmill.vocab.vocab import load_vocab as load_vocab
 
 _EXPORTS = {
-    "run_tokenize": "jobs.tokenize",
+    "run_tokenize": "pipelines.tokenize",
     "TokenizeJob": "config",
     "wrap": "tokenizers.custom",
     "WordTokenizer": "tokenizers.word_level",
@@ -56,11 +58,13 @@ _EXPORTS = {
     "TrainJob": "config",
     "ExampleBuilder": "rows.builder",
     "spans_from_tags": "rows.predictions",
+    "spans_from_positions": "rows.predictions",
+    "tags_by_word": "rows.predictions",
     "tag_names": "rows.spans",
-    "run_vocab": "jobs.vocab",
-    "run_train": "jobs.vocab",
-    "watch": "jobs.watch",
-    "WatchJob": "jobs.watch",
+    "run_vocab": "pipelines.vocab",
+    "run_train": "pipelines.vocab",
+    "watch": "pipelines.watch",
+    "WatchJob": "config",
 }
 
 __all__ = list(_EXPORTS)

@@ -1,6 +1,6 @@
 """The config of each job. Flags, YAML keys and Python arguments are all these fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from tokenmill.counting.options import BuildOptions, CountOptions, TrainOptions
 from tokenmill.errors import ConfigError
@@ -8,26 +8,81 @@ from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.job import Job
 from tokenmill.options import option
+from tokenmill.record_options import RecordOptions, Source, checked_sources
 from tokenmill.rows.options import ExampleOptions
+from tokenmill.storage.files import absolute
 from tokenmill.tokenizers.options import TokenizerOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class TokenizeJob(Job, TokenizerOptions, ReadOptions, ExampleOptions, WriteOptions):
-    """Tracing"""
+class TokenizeJob(Job, TokenizerOptions, ReadOptions, RecordOptions, ExampleOptions, WriteOptions):
+    """Tracing and resuming"""
 
     trace: bool | None = option(
         None, "add the columns source_file and source_position (default: yes, but not to packed rows or Megatron)"
     )
+    drop_missing_inputs: bool = option(False, "when running again, drop the rows of input files that are gone")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.sources and self.inputs:
+            raise ConfigError("name the inputs in `sources`, or on their own, but not both")
+        object.__setattr__(self, "sources", checked_sources(self.sources, self))
+        is_weighted = any(source.weight for source in self.sources)
+        if self.budget and len(self.sources) > 1 and not is_weighted:
+            raise ConfigError("--token-budget shares its tokens by weight, so give each source a weight")
+        if is_weighted and self.format == "megatron" and not self.budget and not self.is_blended:
+            raise ConfigError("--shuffle would mix the sources that the blend file weighs; leave it to Megatron")
         if self.trace and self.ids_only:
             raise ConfigError(f"--trace cannot be used with --format {self.format}, which holds ids alone")
 
     @property
+    def all_sources(self) -> tuple[Source, ...]:
+        """The sources, or one without a name that has the job's own inputs."""
+        return self.sources or (
+            Source(inputs=self.inputs, **{f.name: getattr(self, f.name) for f in fields(ReadOptions)}),
+        )
+
+    @property
+    def all_inputs(self) -> tuple[str, ...]:
+        return self.inputs or tuple(name for source in checked_sources(self.sources, self) for name in source.inputs)
+
+    @property
+    def is_blended(self) -> bool:
+        """Whether each source gets shards of its own, for Megatron to draw from by weight."""
+        return bool(self.sources) and self.format == "megatron" and not self.budget and self.shuffle is None
+
+    @property
+    def models(self) -> list[str]:
+        """The names of the tokenizer, the vocabulary and the chat template."""
+        return [name for name in (self.tokenizer, self.vocab, self.chat_template) if name and isinstance(name, str)]
+
+    @property
     def is_traced(self) -> bool:
         return not (self.ids_only or self.pack) if self.trace is None else self.trace
+
+
+@dataclass(frozen=True, kw_only=True)
+class WatchJob(TokenizeJob):
+    """Watching"""
+
+    interval: float = option(2.0, "seconds between looks at the folder", metavar="SECONDS")
+    settle: float = option(10.0, "take a file once it has not changed for this long", metavar="SECONDS")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (0 < self.interval <= 86_400 and self.settle >= 0):
+            raise ConfigError("--interval must be above 0 and at most a day, and --settle cannot be negative")
+        for name in ("shuffle", "shards", "token_budget", "sources", "task"):
+            if getattr(self, name) not in (None, ()):
+                raise ConfigError(f"watch cannot take --{name.replace('_', '-')}, which needs all the input at once")
+        if absolute(self.output) in map(absolute, self.inputs):
+            raise ConfigError("the output cannot be the watched folder; choose another --output")
+
+    @property
+    def each_pass(self) -> TokenizeJob:
+        """The very job that `tokenize` would run, so that either command can carry on from the other."""
+        return TokenizeJob(**{field.name: getattr(self, field.name) for field in fields(TokenizeJob)})
 
 
 @dataclass(frozen=True, kw_only=True)

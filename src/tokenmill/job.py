@@ -6,6 +6,7 @@ from typing import get_type_hints
 from tokenmill.errors import ConfigError
 from tokenmill.options import convert, option
 from tokenmill.run_options import RunOptions
+from tokenmill.storage.credentials import guarded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,13 +18,19 @@ class Job(RunOptions):
 
     inputs: tuple[str, ...] = option((), "files, folders, globs or URLs", metavar="INPUT")
     output: str = option("", "the folder or URL to write to", metavar="DIR")
-    overwrite: bool = option(False, "replace what tokenmill wrote there before")
+    overwrite: bool = option(False, "replace what tokenmill wrote there before, once the new output is complete")
 
     def __post_init__(self) -> None:
         for name, hint in get_type_hints(type(self)).items():
             object.__setattr__(self, name, convert(name, getattr(self, name), hint))
-        if not self.inputs:
+        object.__setattr__(self, "inputs", tuple(map(guarded, self.inputs)))
+        object.__setattr__(self, "output", guarded(self.output))
+        if not self.all_inputs:
             raise ConfigError("no input: name at least one file, folder, glob or URL")
         if not self.output:
             raise ConfigError("no output: name a folder with --output")
         super().__post_init__()
+
+    @property
+    def all_inputs(self) -> tuple[str, ...]:
+        return self.inputs

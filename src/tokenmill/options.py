@@ -15,11 +15,12 @@ from tokenmill.errors import ConfigError
 T = TypeVar("T")
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_COUNT = re.compile(r"\s*(\d+(?:\.\d+)?(?:e\+?\d\d?)?)\s*([kmbt])?\s*", re.IGNORECASE)
 
 
-def option(default: T, help: str, *, metavar: str | None = None) -> T:
-    """A dataclass field with the text that `--help` shows for it."""
-    return field(default=default, metadata={"help": help, "metavar": metavar})
+def option(default: T, help: str, *, metavar: str | None = None, flag: str | None = "") -> T:
+    """A dataclass field with the text that `--help` shows for it. A `flag` of None keeps it to configs and Python."""
+    return field(default=default, metadata={"help": help, "metavar": metavar, "flag": flag})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,12 +43,13 @@ class Options:
 
 def suggestion(word: str, known: list[str]) -> str:
     """The end of a message about an unknown word."""
-    nearest = difflib.get_close_matches(word.lower(), known, n=1)
-    return f"; did you mean {nearest[0]!r}?" if nearest else ""
+    folded = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), folded, n=1)
+    return f"; did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 
 def convert(name: str, value: Any, hint: Any) -> Any:
-    """The value in its field's type. Paths and numbers pass for strings, and one item for a list of them."""
+    """The value in its field's type. Paths and numbers pass for strings, "12" for 12, and one item for a list."""
     if name == "tokenizer_option" and isinstance(value, Mapping):
         return value  # its group keeps the values' types
     if get_origin(hint) is tuple and isinstance(value, Mapping):
@@ -58,15 +60,30 @@ def convert(name: str, value: Any, hint: Any) -> Any:
     if get_origin(hint) is tuple and isinstance(value, str | os.PathLike):
         value = [value]
     if isinstance(value, list | tuple):
-        value = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value]
-    if isinstance(value, os.PathLike) or (type(value) is int and hint in (str, str | None)):
+        value = [_as_text(item) if isinstance(item, str | os.PathLike) else item for item in value]
+    if isinstance(value, str | os.PathLike):
+        value = _as_text(value)
+    elif type(value) in (int, float) and hint in (str, str | None):
         value = str(value)
     try:
-        return msgspec.convert(value, hint)
+        return msgspec.convert(value, hint, strict=not isinstance(value, str))
     except msgspec.ValidationError as error:
         if get_origin(hint) is Literal:
             raise ConfigError(f"{name} must be one of {', '.join(get_args(hint))}, not {value!r}") from None
         raise ConfigError(f"{name} has the wrong type: {error}") from None
+
+
+def _as_text(value: str | os.PathLike[str]) -> str:
+    """A plain string, since msgspec takes no subclass."""
+    return str.__str__(os.fspath(value))
+
+
+def parse_count(count: str, flag: str) -> int:
+    """The number in a text such as `10B`, `1.5T`, `2e9` or `1_000_000`."""
+    match = _COUNT.fullmatch(re.sub(r"_|,(?=\d{3}\b)", "", count))
+    if match and (number := int(Decimal(match[1]) * 1000 ** " kmbt".index((match[2] or " ").lower()))):
+        return number
+    raise ConfigError(f"{flag} must be a number above zero, such as 500M or 10B, not {count!r}")
 
 
 def parse_size(size: str | int, flag: str) -> int:

@@ -14,7 +14,7 @@ from tokenmill.cli.main import run
 from tokenmill.config import TokenizeJob, TrainJob
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import plan_chunks
-from tokenmill.jobs.vocab import run_train
+from tokenmill.pipelines.vocab import run_train
 from tokenmill.reports import dry_run, estimate
 from tokenmill.reports.dry_run import preview
 
@@ -106,7 +106,7 @@ def test_configs_and_earlier_counts_have_one(repo_root, tmp_path, capsys, monkey
 def test_more_workers_do_not_shorten_the_largest_chunk(tmp_path, capsys, monkeypatch):
     (tmp_path / "in").mkdir()
     for name, count in (("a", 90_000), ("b", 5000), ("c", 5000)):
-        (tmp_path / "in" / f"{name}.csv").write_text("text\n" + "a\n" * count)
+        (tmp_path / "in" / f"{name}.csv").write_text("n, text\n" + "1, a\n" * count)  # a dialect that is read whole
     hundred_seconds = estimate.Estimate(estimate.Amounts(), estimate.Amounts(seconds=100), [])
     monkeypatch.setattr(dry_run, "estimate", lambda *_: hundred_seconds)
     assert tokenize(tmp_path / "in", tmp_path / "out", "--chunk-size", "12kB", "--workers", 3, "--dry-run") == 0

@@ -76,7 +76,7 @@ def test_no_command_gives_the_help(capsys):
 
 @pytest.mark.parametrize(
     ("words", "expected"),
-    [("ins", "inspect"), ("tokenize --shard", "--shard-size"), ("tokenize --format meg", "megatron")],
+    [("ins", "inspect"), ("tokenize --shard-", "--shard-size"), ("tokenize --format meg", "megatron")],
 )
 def test_bash_completes(words, expected, capsys):
     assert run(["completion", "bash"]) == 0

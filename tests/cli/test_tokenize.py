@@ -14,7 +14,7 @@ from support.jobs import SAMPLE_TOKENIZER, checksums, documents, manifest, refer
 import tokenmill
 from tokenmill.cli.main import run
 from tokenmill.errors import ConfigError
-from tokenmill.runners import local
+from tokenmill.runners import pool
 
 TEXTS = documents(400)
 
@@ -38,7 +38,7 @@ def test_rows_are_the_librarys_in_input_order_and_lead_back_to_their_records(cor
 
     tokens = sum(len(ids) for ids, _ in found)
     written = manifest(tmp_path / "out")
-    assert len(written["shards"]) > 5
+    assert written["chunks"] > 5
     assert written["totals"]["tokens"]["made"] == sum(shard["tokens"] for shard in written["shards"]) == tokens
     assert written["tokenizer"]["fingerprint"] == tokenmill.load(SAMPLE_TOKENIZER).fingerprint
     shown = capsys.readouterr()
@@ -56,7 +56,7 @@ def test_datasets_loads_the_folder(corpus, tmp_path):
 
 @pytest.mark.parametrize("flags", [[], ["--pack", "32", "--shuffle", "0"]])
 def test_the_bytes_do_not_depend_on_workers_or_runner(corpus, tmp_path, monkeypatch, flags):
-    monkeypatch.setattr(local, "SMALL_JOB_BYTES", 0)
+    monkeypatch.setattr(pool, "SMALL_JOB_BYTES", 0)
     ways = {"one": ["--workers", 1], "three": ["--workers", 3], "beam": ["--runner", "FnApiRunner"]}
     for name, way in ways.items():
         assert tokenize(corpus, tmp_path / name, "--chunk-size", "5kB", *flags, *way) == 0

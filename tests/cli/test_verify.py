@@ -16,7 +16,7 @@ def corpus(tmp_path):
 
 @pytest.fixture
 def out(corpus, tmp_path):
-    assert tokenize(corpus, tmp_path / "out", "--chunk-size", "4kB", "--on-error", "skip") == 0
+    assert tokenize(corpus, tmp_path / "out", "--chunk-size", "4kB", "--shards", 4, "--on-error", "skip") == 0
     return tmp_path / "out"
 
 
@@ -67,7 +67,11 @@ def test_a_newer_or_damaged_or_missing_manifest_is_refused(corpus, out, capsys):
     assert capsys.readouterr().err.count("format version 2") == 2
     (out / "__meta__" / "manifest.json").write_text("{")
     assert run(["verify", str(out)]) == run(["verify", str(out / "nothing")]) == 5
-    assert tokenize(corpus, out, "--chunk-size", "4kB", "--on-error", "skip") == run(["verify", str(out)]) == 0
+    assert (
+        tokenize(corpus, out, "--chunk-size", "4kB", "--shards", 4, "--on-error", "skip")
+        == run(["verify", str(out)])
+        == 0
+    )
 
 
 @pytest.mark.parametrize(

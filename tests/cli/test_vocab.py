@@ -64,7 +64,7 @@ def test_tokenize_applies_the_vocabulary_at_the_stated_unknown_rate(corpus, tmp_
     ],
 )
 def test_same_bytes_for_any_workers_chunks_and_memory(corpus, tmp_path, job, monkeypatch):
-    monkeypatch.setattr("tokenmill.runners.local.SMALL_JOB_BYTES", 0)
+    monkeypatch.setattr("tokenmill.runners.pool.SMALL_JOB_BYTES", 0)
     assert command(*job, corpus, "--output", tmp_path / "one", "--workers", 1) == 0
     flags = ["--workers", 2, "--chunk-size", "20kB", "--count-memory", "100kB"]
     assert command(*job, corpus, "--output", tmp_path / "many", *flags) == 0

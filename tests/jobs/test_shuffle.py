@@ -1,19 +1,21 @@
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from support.jobs import documents, tokenize, write_jsonl
 from support.shards import in_random_batches, token_table
 
+import tokenmill
 from tokenmill.errors import OutputError
-from tokenmill.jobs.shuffle import SPILLS, Shuffle
-from tokenmill.jobs.shuffle_steps import plan_buckets
+from tokenmill.jobs import tokenize_run
+from tokenmill.jobs.shuffle import KeyRange, Shuffle
+from tokenmill.output.output_folder import OutputFolder
 from tokenmill.storage.files import Storage
 
 
-class InOrder:
-    def map(self, task, chunks, **_):
-        return [task(chunk, lambda *_: None) for chunk in chunks]
+def shuffle_in(folder, seed, schema, **limits):
+    return Shuffle(OutputFolder(str(folder), Storage()), seed, schema, **limits)
 
 
 def spill_chunks(shuffle, table, chunks=3, batch_seed=0):
@@ -21,18 +23,18 @@ def spill_chunks(shuffle, table, chunks=3, batch_seed=0):
     return [
         spill
         for number, part in enumerate(parts)
-        for spill in shuffle.spill(number, in_random_batches(part, batch_seed))
+        for spill in shuffle.spill(shuffle.folder, number, in_random_batches(part, batch_seed))
     ]
 
 
 def gather(shuffle, spills):
-    buckets = plan_buckets(InOrder(), shuffle, spills, identity="job", scratch="")
+    buckets = shuffle.buckets([KeyRange(tuple(spills))])
     assert [bucket.number for bucket in buckets] == list(range(len(buckets)))
     return pa.Table.from_batches([batch for bucket in buckets for batch in shuffle.read(bucket)], shuffle.schema)
 
 
 def shuffled(folder, table, seed=0, batch_seed=0, **limits):
-    shuffle = Shuffle(str(folder), seed, table.schema, Storage(), **limits)
+    shuffle = shuffle_in(folder, seed, table.schema, **limits)
     return gather(shuffle, spill_chunks(shuffle, table, batch_seed=batch_seed))
 
 
@@ -67,23 +69,25 @@ def test_rows_mix_evenly_across_the_whole_output(tmp_path):
         assert 40 < chi_square < 140  # 81 degrees of freedom
 
 
-def test_too_large_cells_are_spread_first_and_a_second_run_reuses_that_work(tmp_path):
-    table = pa.table({"row": range(30_000)})
-    shuffle = Shuffle(str(tmp_path), 0, table.schema, Storage())
-    spills = spill_chunks(shuffle, table)
-    expected = gather(shuffle, spills)
-    shuffle = replace(shuffle, range_bytes=sum(spill.size for spill in spills) - 1)
-    assert gather(shuffle, spills).equals(expected)
-    for spill in spills:
-        (tmp_path / spill.name).unlink()
-    buckets = plan_buckets(InOrder(), shuffle, spills, identity="job", scratch="")
-    assert {len(bucket.source.spills) for bucket in buckets} == {2}
-    assert sum(batch.num_rows for batch in shuffle.read(buckets[0])) > 0
+def test_too_large_cells_are_spread_first(tmp_path, monkeypatch):
+    corpus, flags = (
+        write_jsonl(tmp_path / "in.jsonl", documents(2000)),
+        ("--shuffle", 0, "--no-trace", "--offsets", "none"),
+    )
+    assert tokenize(corpus, tmp_path / "direct", *flags) == 0
+    spread = []
+    monkeypatch.setattr(tokenize_run, "Shuffle", partial(Shuffle, range_bytes=300_000))
+    monkeypatch.setattr(Shuffle, "respill", lambda *given, respill=Shuffle.respill: spread.append(1) or respill(*given))
+    assert tokenize(corpus, tmp_path / "spread", *flags) == 0
+    assert len(spread) >= 256
+    assert (
+        tokenmill.read_output(tmp_path / "spread").read_all() == tokenmill.read_output(tmp_path / "direct").read_all()
+    )
 
 
 def test_no_step_holds_much_more_than_a_spill(tmp_path):
     table = token_table(0, 6000, 100)
-    shuffle = Shuffle(str(tmp_path), 0, table.schema, Storage(), spill_bytes=table.nbytes // 8)
+    shuffle = shuffle_in(tmp_path, 0, table.schema, spill_bytes=table.nbytes // 8)
     spills = spill_chunks(shuffle, table, chunks=1)
     assert len(spills) >= 8
     assert max(batch.nbytes for batch in gather(shuffle, spills).to_batches()) < shuffle.spill_bytes
@@ -91,8 +95,8 @@ def test_no_step_holds_much_more_than_a_spill(tmp_path):
 
 def test_a_damaged_spill_is_named(tmp_path):
     table = token_table(0, 100)
-    shuffle = Shuffle(str(tmp_path), 0, table.schema, Storage())
+    shuffle = shuffle_in(tmp_path, 0, table.schema)
     spills = spill_chunks(shuffle, table)
     (tmp_path / spills[1].name).write_bytes(b"ARROW1")
-    with pytest.raises(OutputError, match=f"{SPILLS}/00001-000.arrow"):
+    with pytest.raises(OutputError, match=r"00001-000\.arrow"):
         gather(shuffle, spills)

@@ -10,7 +10,7 @@ from support.jobs import SAMPLE_TOKENIZER, documents, reference_ids, shard_stamp
 import tokenmill
 from tokenmill.cli.main import run
 from tokenmill.errors import InputError
-from tokenmill.jobs.watch import WatchJob, watch
+from tokenmill.pipelines.watch import WatchJob, watch
 from tokenmill.storage.files import Storage
 from tokenmill.storage.settling import Arrivals
 

@@ -24,7 +24,7 @@ import tokenmill
 from tokenmill.cli.main import run
 from tokenmill.errors import OutputError
 from tokenmill.formats.reading import blocks, read, schema
-from tokenmill.jobs import chunk_work
+from tokenmill.jobs import records, shard_sizes
 from tokenmill.jobs.shuffle import Shuffle
 from tokenmill.output import lock
 from tokenmill.output.output_folder import OutputFolder
@@ -32,6 +32,11 @@ from tokenmill.storage.files import Storage
 
 A, B, C = (documents(60, seed) for seed in range(3))
 SMALL = ("--chunk-size", "4kB")
+
+
+@pytest.fixture(autouse=True)
+def shards_as_in_a_large_job(monkeypatch):
+    monkeypatch.setattr(shard_sizes, "SMALL_SHARD_BYTES", 0)
 
 
 @pytest.fixture
@@ -108,8 +113,7 @@ def test_the_rows_of_a_removed_file_are_not_dropped_unasked(corpus, out, capsys)
     assert tokenize(corpus, out, *SMALL) == 5
     assert "b.jsonl, which is no longer among the inputs" in capsys.readouterr().err
     assert ids(out) == reference_ids(B + C)
-    (corpus / "b.jsonl").touch()
-    assert tokenize(corpus, out, *SMALL) == 0
+    assert tokenize(corpus, out, *SMALL, "--drop-missing-inputs") == tokenize(corpus, out, *SMALL) == 0
     assert ids(out) == reference_ids(C)
 
 
@@ -135,7 +139,7 @@ def test_a_bad_record_stops_the_job_and_finished_shards_serve_the_next_run(corpu
     assert tokenize(corpus, out, *SMALL) == 3
     assert "a.jsonl, line 2" in capsys.readouterr().err
     assert not (out / "__meta__" / "manifest.json").exists()
-    stamps = shard_stamps(out)
+    stamps = shard_stamps(out, "__meta__/work/*/")
     assert stamps
 
     assert tokenize(corpus, out, *SMALL, "--on-error", "skip") == 0
@@ -147,7 +151,7 @@ def test_a_bad_record_stops_the_job_and_finished_shards_serve_the_next_run(corpu
 
     assert tokenize(corpus, out, *SMALL) == 3, "shards made by skipping do not pass for clean ones"
     (corpus / "a.jsonl").unlink()
-    assert tokenize(corpus, out, *SMALL) == 0
+    assert tokenize(corpus, out, *SMALL, "--drop-missing-inputs") == 0
     assert ids(out) == reference_ids(B + C)
     assert stamps.items() <= shard_stamps(out).items() and not (out / "__meta__" / "rejects").exists()
 
@@ -198,6 +202,57 @@ def test_a_mistake_with_overwrite_costs_nothing(corpus, out):
     before = checksums(out)
     assert tokenize(corpus, out, "--overwrite", "--text-column", "txet") == 3
     assert checksums(out) == before
+
+
+def test_the_old_output_stays_until_overwrite_has_replaced_it_and_finished_chunks_count(corpus, out, capsys):
+    assert tokenize(corpus, out, *SMALL) == 0
+    spoil(write_jsonl(corpus / "a.jsonl", A[:2]), 1)
+    assert tokenize(corpus, out, *SMALL, "--append-eos", "--overwrite") == 3
+    assert run(["verify", str(out)]) == 0 and ids(out) == reference_ids(B + C)
+    write_jsonl(corpus / "a.jsonl", A[:2])
+    assert tokenize(corpus, out, *SMALL, "--append-eos", "--overwrite") == 0
+    assert "chunks already done" in capsys.readouterr().out
+    assert [row[:-1] for row in ids(out)] == reference_ids(A[:2] + B + C)
+    assert tokenize(corpus, out, *SMALL, "--append-eos", "--overwrite") == 0
+    assert "already done" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("flags", [[], ["--overwrite", "--format", "megatron"]])
+def test_files_that_only_look_like_ours_are_kept(corpus, out, flags):
+    assert tokenize(corpus, out) == 0
+    (out / "__meta__" / "rejects").mkdir()
+    theirs = [out / name for name in ("part-2024-001.parquet", "part-00007-000.parquet", "__meta__/rejects/seen.jsonl")]
+    for path in theirs:
+        path.write_text("mine")
+    write_jsonl(corpus / "a.jsonl", A)
+    assert tokenize(corpus, out, *flags) == 0
+    assert [path.read_text() for path in theirs] == ["mine"] * 3
+
+
+def test_a_file_of_theirs_is_not_replaced_by_a_new_shard(corpus, out, capsys):
+    assert tokenize(corpus, out) == 0
+    (theirs := out / "part-00001-000.parquet").write_text("mine")
+    write_jsonl(corpus / "a.jsonl", A)
+    assert tokenize(corpus, out) == 5
+    assert "did not write" in capsys.readouterr().err and theirs.read_text() == "mine"
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_project_that_is_moved_resumes_and_is_sampled(tmp_path, finished, capsys):
+    def job(project, *flags):
+        return tokenize(project / "in", project / "out", *SMALL, "--tokenizer", project / "model.json", *flags)
+
+    write_jsonl((old := tmp_path / "old") / "in" / "b.jsonl", B)
+    shutil.copy(SAMPLE_TOKENIZER, old / "model.json")
+    assert job(old, *([] if finished else ["--task", "0/2"])) == 0
+    for place in ("new", "newer"):
+        old = old.rename(tmp_path / place)
+        assert not finished or run(["verify", str(old / "out"), "--sample", "20"]) == 0
+        assert job(old) == 0
+        assert "already done" in (printed := capsys.readouterr()).out and "changed" not in printed.err
+    write_jsonl(old / "in" / "a.jsonl", A)
+    assert job(old) == run(["verify", str(old / "out"), "--sample", "200"]) == 0
+    assert ids(old / "out") == reference_ids(B + A)
 
 
 def test_output_inside_the_input_is_not_read_back(corpus, capsys):
@@ -281,7 +336,7 @@ def test_only_new_files_are_searched_for_the_types_of_kept_columns(corpus, out, 
 
 def test_workers_find_the_types_of_a_large_input(corpus, out, monkeypatch):
     monkeypatch.setattr(schema, "_BYTES_SURVEYED_HERE", 1)
-    monkeypatch.setattr("tokenmill.runners.local.SMALL_JOB_BYTES", 0)
+    monkeypatch.setattr("tokenmill.runners.pool.SMALL_JOB_BYTES", 0)
     with (corpus / "c.jsonl").open("a") as file:
         file.write('{"id": 0.5, "text": "a"}\n')
     assert tokenize(corpus, out, "--keep", "id", "--workers", "2", *SMALL) == 0
@@ -321,10 +376,14 @@ def test_a_power_cut_never_leaves_wrong_bytes_that_pass_for_done(corpus, out, mo
         patch.setattr(os, "fsync", lambda fd: flushed.add(stamp(os.fstat(fd))))
         if not finished:
             patch.setattr(Shuffle, "buckets", cut_off)
-            patch.setattr(OutputFolder, "finish", cut_off)
+            patch.setattr(OutputFolder, "commit", cut_off)
         assert tokenize(corpus, out, *flags) == (0 if finished else 5)
     for path in out.rglob("*"):
-        if path.is_file() and path.parent.name != "receipts" and stamp(path.stat()) not in flushed:
+        if (
+            path.is_file()
+            and not (path.suffix == ".json" and path.parent.name in ("receipts", "work"))
+            and stamp(path.stat()) not in flushed
+        ):
             path.write_bytes(bytes(path.stat().st_size))
     assert tokenize(corpus, out, *flags) == 0
     assert checksums(out) == checksums(clean)
@@ -350,7 +409,7 @@ def test_a_file_that_is_worked_on_in_threads_gives_the_same_output(corpus, out, 
     spoil(corpus / "c.jsonl", 50)
     flags = ("--workers", "1", "--pack", "16", "--tokenizer-option", "max_text_bytes=180")
     assert tokenize(corpus, plain := out.with_name("plain"), *flags, "--on-error", "skip") == 0
-    monkeypatch.setattr(chunk_work, "_BYTES_WORTH_THREADS", 0)
+    monkeypatch.setattr(records, "_BYTES_WORTH_THREADS", 0)
     assert tokenize(corpus, out, *flags, "--on-error", "skip") == 0
     assert checksums(out) == checksums(plain) and manifest(out)["totals"]["records"]["rejected"] > 1
     assert tokenize(corpus, out, "--workers", "1", "--overwrite") == 3

@@ -9,11 +9,11 @@ import pytest
 from support.counting import prose
 from support.engines import OWN_ENGINE, started, wait_until
 from support.jobs import SAMPLE_TOKENIZER, checksums, documents, write_jsonl
+from tokenmill.runners.open_runner import open_runner
 
 from tokenmill.cli.main import run
 from tokenmill.output.output_folder import OutputFolder
 from tokenmill.run_options import RunOptions
-from tokenmill.runners.open_runner import open_runner
 from tokenmill.storage.files import Storage
 
 JOBS = {

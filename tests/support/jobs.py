@@ -49,6 +49,6 @@ def checksums(output):
     return {str(path.relative_to(output)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
 
 
-def shard_stamps(output):
+def shard_stamps(output, below=""):
     """Changes for a shard that is written again."""
-    return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in output.glob("part-*")}
+    return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in output.glob(f"{below}part-*")}

@@ -18,7 +18,9 @@ _LONGEST_VALUE = 100
 def print_dry_run(job: TokenizeJob | VocabJob | TrainJob, quiet: bool = False) -> None:
     with announce_compiling(progress_for(quiet).note):
         found = preview(job)
-    print_summary([*_plan(job, found), *_estimates(job, found)])
+    print_summary(
+        [*_plan(job, found), *_estimates(job, found), *(("Note", f"in the sample, {n}") for n in found.notes)]
+    )
     for place, marked, columns in found.examples:
         print(f"\n{visible(place)}")
         if marked:

@@ -57,7 +57,9 @@ def _title(group: type) -> str:
 
 
 def _add_flag(section: "argparse._ArgumentGroup", field: Field[Any], hint: Any) -> None:
-    flag, kind = f"--{field.name.replace('_', '-')}", _without_none(hint)
+    if field.metadata.get("flag", "") is None:
+        return
+    flag, kind = field.metadata.get("flag") or f"--{field.name.replace('_', '-')}", _without_none(hint)
     text = field.metadata["help"].replace("%", "%%")
     if field.default not in (None, "", ()) and kind is not bool:
         text += f" (default: {field.default})"
@@ -74,6 +76,8 @@ def _add_flag(section: "argparse._ArgumentGroup", field: Field[Any], hint: Any) 
         text += "; may be repeated"
     elif kind in (int, float):
         settings["type"] = kind
+    if flag.startswith("-"):
+        settings["dest"] = field.name
     section.add_argument(flag, help=text, default=None, **settings)
 
 

@@ -7,7 +7,8 @@ examples:
   tokenmill tokenize --help
 
 exit status:
-  0 done   1 crashed   2 bad usage or options   3 bad input   4 bad tokenizer   5 bad output   130 interrupted
+  0 done   1 crashed   2 bad usage or options   3 bad input   4 bad tokenizer
+  5 output refused, or it could not be written   130 interrupted
 """
 
 import argparse
@@ -28,6 +29,7 @@ from tokenmill.cli.commands import COMMANDS
 from tokenmill.cli.terminal import Parser, printable
 from tokenmill.errors import ConfigError, InputError, ModelError, OutputError, TokenmillError
 from tokenmill.runners import startup
+from tokenmill.storage import standard_input
 from tokenmill.storage.options import redact
 
 EXIT_CODES = {ConfigError: 2, InputError: 3, ModelError: 4, OutputError: 5, TokenmillError: 1}
@@ -53,6 +55,7 @@ def main() -> NoReturn:
     except Exception:
         print(printable(redact(traceback.format_exc())), end="", file=sys.stderr)
         status = 1
+    standard_input.discard()
     startup.leave(status)
 
 
@@ -99,4 +102,5 @@ def _interrupted(number: int, frame: FrameType | None) -> NoReturn:
     # A job may be killed at any moment, so there is nothing to unwind, and a library cannot swallow the interrupt.
     with suppress(OSError):
         os.write(sys.stderr.fileno(), b"\ntokenmill: interrupted; run the same command to carry on\n")
+    standard_input.discard()
     os._exit(128 + number)

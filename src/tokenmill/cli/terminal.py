@@ -9,7 +9,8 @@ import msgspec
 
 from tokenmill.options import suggestion
 from tokenmill.reports.wording import visible
-from tokenmill.storage.options import redact
+from tokenmill.rows.hints import HINTS
+from tokenmill.storage.options import redact, redact_argument
 
 
 class Parser(argparse.ArgumentParser):
@@ -28,12 +29,15 @@ class Parser(argparse.ArgumentParser):
         if self.get_default("unknown") is not None:
             arguments.unknown = unknown
         elif unknown:
-            flag = unknown[0].partition("=")[0]
-            self.error(f"unknown argument {flag!r}{suggestion(flag, list(self._option_string_actions))}")
+            flag = redact_argument(unknown[0].partition("=")[0])
+            hint = HINTS.get(flag.lstrip("-").replace("-", "_"))
+            advice = f"; {hint}" if hint else suggestion(flag, list(self._option_string_actions))
+            self.error(f"unknown argument {flag!r}{advice}")
         return arguments
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {printable(redact(message))}\nSee '{self.prog} --help'.\n")
+        message = " ".join(map(redact_argument, redact(message).split(" ")))
+        self.exit(2, f"{self.prog}: error: {printable(message)}\nSee '{self.prog} --help'.\n")
 
 
 def printable(text: str) -> str:

@@ -7,18 +7,14 @@ examples:
 """
 
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
 
 from tokenmill.cli.progress_bar import progress_for
 from tokenmill.cli.terminal import print_summary
 from tokenmill.config import TokenizeJob
-from tokenmill.jobs.tokenize import run_tokenize
-from tokenmill.reports.wording import byte_size, counted, record_balance, those_not_zero, token_balance
+from tokenmill.pipelines.tokenize import Outcome, run_tokenize
+from tokenmill.reports.wording import byte_size, counted, job_notes, record_balance, row_lines, those_not_zero
 from tokenmill.storage.options import redact
-
-if TYPE_CHECKING:
-    from tokenmill.jobs.tokenize_run import Outcome
 
 CONFIG = TokenizeJob
 
@@ -27,26 +23,45 @@ def run_job(job: TokenizeJob, quiet: bool) -> None:
     started = time.monotonic()
     outcome = run_tokenize(job, progress_for(quiet))
     if not quiet:
-        print_summary(_summary(job, outcome, time.monotonic() - started))
+        outcomes = outcome.splits or {"": outcome}
+        print_summary(_task_summary(job, outcomes) if job.task else _summary(job, outcomes))
+        seconds, read = time.monotonic() - started, outcome.bytes_read
+        print_summary([("Time", f"{seconds:.1f} s" + (f", {byte_size(read / seconds)}/s" if read else ""))])
 
 
-def _summary(job: TokenizeJob, outcome: "Outcome", seconds: float) -> Iterator[tuple[str, str]]:
-    manifest, output = outcome.manifest, redact(job.output).rstrip("/")
-    assert manifest.totals and manifest.tokenizer
-    records, tokens = manifest.totals.records, manifest.totals.tokens
-    size = byte_size(sum(file.size for shard in manifest.shards for file in shard.files))
+def _task_summary(job: TokenizeJob, outcomes: Mapping[str, Outcome]) -> Iterator[tuple[str, str]]:
+    for split, outcome in outcomes.items():
+        done = (
+            f"{outcome.stage}, {counted(outcome.chunks_done, 'chunk')}" if outcome.stage else "nothing is left for it"
+        )
+        yield "Task", f"{job.task}{f' of {split}' if split else ''}: {done}"
+    yield "Next", "when all tasks have ended, run the command without --task to finish the output"
+
+
+def _summary(job: TokenizeJob, outcomes: Mapping[str, Outcome]) -> Iterator[tuple[str, str]]:
+    first = next(iter(outcomes.values())).manifest
+    assert first.totals and first.tokenizer
+    records = first.totals.records
     skipped = those_not_zero({"blank lines skipped": records.blank_lines, "title lines skipped": records.title_lines})
-    yield "Input", f"{counted(len(manifest.inputs), 'file')}, {byte_size(manifest.totals.input_bytes)}{skipped}"
-    yield "Tokenizer", f"{manifest.tokenizer.name}, through the {' and the '.join(manifest.tokenizer.paths)}"
-    yield "Records", record_balance(records, output)
-    yield "Tokens", token_balance(tokens)
-    yield "Output", f"{output}: {counted(tokens.rows, 'row')} in {counted(len(manifest.shards), 'shard')}, {size}"
-    if outcome.chunks_reused:
-        chunks = counted(outcome.chunks_reused + outcome.chunks_done, "chunk")
-        yield "Resumed", f"{outcome.chunks_reused:,} of {chunks} already done"
-    yield "Time", f"{seconds:.1f} s" + (f", {byte_size(outcome.bytes_read / seconds)}/s" if outcome.bytes_read else "")
-    if tokens.special_text and not job.match_special_tokens:
-        texts = counted(tokens.special_text, "document")
-        yield "Note", f"special tokens spelled in {texts} were kept as text; --match-special-tokens makes them tokens"
-    if tokens.unplaced_spans:
-        yield "Note", f"no written token stands for {counted(tokens.unplaced_spans, 'span')}"
+    yield "Input", f"{counted(len(first.inputs), 'file')}, {byte_size(sum(f.size for f in first.inputs))}{skipped}"
+    yield "Tokenizer", f"{first.tokenizer.name}, through the {' and the '.join(first.tokenizer.paths)}"
+    for split, outcome in outcomes.items():
+        manifest, output = outcome.manifest, f"{redact(job.output).rstrip('/')}/{split}".rstrip("/")
+        assert manifest.totals
+        records, tokens = manifest.totals.records, manifest.totals.tokens
+        size = byte_size(sum(file.size for shard in manifest.shards for file in shard.files))
+        if split:
+            yield "Split", split
+        yield "Records", record_balance(records, output, tokens=tokens)
+        yield from row_lines(tokens, manifest.sources, job.pack)
+        yield "Output", f"{output}: {counted(tokens.rows, 'row')} in {counted(len(manifest.shards), 'shard')}, {size}"
+        if manifest.label_names:
+            yield "Labels", ", ".join(f"{number} {name}" for number, name in enumerate(manifest.label_names))
+        for file in manifest.extras:
+            yield "Blend", f"{output}/{file.name}, for Megatron's --data-args-path"
+        if outcome.chunks_reused:
+            chunks = counted(outcome.chunks_reused + outcome.chunks_done, "chunk")
+            yield "Resumed", f"{outcome.chunks_reused:,} of {chunks} already done"
+        yield from (("Note", note) for note in job_notes(tokens, job.match_special_tokens))
+    if any(source.weight for source in job.sources) and not (job.budget or job.is_blended):
+        yield "Note", "every record was written, since weights choose records only with --token-budget"

@@ -12,7 +12,7 @@ from tokenmill.cli.progress_bar import progress_for
 from tokenmill.cli.terminal import print_summary
 from tokenmill.cli.vocab import describe
 from tokenmill.config import TrainJob
-from tokenmill.jobs.vocab import run_train
+from tokenmill.pipelines.vocab import run_train
 
 CONFIG = TrainJob
 
@@ -20,5 +20,5 @@ CONFIG = TrainJob
 def run_job(job: TrainJob, quiet: bool) -> None:
     started = time.monotonic()
     summary = run_train(job, progress_for(quiet))
-    if not quiet:
+    if not (quiet or job.task):
         print_summary(describe(job, summary, time.monotonic() - started))

@@ -27,16 +27,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_arguments(parser)
     parser.add_argument("--sample", type=int, default=0, metavar="N", help="tokenize about N records again")
     parser.add_argument("--tokenizer", metavar="SPEC", help="for --sample, where the job's tokenizer is now")
+    parser.add_argument(
+        "--step", action="append", default=[], metavar="MODULE:FUNCTION", help="for --sample, each of the job's steps"
+    )
     parser.add_argument("-q", "--quiet", action="store_true", help="show problems only")
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from tokenmill.counting.summary import Summary
-    from tokenmill.reports.survey import record_of
+    from tokenmill.reports.survey import split_folders
 
     if arguments.sample < 0 or (arguments.tokenizer and not arguments.sample):
         raise ConfigError("--sample takes a number above zero, and --tokenizer needs it")
-    folder = folder_of(arguments)
+    for folder in split_folders(root := folder_of(arguments)) or [root]:
+        _verify(folder, arguments)
+
+
+def _verify(folder: "OutputFolder", arguments: argparse.Namespace) -> None:
+    from tokenmill.counting.summary import Summary
+    from tokenmill.reports.survey import record_of
+
     if isinstance(record := record_of(folder), Summary):
         if arguments.sample:
             raise ConfigError(f"--sample looks for rows in shards, but {folder} is the output of vocab or train")
@@ -51,12 +60,11 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _check_result(folder: "OutputFolder", summary: "Summary") -> tuple[list[str], str]:
-    from tokenmill.counting.folder import ResultFolder
-
     listing, files = folder.listing(), (*summary.files, *summary.rejects)
-    describe = ResultFolder(folder.url, folder.storage).describe
     problems = [f"missing: {file.name}" for file in files if file.name not in listing]
-    problems += [f"altered: {file.name}" for file in files if file.name in listing and describe(file.name) != file]
+    problems += [
+        f"altered: {file.name}" for file in files if file.name in listing and folder.describe(file.name) != file
+    ]
     return problems, f"{counted(len(files), 'file')} match the summary"
 
 
@@ -64,7 +72,7 @@ def _check_shards(folder: "OutputFolder", manifest: "Manifest", arguments: argpa
     from tokenmill.output.verify import find_problems
     from tokenmill.reports.reencode import Sample
 
-    overrides = {"storage_option": arguments.storage_option}
+    overrides = {"storage_option": arguments.storage_option, "steps": arguments.step}
     overrides |= {"tokenizer": arguments.tokenizer} if arguments.tokenizer else {}
     sample = Sample(folder, manifest, arguments.sample, overrides) if arguments.sample else None
     progress = progress_for(arguments.quiet)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from tokenmill.cli.progress_bar import progress_for
 from tokenmill.cli.terminal import print_summary
 from tokenmill.config import CountingJob, VocabJob
-from tokenmill.jobs.vocab import run_vocab
+from tokenmill.pipelines.vocab import run_vocab
 from tokenmill.reports.wording import byte_size, counted, record_balance
 from tokenmill.storage.options import redact
 
@@ -26,7 +26,7 @@ CONFIG = VocabJob
 def run_job(job: VocabJob, quiet: bool) -> None:
     started = time.monotonic()
     summary = run_vocab(job, progress_for(quiet))
-    if not quiet:
+    if not (quiet or job.task):
         print_summary(describe(job, summary, time.monotonic() - started))
 
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from tokenmill.cli.progress_bar import progress_for
 from tokenmill.cli.terminal import print_summary
-from tokenmill.jobs.watch import WatchJob, watch
+from tokenmill.pipelines.watch import WatchJob, watch
 from tokenmill.reports.wording import counted
 
 CONFIG = WatchJob

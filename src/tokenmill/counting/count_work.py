@@ -5,6 +5,8 @@ The driver only describes the tasks, so what loads Numba is imported when one ru
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from tokenmill.arrays.batch import Texts
 from tokenmill.counting.count_file import read_counts
@@ -14,16 +16,15 @@ from tokenmill.counting.workspace import PARTITIONS, Spill, Workspace
 from tokenmill.formats.reading.chunks import Chunk, ReadCounts, Reading
 from tokenmill.formats.reading.read import read_chunk
 from tokenmill.formats.writing.shards import ShardFile
-from tokenmill.output import metadata
 from tokenmill.output.manifest import RecordCounts
 from tokenmill.output.rejects import RejectsFile
-from tokenmill.storage.files import StoredFile, join
+from tokenmill.storage.files import StoredFile
 
 Report = Callable[[int, int], None]
 
 
-class Counted(metadata.Versioned, frozen=True):
-    """The receipt for one chunk."""
+class Counted(NamedTuple):
+    """The counts of one chunk."""
 
     spills: tuple[Spill, ...]
     tokens: int
@@ -33,47 +34,36 @@ class Counted(metadata.Versioned, frozen=True):
 
 @dataclass(frozen=True)
 class CountChunk:
-    """`identity` stands for the counter and the options that decide what is counted."""
-
     reading: Reading
     counter: Counter
-    space: Workspace
-    output: str
-    identity: str
 
-    def receipt_url(self, chunk: Chunk) -> str:
-        return join(self.space.folder, f"{metadata.digest(self.identity, chunk.identity)}.json")
-
-    def prepare(self) -> None:
+    def prepare(self, space: Workspace) -> None:
         """Build the engine and load its kernels, so that forked workers share them."""
         from tokenmill.counting.spills import partition
         from tokenmill.counting.tally import Tally
 
-        texts, tally = Texts.from_strings(["a"]), Tally(self.space.by_document)
+        texts, tally = Texts.from_strings(["a"]), Tally(space.by_document)
         self.counter.add(tally, texts, texts.bounds)
         partition(tally.counts())
 
-    def __call__(self, chunk: Chunk, report: Report) -> Counted:
+    def __call__(self, chunk: Chunk, space: Workspace, report: Report) -> Counted:
         from tokenmill.counting.spills import SpillingTally
 
-        sums, read, tokens, counted = SpillingTally(self.space), ReadCounts(), 0, 0
-        with RejectsFile(self.space.storage, self.output, chunk.number) as rejects:
+        sums, read, tokens, counted = SpillingTally(space), ReadCounts(), 0, 0
+        with RejectsFile(space.storage, space.folder, chunk.number) as rejects:
             for records, unreadable, counts in read_chunk(chunk, self.reading):
                 for reject in unreadable:
                     rejects.add(reject)
                 rejected_before = rejects.count
                 texts = records[self.reading.options.text_column]
-                added = count_column(self.counter, sums.tally, texts, rejects.refuser(records, self.reading))
+                added = count_column(self.counter, sums.tally, texts, partial(rejects.refuse, self.reading, records))
                 sums.make_room()
                 read, tokens = read + counts, tokens + added
                 counted += len(records) - (rejects.count - rejected_before)
                 report(counts.bytes, added)
         sums.spill()
         balance = RecordCounts(read.records, counted, rejects.count, read.blank_lines, read.title_lines)
-        receipt = Counted(metadata.FORMAT_VERSION, tuple(sums.spills), tokens, balance, rejects.describe())
-        if not rejects.count:  # else the result depends on --on-error and the limits, and is not worth reusing
-            metadata.save(self.space.storage, self.receipt_url(chunk), receipt)
-        return receipt
+        return Counted(tuple(sums.spills), tokens, balance, rejects.describe())
 
 
 @dataclass(frozen=True)
@@ -91,7 +81,7 @@ class LoadCounts:
             tokens += sum(table.counts.tolist())  # as Python integers, so that the job can see an overflow
         sums.spill()
         report(file.size, tokens)
-        return Counted(metadata.FORMAT_VERSION, tuple(sums.spills), tokens)
+        return Counted(tuple(sums.spills), tokens)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from tokenmill.counting.count_file import COUNTS_FILE, Origin, write_through
-from tokenmill.counting.count_work import AllCounts, Report
+from tokenmill.counting.count_work import AllCounts
 from tokenmill.counting.options import BuildOptions, TrainOptions
 from tokenmill.counting.summary import ModelFigures, VocabFigures
 from tokenmill.output.output_folder import OutputFolder
@@ -20,20 +20,17 @@ class WriteVocab:
     options: BuildOptions
     with_text: bool
     origin: Origin
-    folder: OutputFolder
 
     @property
     def names(self) -> list[str]:
         return [COUNTS_FILE, VOCAB_FILE] + [VOCAB_TEXT_FILE] * self.with_text
 
-    def __call__(self, counts: AllCounts, report: Report) -> VocabFigures:
+    def __call__(self, counts: AllCounts, folder: OutputFolder) -> VocabFigures:
         from tokenmill.counting.build import Selection
 
         selection = Selection(self.options, counts.tokens)
         with ExitStack() as drafts:
-            files = {
-                name: drafts.enter_context(self.folder.storage.create(self.folder.path(name))) for name in self.names
-            }
+            files = {name: drafts.enter_context(folder.storage.create(folder.path(name))) for name in self.names}
             ordered = write_through(counts.ordered(), files[COUNTS_FILE], self.origin, counts.space.by_document)
             drafts.callback(ordered.close)
             write_vocab(selection.tokens(ordered), self.options.roles, files[VOCAB_FILE], files.get(VOCAB_TEXT_FILE))
@@ -48,22 +45,21 @@ class WriteModel:
     options: TrainOptions
     with_counts: bool
     origin: Origin
-    folder: OutputFolder
 
     @property
     def names(self) -> list[str]:
         model = ["tokenizer.model"] * (self.options.algorithm == "unigram")
         return ["tokenizer.json", "tokenizer_config.json", *model] + [COUNTS_FILE] * self.with_counts
 
-    def __call__(self, counts: AllCounts, report: Report) -> ModelFigures:
+    def __call__(self, counts: AllCounts, folder: OutputFolder) -> ModelFigures:
         from tokenmill.counting.training.train import train
 
         with ExitStack() as drafts:
             ordered = counts.ordered()
             if self.with_counts:
-                file = drafts.enter_context(self.folder.storage.create(self.folder.path(COUNTS_FILE)))
+                file = drafts.enter_context(folder.storage.create(folder.path(COUNTS_FILE)))
                 ordered = write_through(ordered, file, self.origin, counts.space.by_document)
                 drafts.callback(ordered.close)
             trained = train(ordered, self.options)
-            trained.save(self.folder.url, self.folder.storage)
+            trained.save(folder.url, folder.storage)
         return trained.figures

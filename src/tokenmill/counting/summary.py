@@ -46,3 +46,7 @@ class Summary(metadata.Versioned, frozen=True):
     files: tuple[ShardFile, ...]
     rejects: tuple[ShardFile, ...]
     inputs: tuple[InputFile, ...]
+
+    @property
+    def all_files(self) -> list[ShardFile]:
+        return [*self.files, *self.rejects]

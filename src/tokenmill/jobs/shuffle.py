@@ -7,8 +7,8 @@ too large for that, each cell is first spilled again by the keys' next byte.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +19,13 @@ from tokenmill.arrays.batch import Texts
 from tokenmill.arrays.lists import is_list, list_items, numbers, one_array, to_arrow, to_lists
 from tokenmill.errors import OutputError
 from tokenmill.formats.writing.row_groups import RowQueue
-from tokenmill.formats.writing.shards import HashingSink, ShardFile
-from tokenmill.output.metadata import META
-from tokenmill.storage.files import Storage, join
+from tokenmill.formats.writing.shards import HashingSink, ShardFile, ShardWriter
+from tokenmill.jobs.stage import Planned, Stage, Stages, Workspace
+from tokenmill.output import metadata
+from tokenmill.output.output_folder import OutputFolder
+from tokenmill.output.receipts import Receipt
+from tokenmill.runners.progress import Report
 from tokenmill.storage.options import redact
-
-SPILLS = f"{META}/shuffle"
 
 _CELLS = 256
 _BUCKETS_IN_A_RANGE = 32
@@ -57,18 +58,27 @@ class Bucket(NamedTuple):
 
 @dataclass(frozen=True)
 class Shuffle:
-    """The steps of shuffling rows of `schema` in the output `folder`. The order does not depend on the two limits."""
+    """Shuffles rows of `schema` in the output `folder`. The order does not depend on the two limits."""
 
-    folder: str
+    folder: OutputFolder
     seed: int
     schema: pa.Schema
-    storage: Storage
     spill_bytes: int = 64 << 20
     range_bytes: int = _CELLS * (64 << 20)
     """The most that a key range holds once it is ready to be read, so that a cell is no larger than a spill."""
 
-    def spill(self, chunk: int, batches: Iterable[pa.RecordBatch]) -> tuple[ShardFile, ...]:
-        """Spill one chunk's rows. The files are named from the output folder."""
+    def run(self, stages: Stages, receipts: Sequence[Receipt], writer: ShardWriter, identity: str) -> list[Receipt]:
+        """The stages from the spills in `receipts` to shards. Only a very large job has more than one."""
+        ranges = [KeyRange(tuple(spill for receipt in receipts for spill in receipt.spills))]
+        identity = metadata.digest(identity, [spill.checksum for spill in ranges[0].spills])
+        while narrower := self.respills(ranges):
+            spread = stages.run(_Spread(self, identity), [bucket for group in narrower for bucket in group])
+            made = (receipt.spills[0] for receipt in spread)
+            ranges = [KeyRange(tuple(islice(made, len(group))), group[0].source.depth + 1) for group in narrower]
+        return stages.run(_Sort(self, identity, writer), self.buckets(ranges))
+
+    def spill(self, target: OutputFolder, chunk: int, batches: Iterable[pa.RecordBatch]) -> tuple[ShardFile, ...]:
+        """Spill one chunk's rows to files in `target`."""
         random = np.random.PCG64([chunk, self.seed])  # NumPy promises that a bit generator's stream never changes
         queue = RowQueue(batches)
         spills: list[ShardFile] = []
@@ -76,7 +86,7 @@ class Shuffle:
             rows = queue.take(self.spill_bytes)[0]
             columns = [to_arrow(random.random_raw(rows.num_rows)), *map(one_array, rows.columns)]
             del rows
-            spills.append(self._write(f"{SPILLS}/{chunk:05d}-{len(spills):03d}.arrow", columns, depth=0))
+            spills.append(_write(target, f"{chunk:05d}-{len(spills):03d}.arrow", columns, depth=0))
             del columns
         return tuple(spills)
 
@@ -97,13 +107,9 @@ class Shuffle:
                 number += len(parts)
         return narrower
 
-    def respill(self, bucket: Bucket, identity: str) -> ShardFile:
-        """Spill a bucket by its keys' next byte, unless an earlier run of the job with this `identity` has."""
-        depth = bucket.source.depth + 1
-        name = f"{SPILLS}/{identity}-{depth}-{bucket.number:05d}.arrow"
-        if done := self.storage.info(join(self.folder, name)):
-            return ShardFile(name, done.size, "")
-        return self._write(name, self._gather(bucket.source, bucket.cells), depth)
+    def respill(self, target: OutputFolder, bucket: Bucket) -> ShardFile:
+        """Spill a bucket by its keys' next byte."""
+        return _write(target, "spread.arrow", self._gather(bucket.source, bucket.cells), bucket.source.depth + 1)
 
     def buckets(self, ranges: Sequence[KeyRange]) -> list[Bucket]:
         """The pieces of the output, numbered in order."""
@@ -121,32 +127,63 @@ class Shuffle:
             yield pa.record_batch(columns, schema=self.schema)
             del columns
 
-    def _write(self, name: str, columns: list[pa.Array], depth: int) -> ShardFile:
-        """The first column holds the keys."""
-        cells = (numbers(columns[0]) >> (56 - 8 * depth)).astype(np.uint8)
-        _sort(columns, cells)
-        rows = pa.record_batch(columns, [str(index) for index in range(len(columns))])
-        # A first spill is not worth the wait for the disk, since a resumed job checks it against its receipt.
-        with replace(self.storage, durable=depth > 0).create(join(self.folder, name)) as file:
-            # Arrow makes many small writes for each cell, which it gathers here before it calls Python.
-            stream = pa.BufferedOutputStream(pa.PythonFile(sink := HashingSink(name, file), "w"), _WRITE_BYTES)
-            with pa.ipc.new_file(stream, rows.schema) as writer:
-                for start, stop in pairwise([0, *np.bincount(cells, minlength=_CELLS).cumsum()]):
-                    writer.write_batch(rows[start:stop])
-            stream.detach()
-            return sink.describe()
-
     def _gather(self, source: KeyRange, cells: range) -> list[pa.Array]:
         batches = []
         for spill in source.spills:
-            url = join(self.folder, spill.name)
-            with self.storage.open(url, spill.size) as file:
+            url = self.folder.path(spill.name)
+            with self.folder.storage.open(url, spill.size) as file:
                 try:
                     reader = pa.ipc.open_file(file, options=_NO_THREADS)
                     batches += [reader.get_batch(cell) for cell in cells]
                 except (pa.ArrowException, OSError) as error:
-                    raise OutputError(f"cannot read {redact(url)}: {error}; run again with --overwrite") from None
+                    raise OutputError(f"cannot read {redact(url)}: {error}; delete it and run again") from None
         return [one_array(column) for column in pa.Table.from_batches(batches).columns]
+
+
+@dataclass(frozen=True)
+class _Spread(Stage[Sequence[Bucket], Bucket]):
+    label = "Spreading"
+
+    shuffle: Shuffle
+    identity: str
+
+    def plan(self, inputs: Sequence[Bucket]) -> list[Planned[Bucket]]:
+        prefix = f"{self.label.lower()}-{self.identity}"
+        return [
+            Planned(f"{prefix}-{one.source.depth}-{one.number:05d}", one.size, one, one.source.spills) for one in inputs
+        ]
+
+    def run(self, item: Bucket, workspace: Workspace, report: Report) -> Receipt:
+        spill = self.shuffle.respill(OutputFolder(workspace.folder.url, workspace.scratch), item)
+        report(item.size, 0)
+        return Receipt(spills=(spill,))
+
+
+@dataclass(frozen=True)
+class _Sort(_Spread):
+    label = "Shuffling"
+
+    writer: ShardWriter
+
+    def run(self, item: Bucket, workspace: Workspace, report: Report) -> Receipt:
+        shards = self.writer.write(workspace.folder.url, item.number, self.shuffle.read(item))
+        report(item.size, sum(shard.tokens for shard in shards))
+        return Receipt(shards=tuple(shards))
+
+
+def _write(target: OutputFolder, name: str, columns: list[pa.Array], depth: int) -> ShardFile:
+    """The first column holds the keys."""
+    cells = (numbers(columns[0]) >> (56 - 8 * depth)).astype(np.uint8)
+    _sort(columns, cells)
+    rows = pa.record_batch(columns, [str(index) for index in range(len(columns))])
+    with target.storage.create(target.path(name)) as file:
+        # Arrow makes many small writes for each cell, which it gathers here before it calls Python.
+        stream = pa.BufferedOutputStream(pa.PythonFile(sink := HashingSink(name, file), "w"), _WRITE_BYTES)
+        with pa.ipc.new_file(stream, rows.schema) as writer:
+            for start, stop in pairwise([0, *np.bincount(cells, minlength=_CELLS).cumsum()]):
+                writer.write_batch(rows[start:stop])
+        stream.detach()
+        return sink.describe()
 
 
 def _divide(whole: range, count: int) -> list[range]:

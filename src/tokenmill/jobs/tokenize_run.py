@@ -1,173 +1,327 @@
-"""One run of the tokenize job: plan, do the chunks that have no receipt, and write the manifest."""
+"""The tokenize job for one output folder: its stages in order, and its manifest."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date
+from itertools import count, groupby
+from typing import NamedTuple
+
+import msgspec
+import pyarrow as pa
 
 import tokenmill
 from tokenmill.config import TokenizeJob
-from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Chunk
-from tokenmill.formats.reading.listing import list_inputs
-from tokenmill.formats.reading.plan import plan_files
-from tokenmill.formats.reading.schema import Spread, Surveyed
-from tokenmill.formats.writing.shards import ShardWriter
+from tokenmill.errors import ConfigError, OutputError
+from tokenmill.formats.reading.schema import Surveyed
+from tokenmill.formats.writing.shards import ShardFile, ShardWriter, two_schemas_error
+from tokenmill.jobs import trainer_files
+from tokenmill.jobs.budget import Measure, load_tables, share_out
 from tokenmill.jobs.checks import check_rejected, refuse_inputs_inside
-from tokenmill.jobs.chunk_work import TokenizeChunk
+from tokenmill.jobs.records import Selection
+from tokenmill.jobs.shard_sizes import ShardSizer
 from tokenmill.jobs.shuffle import Shuffle
-from tokenmill.jobs.shuffle_steps import ShuffleSteps
+from tokenmill.jobs.sources import ListedSource, list_sources, without_offsets
+from tokenmill.jobs.stage import Ending, StagedJob, Stages
+from tokenmill.jobs.steps import Steps, load_step
+from tokenmill.jobs.tokenize_stages import InputChunk, JoinTails, RowSink, Tails, Tokenize
 from tokenmill.output import metadata
-from tokenmill.output.lock import locked
-from tokenmill.output.manifest import Manifest, ShardEntry, TokenizerEntry, Totals, encode_schema
-from tokenmill.output.output_folder import OutputFolder, some
-from tokenmill.output.receipts import Receipt, receipt_name
-from tokenmill.output.resume import Earlier, input_file
+from tokenmill.output.manifest import (
+    Manifest,
+    ShardEntry,
+    SourceTotals,
+    TokenizerEntry,
+    Totals,
+    decode_schema,
+    encode_schema,
+)
+from tokenmill.output.output_folder import PLAN, OutputFolder, some
+from tokenmill.output.plan import NEXT_PLAN, EarlierRuns, Plan, input_file, load_plan, place_of
+from tokenmill.output.receipts import Receipt, as_committed
 from tokenmill.output.settings import Settings, recorded_options
 from tokenmill.rows.builder import ExampleBuilder
-from tokenmill.runners.progress import Progress
-from tokenmill.runners.runner import Runner
 from tokenmill.storage.files import Storage, StoredFile, absolute
-from tokenmill.storage.options import redact
-from tokenmill.tokenizers.options import make_tokenizer
 
 
-class Outcome(NamedTuple):
-    """The manifest covers the whole output. The rest is about this run alone."""
+class InputPlan(NamedTuple):
+    """The first stage with its chunks. `arrivals` says which run first saw each of them."""
 
-    manifest: Manifest
-    chunks_done: int
-    chunks_reused: int
-    bytes_read: int
-
-
-def make_builder(job: TokenizeJob) -> ExampleBuilder:
-    keep = [*job.keep, *((SOURCE_FILE, SOURCE_POSITION) if job.is_traced else ())]
-    return ExampleBuilder(make_tokenizer(job), job, text_column=job.text_column, keep=keep, ids_only=job.ids_only)
+    stage: Tokenize
+    chunks: list[InputChunk]
+    arrivals: list[int]
+    plan: Plan
 
 
-class TokenizeRun:
-    """Making one checks the options, the inputs and the tokenizer, and writes nothing."""
+def tokenize_runs(
+    job: TokenizeJob, files: Sequence[StoredFile] | None = None, like: "TokenizeRun | None" = None
+) -> list["TokenizeRun"]:
+    """One for each split, with `train` first, or just one."""
+    first = TokenizeRun(job, next(iter(job.splits), None), files, like=like)
+    return [first, *(TokenizeRun(job, name, like=first) for name in list(job.splits)[1:])]
 
-    def __init__(self, job: TokenizeJob, files: Sequence[StoredFile] | None = None) -> None:
-        self._job = job
-        self._folder = folder = OutputFolder(absolute(job.output), Storage(job.storage_option))
-        self.files = list_inputs(job.inputs, folder.storage, output=folder.url) if files is None else list(files)
-        self._builder = make_builder(job)
-        self._settings = Settings.of(job, self._builder.fingerprint)
 
-    def run(self, runner: Runner, progress: Progress) -> Outcome:
-        folder = self._folder
+class TokenizeRun(StagedJob):
+    sources: list[ListedSource]
+    builder: ExampleBuilder
+    _tokenizer: TokenizerEntry
+    _dated: TokenizeJob
 
-        def spread(task: Any, chunks: Sequence[Chunk]) -> list[Any]:
-            sizes = [chunk.size for chunk in chunks]
-            return runner.map(task, chunks, sizes=sizes, label="Finding column types", scratch=folder)
-
-        refuse_inputs_inside(self._folder, self.files)
-        folder.refuse_others_files(listing := folder.listing(), self._job.overwrite)
-        # Bad input is best found before the lock makes the folder. A used folder decides the plan, so it must wait.
-        planned = None if listing else self.plan([self.files], spread=spread)
-        with locked(folder.url, folder.storage) as check_lock:
-            earlier = Earlier(folder, self._settings, self._job.overwrite)
-            arrivals = earlier.arrange(self.files, shuffled=self._job.shuffle is not None)
-            if not planned or arrivals != [self.files]:
-                planned = self.plan(arrivals, earlier.surveyed(self.files), spread)
-            task, chunks = planned
-            if changed := earlier.changed(self.files):
-                progress.note(f"{some(changed)} changed since the last run, and will be read again")
-            return self._complete(runner, task, earlier.number(chunks), arrivals, earlier, check_lock)
-
-    def preview(self) -> tuple[TokenizeChunk, list[Chunk], list[Chunk]]:
-        """The task, all the chunks and those that `run` would do. It takes no lock and writes nothing."""
-        refuse_inputs_inside(self._folder, self.files)
-        earlier = Earlier(self._folder, self._settings, self._job.overwrite)
-        arrivals = earlier.arrange(self.files, shuffled=self._job.shuffle is not None)
-        task, chunks = self.plan(arrivals, earlier.surveyed(self.files))
-        chunks = earlier.number(chunks)
-        keys = [task.key(chunk) for chunk in chunks]
-        done = set(keys) if earlier.finished(metadata.digest(keys)) else earlier.reusable(keys)
-        return task, chunks, [chunk for chunk, key in zip(chunks, keys, strict=True) if key not in done]
-
-    def plan(
-        self, arrivals: Sequence[Sequence[StoredFile]], surveyed: Surveyed | None = None, spread: Spread | None = None
-    ) -> tuple[TokenizeChunk, list[Chunk]]:
-        job, builder, folder = self._job, self._builder, self._folder
-        texts = [name for recipe in builder.recipes.values() for name in recipe.inputs]
-        others = [name for name in builder.input_columns if name not in texts]
-        takes = builder.tokenizer.takes
-        reading, chunks = plan_files(
-            [file for arrived in arrivals for file in arrived],
-            job,
-            texts=texts,
-            columns=others,
-            binary=takes == "bytes",
-            arrivals=[len(arrived) for arrived in arrivals],
-            surveyed=surveyed,
-            spread=spread,
-        )
-        schema = builder.schema(reading.schema)
-        writer = ShardWriter(job, schema, max_id=builder.max_id, storage=folder.storage)
-        shuffle = None if job.shuffle is None else Shuffle(folder.url, job.shuffle, schema, folder.storage)
-        identity = metadata.digest(self._settings.identity, str(reading.schema.types), str(schema.types))
-        return TokenizeChunk(reading, builder, writer, shuffle, folder, identity, self._settings.limits), chunks
-
-    def _complete(
+    def __init__(
         self,
-        runner: Runner,
-        task: TokenizeChunk,
-        chunks: list[Chunk],
-        arrivals: Sequence[Sequence[StoredFile]],
-        earlier: Earlier,
-        check_lock: Callable[[], None],
-    ) -> Outcome:
-        keys = [task.key(chunk) for chunk in chunks]
-        identity = metadata.digest(keys)
-        if manifest := earlier.finished(identity):
-            earlier.tidy(manifest)
-            check_rejected(self._folder, (manifest.totals or Totals()).records, self._job)
-            return Outcome(manifest, 0, len(chunks), 0)
-        done = earlier.reusable(keys)
-        left = [chunk for chunk, key in zip(chunks, keys, strict=True) if key not in done]
-        # Shuffled shards draw on every chunk, so they outlive a run only if no chunk has to be done again.
-        shuffled = {} if left else earlier.reusable(earlier.keys_under(identity))
-        earlier.start(arrivals, chunks, [*done.values(), *shuffled.values()], task.reading.kept)
+        job: TokenizeJob,
+        split: str | None = None,
+        files: Sequence[StoredFile] | None = None,
+        *,
+        folder: OutputFolder | None = None,
+        like: "TokenizeRun | None" = None,
+    ) -> None:
+        """`files` take the place of listing the inputs. `like` is a run whose inputs and tokenizer this one shares."""
+        self._root = OutputFolder(absolute(job.output), Storage(job.storage_option))
+        self.folder = folder or (self._root.below(split) if split else self._root)
+        self.job, self.split, self.overwrite = job, split, job.overwrite
+        self._dated = like._dated if like else self._with_date(job)
+        self.steps: Steps = like.steps if like else Steps([load_step(step) for step in job.steps])
+        self.sources, self.builder, self._tokenizer = (
+            (like.sources, like.builder, like._tokenizer) if like else list_sources(self._dated, files)
+        )
+        if like and files is not None:
+            self.sources = [replace(source, files=files) for source in self.sources]
+        self.settings = Settings.of(job, self.builder.fingerprint, self.steps.fingerprint, split)
+        self.identity, self.limits = self.settings.identity, self.settings.limits
 
-        sizes = [chunk.size for chunk in left]
-        for receipt in runner.map(task, left, sizes=sizes, label="Tokenizing", scratch=self._folder):
-            done[receipt.key] = receipt
-        receipts = written = [done[key] for key in keys]
-        check_rejected(self._folder, sum((receipt.totals for receipt in receipts), Totals()).records, self._job)
-        if task.shuffle:
-            spills = [spill for receipt in receipts for spill in receipt.spills]
-            written = ShuffleSteps(task.shuffle, task.writer, self._folder, identity).run(runner, spills, shuffled)
+    @property
+    def files(self) -> list[StoredFile]:
+        return [file for source in self.sources for file in source.files]
 
-        manifest = self._manifest(task, identity, arrivals, receipts, written)
-        check_lock()
-        self._folder.finish(manifest, [receipt_name(receipt.key) for receipt in (*receipts, *written)])
-        return Outcome(manifest, len(left), len(chunks) - len(left), sum(sizes))
+    @property
+    def input_bytes(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @property
+    def most_stages(self) -> int:
+        job = self.job
+        finds_types = any(source.options.keep for source in self.sources) or job.split_key or job.span_column
+        sizing = 1 if job.shards is None and job.shard_size is None else 2
+        later = bool(job.pack) + 3 * (job.shuffle is not None) + sizing + job.ids_only
+        # The first stage may come twice: for new input, and then for shards that were joined with the old.
+        return bool(finds_types) * len(self.sources) + bool(job.budget) + 2 + later
+
+    def run_stages(self, stages: Stages) -> Ending:
+        job, folder = self.job, self.folder
+        if self.split:
+            trainer_files.check_split_root(self._root, job)
+        earlier = self.earlier_runs(stages)
+        stage, chunks, arrivals, plan = self.plan_input(earlier, stages if stages.may_write else None)
+        # An explicit size, though it be the default's, asks for shards that the default would leave alone.
+        identity = metadata.digest([item.key for item in chunks] + ["sized"] * (job.shard_size == "256MB"))
+        if manifest := earlier.finished(identity, self.limits, stages.listing):
+            check_rejected(folder, (manifest.totals or Totals()).records, job, manifest.rejects)
+            return Ending(manifest)
+        if changed := earlier.changed(earlier.recognise(self.files)):
+            stages.note_once(f"{some(changed)} changed since the last run, and will be read again")
+        if job.budget:
+            chunks = self._within_budget(stages, stage, chunks)
+            plan = msgspec.structs.replace(
+                plan, quotas={item.chunk.number: item.quota for item in chunks if item.quota}
+            )
+        if stages.may_write:
+            metadata.save(folder.storage, folder.path(NEXT_PLAN), plan)
+
+        # Shards are not joined across runs of chunks: a blend needs each source's own, and old ones stay as they are.
+        is_one_run = job.budget or job.shuffle is not None or job.shards
+        runs = [item.source for item in chunks] if job.is_blended else [0] * len(chunks) if is_one_run else arrivals
+        order = sorted(range(len(chunks)), key=runs.__getitem__)
+        leaves_tails = bool(job.pack) and len(chunks) > 1
+        chunks = [chunks[index]._replace(leaves_tail=leaves_tails) for index in order]
+        receipts = stages.run(stage, chunks)
+        rejects = [file for receipt in receipts for file in receipt.rejects]
+        check_rejected(folder, sum((receipt.totals for receipt in receipts), Totals()).records, job, rejects)
+        by_run = [[one for _, one in group] for _, group in groupby(zip(sorted(runs), receipts, strict=True), _first)]
+
+        tails = (
+            self._join_tails(stages, stage, by_run, max(item.chunk.number for item in chunks) + 1)
+            if leaves_tails
+            else []
+        )
+        shuffled = []
+        if shuffle := stage.sink.shuffle:
+            by_run = [shuffled := shuffle.run(stages, by_run[0] if by_run else [], stage.sink.writer, self.identity)]
+        shards, joined = ShardSizer(stage.sink.writer, folder, self.identity).run(stages, by_run)
+
+        entries = [entry for run in shards for entry in run]
+        extras, moves = trainer_files.write_blend(folder, job, shards, stages.may_write)
+        manifest = self._manifest(stage, identity, plan, chunks, receipts, tails, entries, extras)
+        kept_tails = [file for receipt in receipts for file in receipt.others if stages.receipts.is_there(file)]
+        moves |= stages.receipts.to_commit(receipt.key for receipt in (*receipts, *tails, *shuffled, *joined))
+        files = [*(file for entry in entries for file in entry.files), *rejects, *kept_tails]
+        return Ending(manifest, files, {PLAN: NEXT_PLAN} | moves)
+
+    def committed(self) -> None:
+        if self.split:
+            trainer_files.write_dataset_card(self._root, self.job)
+
+    def files_taken(self) -> set[str]:
+        """The inputs that the last run read."""
+        self.folder.refuse_others_files(self.folder.listing(), self.overwrite)
+        plan = load_plan(self.folder, NEXT_PLAN) or load_plan(self.folder)
+        return {plan.find(file.name, self.folder) for file in plan.files} if plan else set()
+
+    def earlier_runs(self, stages: Stages) -> EarlierRuns:
+        """Raises unless this job may write to the folder."""
+        folder = self.folder
+        refuse_inputs_inside(self._root, self.files)
+        folder.refuse_others_files(stages.listing, self.overwrite)
+        if self.overwrite:
+            return EarlierRuns(folder, Plan(metadata.FORMAT_VERSION, self.settings))
+        earlier = EarlierRuns.read(folder, stages.listing, self.settings, has_work=bool(stages.receipts))
+        if not self.job.drop_missing_inputs:
+            earlier.refuse_lost_inputs(earlier.recognise(self.files), stages.receipts.input_files)
+        return earlier
+
+    def plan_input(self, earlier: EarlierRuns, stages: Stages | None) -> InputPlan:
+        job, before = self.job, earlier.plan
+        files = earlier.recognise(self.files)
+        groups = earlier.arrange(files, shuffled=job.shuffle is not None)
+        arrival = {file.name: run for run, group in enumerate(groups) for file in group}
+        selection = Selection(job.seed, job.sample, job.splits.get(self.split or ""), job.split_key)
+        unchanged = before.settings.limits == self.limits and set(before.files) <= set(map(input_file, files))
+        known = Surveyed()
+        if unchanged and before.kept:
+            known = Surveyed(list(decode_schema(before.kept)), frozenset(file.name for file in before.files))
+
+        readers, found, schema = [], [], None
+        for index, source in enumerate(self.sources):
+            own = sorted(earlier.recognise(source.files), key=lambda file: arrival[file.name])
+            arrivals = [list(group) for _, group in groupby(own, lambda file: arrival[file.name])]
+            reader, chunks = source.plan(
+                arrivals, self.steps, selection, known=known, earlier=before.numbers, stages=stages
+            )
+            assert reader.steps.schema is not None
+            made = reader.builder.schema(reader.steps.schema)
+            if schema is not None and not made.equals(schema):
+                error = two_schemas_error(schema, made)
+                raise ConfigError(f"the source {source.options.name} gives other columns than the first: {error}")
+            schema = made
+            rules = source.builder.input_rules(reader.reading.schema)
+            identity = metadata.digest(self.identity, str(reader.reading.schema.types), str(made.types), *rules)
+            readers.append(reader)
+            for chunk in chunks:
+                name = metadata.digest(source.options.name, chunk.identity) if job.sources else chunk.identity
+                item = InputChunk(index, chunk, metadata.digest(identity, name))
+                found.append((arrival[chunk.pieces[0].file.name], name, item))
+        found.sort(key=_first)
+        numbers = earlier.numbers(name for _, name, _ in found)
+        items = [
+            item._replace(chunk=item.chunk._replace(number=n)) for (_, _, item), n in zip(found, numbers, strict=True)
+        ]
+
+        writer = ShardWriter(
+            job, schema, max_id=self.builder.max_id, storage=self.folder.storage, tokenizer_name=self._tokenizer.name
+        )
+        shuffle = None if job.shuffle is None else Shuffle(self.folder, job.shuffle, schema)
+        kept = () if job.sources or self.sources[0].ids else readers[0].reading.kept
+        local = {file.name: file.url for file in files} | {name: name for name in job.models}
+        local |= {absolute(name): absolute(name) for source in job.sources for name in source.inputs}
+        plan = Plan(
+            metadata.FORMAT_VERSION,
+            self.settings,
+            tuple(tuple(map(input_file, group)) for group in groups),
+            {name: number for (_, name, _), number in reversed(list(zip(found, numbers, strict=True)))},
+            encode_schema(pa.schema(kept)) if kept else "",
+            {name: place for name, url in local.items() if name[0] != "<" and (place := place_of(url, self.folder))},
+            self._dated.chat_date,
+            any(source.ids for source in self.sources),
+        )
+        return InputPlan(
+            Tokenize(readers, RowSink(writer, shuffle), self.limits), items, list(map(_first, found)), plan
+        )
+
+    def _with_date(self, job: TokenizeJob) -> TokenizeJob:
+        """A chat template may print today's date, so a job keeps the date of its first run."""
+        if not job.chat_column or job.chat_date:
+            return job
+        plans = (load_plan(self.folder, name) for name in ([NEXT_PLAN] if job.overwrite else [PLAN, NEXT_PLAN]))
+        return replace(job, chat_date=next((plan.date for plan in plans if plan and plan.date), str(date.today())))
+
+    def _within_budget(self, stages: Stages, stage: Tokenize, chunks: list[InputChunk]) -> list[InputChunk]:
+        """The chunks with their quotas. A source that is repeated has its chunks again, after all the others."""
+        job = self.job
+        measuring = [replace(source, builder=without_offsets(source.builder)) for source in stage.sources]
+        receipts = stages.run(Measure(measuring, self.limits), chunks)
+        stages.require(file for receipt in receipts for file in receipt.spills)
+        tables, numbers = (
+            load_tables(self.folder, receipts),
+            count(max((c.chunk.number for c in chunks), default=0) + 1),
+        )
+        start, end = job.splits.get(self.split or "", (0, 1))
+        weights = [source.options.weight or 1 for source in self.sources]
+        chosen = []
+        for index, source in enumerate(self.sources):
+            own = [(item, table) for item, table in zip(chunks, tables, strict=True) if item.source == index]
+            wanted = round((job.budget or 0) * (end - start) * weights[index] / sum(weights))
+            name = f"the source {source.options.name}" if job.sources else "the input"
+            name += f", in the split {self.split}," if self.split else ""
+            passes, quotas = share_out(name, [table for _, table in own], wanted, job.allow_repeats)
+            items = [item for item, _ in own] * passes
+            items += [item._replace(quota=quota) for (item, _), quota in zip(own, quotas, strict=False)]
+            chosen += items[: len(own)]
+            chosen += [item._replace(chunk=item.chunk._replace(number=next(numbers))) for item in items[len(own) :]]
+        return sorted(chosen, key=lambda item: item.chunk.number)
+
+    def _join_tails(self, stages: Stages, stage: Tokenize, runs: list[list[Receipt]], number: int) -> list[Receipt]:
+        """Pack the chunks' tails, and add the rows to the end of `runs`: of each source's own, in a blend."""
+        groups = runs if self.job.is_blended else [[receipt for run in runs for receipt in run]]
+        tails = [Tails(number + n, [file for one in group for file in one.others]) for n, group in enumerate(groups)]
+        packed = stages.run(JoinTails(stage.sources[0].builder, stage.sink, self.folder, self.identity), tails)
+        if len(runs) > len(groups):  # these rows change with each new input, and must not take older shards along
+            runs.append([])
+        for run, receipt in zip(runs[-len(packed) :], packed, strict=True):
+            run.append(receipt)
+        return packed
 
     def _manifest(
         self,
-        task: TokenizeChunk,
+        stage: Tokenize,
         identity: str,
-        arrivals: Sequence[Sequence[StoredFile]],
+        plan: Plan,
+        chunks: list[InputChunk],
         receipts: list[Receipt],
-        written: list[Receipt],
+        tails: list[Receipt],
+        shards: list[ShardEntry],
+        extras: tuple[ShardFile, ...],
     ) -> Manifest:
-        shards = [
-            ShardEntry(shard.files, shard.rows, shard.tokens, receipt.sources)
-            for receipt in written
-            for shard in receipt.shards
-        ] or [ShardEntry(shard.files, 0, 0) for shard in task.writer.write_empty(self._folder.url)]
-        tokenizer = self._builder.tokenizer
+        by_source = [Totals() for _ in self.sources]
+        for item, receipt in zip(chunks, receipts, strict=True):
+            by_source[item.source] += receipt.totals
         paths = tuple(sorted({receipt.path_used for receipt in receipts}))
-        return Manifest(
+        is_packed = any(source.ids and source.ids.is_packed for source in self.sources)
+        first = stage.sources[0]
+        manifest = Manifest(
             format_version=metadata.FORMAT_VERSION,
             tokenmill_version=tokenmill.__version__,
             identity=identity,
-            format=self._job.format,
-            tokenizer=TokenizerEntry(redact(tokenizer.name), tokenizer.fingerprint, self._builder.max_id, paths),
-            options=recorded_options(self._job),
-            totals=sum((receipt.totals for receipt in receipts), Totals()),
-            arrow_schema=encode_schema(task.writer.format.schema),
-            inputs=tuple(input_file(file) for arrived in arrivals for file in arrived),
-            shards=tuple(shards),
-            rejects=tuple(file for receipt in receipts for file in receipt.rejects),
+            format=self.job.format,
+            tokenizer=msgspec.structs.replace(self._tokenizer, paths=paths),
+            options=recorded_options(self._dated),
+            totals=sum((receipt.totals for receipt in tails), sum(by_source, Totals())),
+            arrow_schema=encode_schema(stage.sink.writer.format.schema),
+            inputs=tuple(plan.files),
+            shards=tuple(msgspec.structs.replace(shard, files=as_committed(shard.files)) for shard in shards),
+            rejects=as_committed(file for receipt in receipts for file in receipt.rejects),
+            id_type=stage.sink.writer.format.id_type,
+            chunks=len(chunks),
+            packed=bool(self.job.pack) or is_packed,
+            split=self.split,
+            label_names=first.builder.kind.label_names(first.reading.schema),
+            sources=tuple(
+                SourceTotals(source.name, source.weight, one.records.tokenized, one.tokens.written + one.tokens.carried)
+                for source, one in zip(self.job.sources, by_source, strict=False)
+            ),
+            extras=extras,
         )
+        if problems := manifest.imbalances():
+            raise OutputError(f"{self.folder} is not complete: {'; '.join(problems[:3])}")
+        return manifest
+
+
+def _first(pair: tuple[int, ...] | tuple[int, object] | tuple[int, object, object]) -> int:
+    return pair[0]

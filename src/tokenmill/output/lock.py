@@ -1,7 +1,6 @@
 """One job at a time in an output folder. A job that was killed leaves no lock to clear by hand."""
 
 import errno
-import fcntl
 import os
 import socket
 import threading
@@ -24,7 +23,9 @@ _NO_FILE_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 @contextmanager
 def locked(folder: str, storage: Storage) -> Iterator[Callable[[], None]]:
     """Hold the folder, or raise `OutputError`. Gives a function that raises if the hold has since been lost."""
-    fd = _lock_file(folder, storage) if is_local(folder) else None
+    is_new = is_local(folder) and not os.path.lexists(join(folder, metadata.META))
+    made = [LOCKS, metadata.META, *[""] * (not os.path.lexists(folder))] if is_new else []
+    fd = _lock_file(folder, storage) if is_local(folder) and os.name == "posix" else None
     if fd is None:
         with _Lease(folder, storage).held() as check:
             yield check
@@ -32,11 +33,18 @@ def locked(folder: str, storage: Storage) -> Iterator[Callable[[], None]]:
         try:
             yield lambda: None
         finally:
+            with suppress(OSError):  # a job that was refused leaves nothing behind
+                if made and os.listdir(join(folder, metadata.META)) == [LOCKS.rpartition("/")[2]]:
+                    os.unlink(join(folder, LOCKS, "lock"))
+                    for name in made:
+                        os.rmdir(join(folder, name))
             os.close(fd)
 
 
 def _lock_file(folder: str, storage: Storage) -> int | None:
     """The kernel's lock, which ends with the process; None on a filesystem that has no locks."""
+    import fcntl
+
     path = join(folder, LOCKS, "lock")
     with storage.reporting("write", path, OSError):
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -59,7 +67,7 @@ class _Claim(metadata.Versioned, frozen=True):
     expires: float
 
     def is_live(self) -> bool:
-        if self.host == _host():
+        if self.host == _host() and os.name == "posix":  # elsewhere, any signal ends the process
             try:
                 os.kill(self.pid, 0)
             except ProcessLookupError:

@@ -25,7 +25,7 @@ class InputFile(msgspec.Struct, frozen=True):
     version: str
 
 
-class Source(msgspec.Struct, frozen=True):
+class InputRange(msgspec.Struct, frozen=True):
     """The records of a file that start from `start` up to `end`, or up to the file's end."""
 
     file: str
@@ -34,22 +34,31 @@ class Source(msgspec.Struct, frozen=True):
 
 
 class ShardEntry(msgspec.Struct, frozen=True):
-    """`sources` is the chunk of input that the rows come from. A shuffled shard has none."""
+    """`sources` are the chunks of input that the rows come from. A shuffled shard has none."""
 
     files: tuple[ShardFile, ...]
     rows: int
     tokens: int
-    sources: tuple[Source, ...] = ()
+    sources: tuple[InputRange, ...] = ()
 
 
 class RecordCounts(msgspec.Struct, frozen=True):
-    """`read == tokenized + rejected`, each counted in its own place. Blank and title lines are not records."""
+    """What became of the records, each counted in its own place. Blank and title lines are not records."""
 
     read: int = 0
     tokenized: int = 0
     rejected: int = 0
     blank_lines: int = 0
     title_lines: int = 0
+    added: int = 0  # by the user's steps
+    filtered: int = 0  # by the user's steps
+    not_sampled: int = 0
+    other_splits: int = 0
+    over_budget: int = 0
+
+    @property
+    def left_out(self) -> int:
+        return self.filtered + self.not_sampled + self.other_splits + self.over_budget
 
     def __add__(self, other: "RecordCounts") -> "RecordCounts":
         pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
@@ -72,6 +81,18 @@ class TokenizerEntry(msgspec.Struct, frozen=True):
     fingerprint: str
     max_id: int | None
     paths: tuple[str, ...]
+    eos_id: int | None = None
+    vocab: str | None = None
+    """A digest of the word vocabulary that gave the ids, if one did."""
+
+
+class SourceTotals(msgspec.Struct, frozen=True):
+    """What one of a mix's sources gave."""
+
+    name: str
+    weight: float | None
+    documents: int
+    tokens: int
 
 
 class Manifest(metadata.Versioned, frozen=True):
@@ -87,6 +108,17 @@ class Manifest(metadata.Versioned, frozen=True):
     inputs: tuple[InputFile, ...]
     shards: tuple[ShardEntry, ...]
     rejects: tuple[ShardFile, ...]
+    id_type: str | None = None
+    """The number type of the ids, in a format that does not say so itself."""
+    chunks: int = 0
+    """How many chunks the input was read in."""
+    packed: bool = False
+    split: str | None = None
+    label_names: list[str] | None = None
+    """The name of each id in `labels`, where those are classes."""
+    sources: tuple[SourceTotals, ...] = ()
+    extras: tuple[ShardFile, ...] = ()
+    """Other files for a trainer, such as Megatron's blend."""
 
     @property
     def schema(self) -> pa.Schema:
@@ -94,8 +126,10 @@ class Manifest(metadata.Versioned, frozen=True):
 
     @property
     def files(self) -> list[ShardFile]:
-        """Every file that the manifest vouches for, named from the output folder."""
-        return [*(file for shard in self.shards for file in shard.files), *self.rejects]
+        """Every file of the output, named from its folder."""
+        return [*(file for shard in self.shards for file in shard.files), *self.rejects, *self.extras]
+
+    all_files = files
 
     def imbalances(self) -> list[str]:
         """The ways in which the counts disagree with each other."""
@@ -103,10 +137,13 @@ class Manifest(metadata.Versioned, frozen=True):
             return []
         records, tokens = self.totals.records, self.totals.tokens
         sides = {
-            "records read, and records tokenized or rejected": (records.read, records.tokenized + records.rejected),
+            "records read, and records tokenized, rejected or left out": (
+                records.read + records.added,
+                records.tokenized + records.rejected + records.left_out + tokens.left_out,
+            ),
             "tokens made or added, and tokens written, truncated or dropped": (
                 tokens.made + tokens.markers + tokens.overlap + tokens.padding,
-                tokens.written + tokens.written_extra + tokens.truncated + tokens.dropped,
+                tokens.written + tokens.written_extra + tokens.truncated + tokens.dropped + tokens.filtered,
             ),
             "rows made, and rows in shards": (tokens.rows, sum(shard.rows for shard in self.shards)),
             "tokens written, and tokens in shards": (tokens.written, sum(shard.tokens for shard in self.shards)),

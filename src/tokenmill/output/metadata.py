@@ -21,7 +21,7 @@ class Versioned(msgspec.Struct, frozen=True):
     format_version: int
 
 
-def save(storage: Storage, url: str, content: Versioned) -> None:
+def save(storage: Storage, url: str, content: object) -> None:
     storage.write(url, msgspec.json.format(msgspec.json.encode(content), indent=1) + b"\n")
 
 

@@ -4,7 +4,7 @@ import queue
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -18,13 +18,9 @@ from tokenmill.formats.writing.shards import Shard, ShardWriter, shard_stem
 from tokenmill.output import metadata
 from tokenmill.output.lock import locked
 from tokenmill.output.manifest import MANIFEST, Manifest, ShardEntry, TokenizerEntry, encode_schema
-from tokenmill.output.output_folder import PENDING, PLAN, OutputFolder
-from tokenmill.output.resume import Plan
-from tokenmill.output.settings import Settings, recorded_options
+from tokenmill.output.output_folder import PLAN, WORK, OutputFolder
+from tokenmill.output.settings import recorded_options
 from tokenmill.output.widening import widened, widest
-from tokenmill.storage.files import MissingFileError
-
-_MOVES_AT_ONCE = 32  # on an object store, each is a copy
 
 
 class Written(NamedTuple):
@@ -46,13 +42,12 @@ class Destination:
     overwrite: bool
     run: str
 
-    def check_free(self) -> dict[str, int]:
-        """Refuse a folder that holds another's files, or shards that may not be replaced. Returns its listing."""
+    def check_free(self) -> None:
+        """Refuse a folder that holds another's files, or shards that may not be replaced."""
         listing = self.folder.listing()
         self.folder.refuse_others_files(listing, self.overwrite)
-        if not self.overwrite and self._owner() not in (None, self.run):
+        if not self.overwrite and listing.keys() & {MANIFEST, PLAN}:
             raise OutputError(f"{self.folder} already holds shards; choose another folder, or pass overwrite=True")
-        return listing
 
     def commit(self, written: Sequence[Written], empty_schema: pa.Schema) -> Manifest:
         """Number the shards in input order and write the manifest. It is safe to repeat after a crash."""
@@ -62,20 +57,26 @@ class Destination:
         tokenizers = {one.tokenizer for one in written}
         tokenizer = tokenizers.pop() if len(tokenizers) == 1 else None
         with locked(self.folder.url, self.folder.storage):
-            listing = self.check_free()
-            if self._owner() != self.run:
-                self.folder.clear(name for name in listing if not name.startswith(PENDING))
-                plan = Plan(metadata.FORMAT_VERSION, Settings({}, self.run))
-                metadata.save(self.folder.storage, self.folder.path(PLAN), plan)
+            with suppress(metadata.DamagedMetadataError):
+                done = metadata.load(self.folder.storage, self.folder.path(MANIFEST), Manifest)
+                if done and done.identity == self.run:
+                    return done
+            self.check_free()
             written = [self._conformed(one, schema, tokenizer) for one in written if one.shards]
-            with ThreadPoolExecutor(_MOVES_AT_ONCE) as threads:
-                shards = [shard for moved in threads.map(self._move, written, range(len(written))) for shard in moved]
-            if not shards:
-                writer = ShardWriter(self.options, schema, max_id=0, storage=self.folder.storage)
-                shards = writer.write_empty(self.folder.url)
-            entries = [ShardEntry(shard.files, shard.rows, shard.tokens) for shard in shards]
+            if not written:
+                empty = ShardWriter(self.options, schema, max_id=0, storage=self.folder.storage)
+                folder = f"{WORK}/{self.run}"
+                written = [Written(folder, (), None, schema, empty.write_empty(self.folder.path(folder)))]
+            entries: list[ShardEntry] = []
+            sources: dict[str, str] = {}
+            for number, one in enumerate(written):
+                for index, shard in enumerate(one.shards):
+                    names = {f"{shard_stem(number, index)}.{file.name.partition('.')[2]}": file for file in shard.files}
+                    sources |= {name: f"{one.folder}/{file.name}" for name, file in names.items()}
+                    files = tuple(replace(file, name=name) for name, file in names.items())
+                    entries.append(ShardEntry(files, shard.rows, shard.tokens))
             manifest = rows_manifest(self.run, self.options, tokenizer, schema, entries)
-            self.folder.finish(manifest)
+            self.folder.commit(manifest, sources)
         return manifest
 
     def writer(self, schema: pa.Schema, tokenizer: TokenizerEntry | None) -> ShardWriter:
@@ -98,28 +99,6 @@ class Destination:
 
         shards = self.writer(schema, tokenizer).write(self.folder.path(folder), 0, widened(rows(), schema))
         return written._replace(folder=folder, schema=schema, shards=shards)
-
-    def _owner(self) -> str | None:
-        try:
-            plan = metadata.load(self.folder.storage, self.folder.path(PLAN), Plan)
-        except metadata.DamagedMetadataError:
-            return ""
-        has_manifest = self.folder.storage.info(self.folder.path(MANIFEST)) is not None
-        return plan.settings.content if plan else "" if has_manifest else None
-
-    def _move(self, written: Written, number: int) -> list[Shard]:
-        moved = []
-        for index, shard in enumerate(written.shards):
-            files = [
-                replace(file, name=f"{shard_stem(number, index)}.{file.name.partition('.')[2]}") for file in shard.files
-            ]
-            for old, new in zip(shard.files, files, strict=True):
-                with suppress(MissingFileError):  # an earlier try moved it; `finish` checks that it arrived
-                    self.folder.storage.move(
-                        self.folder.path(f"{written.folder}/{old.name}"), self.folder.path(new.name)
-                    )
-            moved.append(replace(shard, files=tuple(files)))
-        return moved
 
 
 def rows_manifest(
@@ -152,7 +131,7 @@ class Draft:
         self, destination: Destination, order: tuple[int, ...], schema: pa.Schema, tokenizer: TokenizerEntry | None
     ) -> None:
         self.schema, self._order, self._tokenizer = schema, order, tokenizer
-        self._folder = f"{PENDING}/{uuid.uuid4().hex}"
+        self._folder = f"{WORK}/{uuid.uuid4().hex}"
         self._batches: queue.Queue[pa.RecordBatch | bool] = queue.Queue(maxsize=2)
         self._shards: Future[list[Shard]] = Future()
         writer = destination.writer(schema, tokenizer)

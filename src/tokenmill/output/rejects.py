@@ -2,7 +2,6 @@
 
 import base64
 import json
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any, BinaryIO
 
@@ -35,16 +34,12 @@ class RejectsFile(ExitStack):
             self._file.write(json.dumps(_as_json(reject)).encode() + b"\n")
         self.count += 1
 
-    def refuser(self, records: pa.RecordBatch, reading: Reading) -> Callable[[int, str], None]:
-        """What to call with the row and the reason when one of `records` cannot be tokenized."""
-
-        def refuse(row: int, reason: str) -> None:
-            reject = self._lines.with_line(reject_row(records, row, reason, reading.options.text_column), reading)
-            if reading.options.on_error == "fail":
-                raise bad_record_error(reject, reading)
-            self.add(reject)
-
-        return refuse
+    def refuse(self, reading: Reading, records: pa.RecordBatch, row: int, reason: str) -> None:
+        """Reject a record that was read well but cannot be tokenized, or stop the job if that is what it asks for."""
+        reject = self._lines.with_line(reject_row(records, row, reason, records.schema.names[0]), reading)
+        if reading.options.on_error == "fail":
+            raise bad_record_error(reject, reading)
+        self.add(reject)
 
     def describe(self) -> tuple[ShardFile, ...]:
         """The finished file, if there is one."""

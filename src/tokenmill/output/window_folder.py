@@ -11,7 +11,7 @@ from tokenmill.formats.writing.shards import SHARD_NAME, ShardWriter, shard_stem
 from tokenmill.output import metadata
 from tokenmill.output.batch_notes import tokenizer_of
 from tokenmill.output.manifest import MANIFEST, Manifest, ShardEntry
-from tokenmill.output.output_folder import PLAN, OutputFolder, some
+from tokenmill.output.output_folder import WORK, OutputFolder, some
 from tokenmill.output.pending import rows_manifest
 from tokenmill.output.widening import storable
 
@@ -38,16 +38,16 @@ class WindowFolders:
         """
         folder = OutputFolder(self.root.path(window).rstrip("/"), self.root.storage)
         earlier = metadata.load(folder.storage, folder.path(MANIFEST), Manifest) if number else None
-        if not number:  # a job that was overwritten must not take the folder for its own
-            folder.storage.remove(folder.path(PLAN))
         kept = [shard for shard in (earlier.shards if earlier else ()) if _is_before(shard, number)]
         rows = _one_table([storable(b, self.options) for b in batches], earlier.schema if earlier and kept else None)
         tokenizer = tokenizer_of(batches[0])
         max_id = tokenizer.max_id if tokenizer else None
         writer = ShardWriter(self.options, rows.schema, max_id=max_id, storage=folder.storage)
-        new = [ShardEntry(s.files, s.rows, s.tokens) for s in writer.write(folder.url, number, rows.to_batches())]
+        written = writer.write(folder.path(WORK), number, rows.to_batches())
+        new = [ShardEntry(shard.files, shard.rows, shard.tokens) for shard in written]
         shards = (*kept, *new)
-        folder.finish(rows_manifest(metadata.digest(shards), self.options, tokenizer, rows.schema, shards))
+        manifest = rows_manifest(metadata.digest(shards), self.options, tokenizer, rows.schema, shards)
+        folder.commit(manifest, {file.name: f"{WORK}/{file.name}" for shard in new for file in shard.files})
         return [f"{window}/{file.name}".lstrip("/") for shard in new for file in shard.files]
 
 

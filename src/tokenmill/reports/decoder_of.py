@@ -3,26 +3,24 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tokenmill.config import TokenizeJob
 from tokenmill.errors import ModelError
-from tokenmill.jobs.tokenize_run import make_builder
-from tokenmill.output import metadata
+from tokenmill.jobs.sources import make_builder
 from tokenmill.output.manifest import Manifest
-from tokenmill.output.output_folder import PLAN, OutputFolder
-from tokenmill.output.resume import Plan
+from tokenmill.output.output_folder import OutputFolder
+from tokenmill.output.plan import load_plan
 from tokenmill.reports.marking import Decoder
+from tokenmill.reports.reencode import recorded_job
 from tokenmill.tokenizers.loading import load
 
 
 def decoder_of(folder: OutputFolder, manifest: Manifest, overrides: Mapping[str, Any]) -> Decoder:
     """Files that have changed since the job ran are refused, as they would decode its ids to the wrong text."""
-    plan = metadata.load(folder.storage, folder.path(PLAN), Plan)
-    if plan and plan.arrivals:
-        job = TokenizeJob.from_mapping({**manifest.options, "inputs": folder.url, "output": folder.url, **overrides})
-        builder = make_builder(job)
-        tokenizer, vocab = builder.tokenizer, builder.main.lookup.vocab if builder.main.lookup else None
+    plan = load_plan(folder)
+    if plan and plan.arrivals and manifest.options.get("tokenizer"):
+        builder = make_builder(recorded_job(folder, manifest, plan, overrides))
+        tokenizer, vocab = builder.tokenizer, builder.vocab
         is_same = builder.fingerprint == plan.settings.content
-    else:  # written by a Beam transform, which records the tokenizer's name but not its options
+    else:  # written by a Beam transform or from stored ids, which record the tokenizer's name but not its options
         recorded = manifest.tokenizer
         if not (spec := overrides.get("tokenizer") or (recorded and recorded.name)):
             raise ModelError("the manifest names no tokenizer")

@@ -3,23 +3,29 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from tokenmill.config import TokenizeJob, TrainJob, VocabJob
+from tokenmill.config import TokenizeJob, TrainJob, VocabJob, WatchJob
 from tokenmill.counting.count_file import read_counts
 from tokenmill.counting.counters import Counter, TokenCounter, count_column
 from tokenmill.counting.tally import Tally
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Chunk, Reading
-from tokenmill.jobs.chunk_work import TokenizeChunk
-from tokenmill.jobs.tokenize_run import TokenizeRun
+from tokenmill.formats.writing.shards import ShardWriter
+from tokenmill.jobs.budget import Measure
+from tokenmill.jobs.records import RecordStream, SourceReader
+from tokenmill.jobs.stage import Planned, StagedJob, Stages, Unfinished
+from tokenmill.jobs.tokenize_run import tokenize_runs
 from tokenmill.jobs.vocab_run import CountingRun
-from tokenmill.jobs.watch import WatchJob
 from tokenmill.reports.estimate import Amounts, Estimate, Refuse, estimate
 from tokenmill.reports.marking import Marked, mark
 from tokenmill.reports.scan import spread
+from tokenmill.reports.wording import job_notes
+from tokenmill.rows.builder import ExampleBuilder
+from tokenmill.rows.counts import TokenCounts
 from tokenmill.storage.files import Storage, StoredFile
 from tokenmill.tokenizers.base import Tokenizer
 
@@ -53,6 +59,7 @@ class Preview(NamedTuple):
     examples: Sequence[Example] = ()
     distinct_tokens: float | None = None
     commonest: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
 
 def preview(job: TokenizeJob | VocabJob | TrainJob) -> Preview:
@@ -62,41 +69,69 @@ def preview(job: TokenizeJob | VocabJob | TrainJob) -> Preview:
 
 
 def _preview_tokenize(job: TokenizeJob) -> Preview:
-    run = TokenizeRun(job)
-    task, chunks, left = run.preview()
-    found = estimate(task.reading, chunks, partial(_tokenize, task), partial(_tokenize, task))
-    tokenizer = task.builder.tokenizer
+    runs = tokenize_runs(job)
+    left = {chunk.item.chunk.identity for run in runs for chunk in _input_left(run)}
+    stages = Stages(run := runs[0], may_write=False)
+    stage, items, _, _ = run.plan_input(run.earlier_runs(stages), None)
+    sample = whole = Amounts()
+    examples = []
+    for number, source in enumerate(stage.sources):
+        # All splits together hold every record.
+        source = replace(source, selection=replace(source.selection, split=None))
+        work, chunks = (
+            partial(_tokenize, source, stage.sink.writer),
+            [one.chunk for one in items if one.source == number],
+        )
+        found = estimate(source.reading, chunks, work, work, source.read_chunk)
+        sample, whole = sample + found.sample, whole + found.whole
+        for record, place, marked in _shown(found, source.reading, source.builder.tokenizer):
+            if len(stepped := source.steps(record)) and source.builder.prepare(stepped).records.num_rows:
+                examples.append(Example(place, marked, _first_row(source.builder, stepped)))
+    if job.budget and whole.tokens:
+        share = job.budget / whole.tokens
+        whole = replace(whole, tokens=job.budget, rows=whole.rows * share, output_bytes=whole.output_bytes * share)
+    chunks, tokenizer = [item.chunk for item in items], run.builder.tokenizer
     return Preview(
         run.files,
         f"{tokenizer.name}, through the {tokenizer.path_used}",
         len(chunks),
-        _shares(left, chunks),
-        found.sample,
-        found.whole,
-        task.writer.format.schema.names,
-        [
-            Example(place, marked, _first_row(task, record))
-            for record, place, marked in _shown(found, task.reading, tokenizer)
-            if task.builder.prepare(record).records.num_rows
-        ],
+        _shares([chunk for chunk in chunks if chunk.identity in left], chunks),
+        sample,
+        whole,
+        stage.sink.writer.format.schema.names,
+        examples,
+        notes=list(job_notes(TokenCounts(special_text=round(sample.special_text)), job.match_special_tokens)),
     )
 
 
-def _tokenize(task: TokenizeChunk, slices: Iterator[tuple[pa.RecordBatch, Refuse]], scratch: str) -> Amounts:
-    run = task.builder.start()
+def _input_left(run: StagedJob) -> list[Planned[Any]]:
+    """The chunks of input that the job would read next."""
+    try:
+        Stages(run, may_write=False).reach_end()
+    except Unfinished as unfinished:
+        return unfinished.left if unfinished.stage.reads_input or isinstance(unfinished.stage, Measure) else []
+    return []
 
-    def rows() -> Iterator[pa.RecordBatch]:
-        for records, refuse in slices:
-            yield from run.process(records, refuse)
-        yield from run.flush()
 
-    shards = task.writer.write(scratch, 0, rows())
+def _tokenize(
+    source: SourceReader, writer: ShardWriter, slices: Iterator[tuple[pa.RecordBatch, Refuse]], scratch: str
+) -> Amounts:
+    run, records = source.builder.start(), RecordStream(source)
+    refusers: list[Refuse] = []
+
+    def chosen() -> Iterator[pa.RecordBatch]:
+        for part, refuse in slices:
+            refusers[:] = [refuse]
+            yield records.select(part)
+
+    shards = writer.write(scratch, 0, run.build(chosen(), lambda batch, row, reason: refusers[0](batch, row, reason)))
     size = sum(file.size for shard in shards for file in shard.files)
-    return Amounts(rows=run.counts.rows, tokens=run.counts.written + run.counts.written_extra, output_bytes=size)
+    tokens = run.counts.written + run.counts.written_extra
+    return Amounts(rows=run.counts.rows, tokens=tokens, output_bytes=size, special_text=run.counts.special_text)
 
 
-def _first_row(task: TokenizeChunk, record: pa.RecordBatch) -> dict[str, object]:
-    row = next((rows for rows in task.builder.build([record]) if len(rows)), None)
+def _first_row(builder: ExampleBuilder, record: pa.RecordBatch) -> dict[str, object]:
+    row = next((rows for rows in builder.build([record]) if len(rows)), None)
     values = {} if row is None else row[:1].to_pylist()[0]
     return {
         name: [*value[:_ITEMS_SHOWN], ...] if isinstance(value, list) and len(value) > _ITEMS_SHOWN else value
@@ -110,14 +145,16 @@ def _shown(
 ) -> Iterator[tuple[pa.RecordBatch, str, Marked | None]]:
     for record in spread(found.first_records, _RECORDS_SHOWN):
         file, position = record[SOURCE_FILE][0].as_py(), record[SOURCE_POSITION][0].as_py()
-        text = record[reading.options.text_column][0].as_py()
+        name = reading.options.text_column
+        text = record[name][0].as_py() if name in record.schema.names else None
         marked = mark(tokenizer, text[:_CHARACTERS_SHOWN]) if isinstance(text, str) else None
         yield record, f"{file}, position {position}", marked
 
 
 def _preview_counting(job: VocabJob | TrainJob) -> Preview:
     run = CountingRun(job)
-    files, name, task, chunks, left = run.preview()
+    files, name, task, chunks = run.files, run.origin.name, run.count, run.chunks
+    left = [chunk.item for chunk in _input_left(run)]
     if task is None:
         return _preview_adding(job, files, name)
     counting = _Counting(task.counter, job.text_column)
@@ -174,7 +211,10 @@ class _Counting:
         self.tally = Tally(by_document=False)
 
     def __call__(self, slices: Iterator[tuple[pa.RecordBatch, Refuse]], scratch: str) -> Amounts:
-        tokens = sum(count_column(self._counter, self.tally, part[self._column], refuse) for part, refuse in slices)
+        tokens = sum(
+            count_column(self._counter, self.tally, part[self._column], partial(refuse, part))
+            for part, refuse in slices
+        )
         self._tokens += tokens
         return Amounts(tokens=tokens)
 

@@ -5,12 +5,13 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass
+from functools import partial
 from itertools import accumulate, groupby, islice
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from tokenmill.formats.reading.chunks import Chunk, ReadCounts, Reading
+from tokenmill.formats.reading.chunks import UNPACKED_FORM, Chunk, ReadBatch, ReadCounts, Reading
 from tokenmill.formats.reading.read import read_chunk
 from tokenmill.formats.reading.registry import format_of
 from tokenmill.formats.reading.source import Source
@@ -37,6 +38,7 @@ class Amounts:
     tokens: float = 0
     output_bytes: float = 0
     seconds: float = 0
+    special_text: float = 0
 
     def __add__(self, other: "Amounts") -> "Amounts":
         return Amounts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -45,7 +47,8 @@ class Amounts:
         return Amounts(*(amount * factor for amount in astuple(self)))
 
 
-Refuse = Callable[[int, str], None]
+Refuse = Callable[[pa.RecordBatch, int, str], None]
+Read = Callable[[Chunk, Reading], Iterator[ReadBatch]]
 Work = Callable[[Iterator[tuple[pa.RecordBatch, Refuse]], str], Amounts]
 """Does the job to a stream of records, with a scratch folder, and gives the rows, tokens and output bytes."""
 
@@ -57,17 +60,18 @@ class Estimate(NamedTuple):
     """One from each place that was sampled."""
 
 
-def estimate(reading: Reading, chunks: Sequence[Chunk], work: Work, warm_up: Work) -> Estimate:
+def estimate(reading: Reading, chunks: Sequence[Chunk], work: Work, warm_up: Work, read: Read = read_chunk) -> Estimate:
     """Each stretch of chunks is taken to be like the start of its largest one. `warm_up` must leave no trace."""
     sample = whole = Amounts()
     first_records = []
     with tempfile.TemporaryDirectory(prefix="tokenmill-") as scratch:
         for number, stratum in enumerate(_strata(chunks)):
-            chunk = _counted_in_rows(max(stratum, key=lambda chunk: chunk.size), reading)
+            chunk = max(stratum, key=lambda chunk: chunk.size)
+            chunk = _counted_in_rows(chunk, reading) if read is read_chunk else chunk
             if not number:
                 # Loading kernels is no part of the rate. More text than that needs would be cached, and then seem fast.
-                _Start(reading, chunk).run(warm_up, scratch, math.inf, _SLICES_TO_WARM_UP)
-            start = _Start(reading, chunk)
+                _Start(reading, chunk, read).run(warm_up, scratch, math.inf, _SLICES_TO_WARM_UP)
+            start = _Start(reading, chunk, read)
             amounts = start.run(work, scratch, _SECONDS_A_STRATUM)
             sample += amounts
             size = sum(chunk.size for chunk in stratum)
@@ -86,6 +90,8 @@ def _strata(chunks: Sequence[Chunk]) -> list[list[Chunk]]:
 def _counted_in_rows(chunk: Chunk, reading: Reading) -> Chunk:
     """A reader's place in a columnar file says little of how far it has come, so give it a range of rows."""
     first, *others = chunk.pieces
+    if first.form == UNPACKED_FORM:  # which could be reached only by unpacking all before it
+        first = first._replace(start=0, end=None, size=first.file.size, form="")
     input_format = format_of(first.file.name, reading.options)
     if first.end is None and not input_format.has_lines:
         ends = input_format.cuts(Source(first, reading), max(first.size, 1))
@@ -96,11 +102,11 @@ def _counted_in_rows(chunk: Chunk, reading: Reading) -> Chunk:
 class _Start:
     """The first records of a chunk, and what reading them took."""
 
-    def __init__(self, reading: Reading, chunk: Chunk) -> None:
+    def __init__(self, reading: Reading, chunk: Chunk, read_batches: Read) -> None:
         self._reading = reading
         self.batches: list[pa.RecordBatch] = []
         started, read = time.perf_counter(), ReadCounts()
-        for records, _, counts in islice(read_chunk(chunk, reading), _MOST_BATCHES):
+        for records, _, counts in islice(read_batches(chunk, reading), _MOST_BATCHES):
             self.batches += [records] if len(records) else []
             if (read := read + counts).bytes >= _STORED_BYTES and chunk.size > 2 * _STORED_BYTES:
                 break
@@ -116,7 +122,7 @@ class _Start:
             for records in self.batches:
                 while len(records) and not (parts and time.process_time() >= deadline):
                     parts.append(part := records[: max(len(records) * limit // self._weight([records]), 1)])
-                    yield part, rejects.refuser(part, self._reading)
+                    yield part, partial(rejects.refuse, self._reading)
                     records, limit = records[len(part) :], 4 * limit
 
         with RejectsFile(Storage(), scratch, 0) as rejects:
@@ -125,4 +131,4 @@ class _Start:
         return made + done + self._read * (self._weight(parts) / self._weight(self.batches) if parts else 1)
 
     def _weight(self, batches: Sequence[pa.RecordBatch]) -> int:
-        return sum(records[self._reading.options.text_column].nbytes for records in batches)
+        return sum(records.nbytes for records in batches)

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.output.manifest import RecordCounts
+from tokenmill.output.manifest import RecordCounts, SourceTotals
 from tokenmill.reports.marking import Marked
 from tokenmill.rows.counts import TokenCounts
 
@@ -125,6 +125,8 @@ class Report(msgspec.Struct, kw_only=True):
     tokens: int
     rows: int | None = None
     token_balance: TokenCounts | None = None
+    sources: list[SourceTotals] = []
+    pack: int | None = None
     columns: dict[str, str] = {}
     shards: list[ShardSize] = []
     lengths: Lengths | None = None

@@ -16,6 +16,7 @@ from tokenmill.formats.writing.shards import ShardFile
 from tokenmill.output import metadata
 from tokenmill.output.manifest import MANIFEST, Manifest, load_manifest
 from tokenmill.output.output_folder import PLAN, OutputFolder, absent, some
+from tokenmill.record_options import TRAIN
 from tokenmill.reports.decoder_of import decoder_of
 from tokenmill.reports.figures import Frequencies, Reason, Report, ShardSize, by_reason
 from tokenmill.reports.scan import Scan, shard_name
@@ -27,7 +28,16 @@ def record_of(folder: OutputFolder) -> Manifest | Summary:
         return load_manifest(folder.url, folder.storage)
     if summary := metadata.load(folder.storage, folder.path(SUMMARY), Summary):
         return summary
+    if splits := split_folders(folder):
+        raise OutputError(f"{folder} holds a folder for each split; name one, such as {splits[0]}")
     raise OutputError(f"{folder} has no {MANIFEST} or {SUMMARY}: no job wrote there, or the job has not finished")
+
+
+def split_folders(folder: OutputFolder) -> list[OutputFolder]:
+    """The output of each split, if this is the folder of a job with `--split`."""
+    train = metadata.load(folder.storage, folder.below(TRAIN).path(MANIFEST), Manifest)
+    names = [entry.partition("=")[0] for entry in train.options["split"]] if train and train.split else None
+    return [] if names is None else [folder.below(name) for name in (TRAIN, *names) if name.isidentifier()]
 
 
 def survey(folder: OutputFolder, rows: int, most_tokens: int | None, overrides: Mapping[str, Any]) -> Report:
@@ -36,7 +46,7 @@ def survey(folder: OutputFolder, rows: int, most_tokens: int | None, overrides: 
         return _of_counts(folder, manifest)
     report = _of_manifest(folder, manifest)
     decoder = None
-    if "input_ids" in manifest.schema.names:
+    if {"input_ids", "chosen_ids"} & set(manifest.schema.names):
         try:
             decoder = decoder_of(folder, manifest, overrides)
         except TokenmillError as error:
@@ -71,6 +81,8 @@ def _of_manifest(folder: OutputFolder, manifest: Manifest) -> Report:
         ],
         vocabulary_size=None if max_id is None else max_id + 1,
         rejects=_rejects(folder, manifest.rejects),
+        sources=list(manifest.sources),
+        pack=manifest.options.get("pack"),
     )
 
 

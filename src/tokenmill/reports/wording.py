@@ -1,10 +1,10 @@
 """Text, numbers and totals as they are shown, alike in a job's summary, in `inspect` and on its page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tokenmill.output.manifest import RecordCounts
+    from tokenmill.output.manifest import RecordCounts, SourceTotals
     from tokenmill.reports.figures import Report, Row
     from tokenmill.rows.counts import TokenCounts
 
@@ -33,15 +33,63 @@ def those_not_zero(counts: dict[str, int], separator: str = ",") -> str:
     return "".join(f"{separator} {count:,} {what}" for what, count in counts.items() if count)
 
 
-def record_balance(records: "RecordCounts", output: str, done: str = "tokenized") -> str:
+def record_balance(
+    records: "RecordCounts", output: str, done: str = "tokenized", tokens: "TokenCounts | None" = None
+) -> str:
+    left_out = {
+        "dropped by steps": records.filtered,
+        "not in the sample": records.not_sampled,
+        "in other splits": records.other_splits,
+        "beyond the budget": records.over_budget,
+        "too short": tokens.too_short if tokens else 0,
+        "with no trained token": tokens.untrained if tokens else 0,
+    }
+    came = f"{records.read:,} read{those_not_zero({'added by steps': records.added}, ' +')}"
     rejects = f" (see {output}/__meta__/rejects)" if records.rejected else ""
-    return f"{records.read:,} read = {records.tokenized:,} {done} + {records.rejected:,} rejected{rejects}"
+    went = f"{records.tokenized:,} {done}{those_not_zero(left_out, ' +')}"
+    return f"{came} = {went} + {records.rejected:,} rejected{rejects}"
 
 
 def token_balance(tokens: "TokenCounts") -> str:
     added = those_not_zero({"markers": tokens.markers, "overlap": tokens.overlap, "padding": tokens.padding}, " +")
-    lost = those_not_zero({"truncated": tokens.truncated, "dropped": tokens.dropped}, " +")
-    return f"{tokens.made:,} made{added} = {tokens.written + tokens.written_extra:,} written{lost}"
+    lost = {"truncated": tokens.truncated, "dropped": tokens.dropped, "in rows left out": tokens.filtered}
+    return (
+        f"{tokens.made:,} made{added} = {tokens.written + tokens.written_extra:,} written{those_not_zero(lost, ' +')}"
+    )
+
+
+def row_lines(tokens: "TokenCounts", sources: Sequence["SourceTotals"], pack: int | None) -> Iterator[tuple[str, str]]:
+    """The token balance, and what a mix, a loss mask and packing add to it."""
+    yield "Tokens", token_balance(tokens)
+    for source in sources:
+        share = source.tokens / max(sum(one.tokens for one in sources), 1)
+        yield (
+            "Source",
+            f"{source.name}: {counted(source.documents, 'document')}, {source.tokens:,} tokens ({share:.1%})",
+        )
+    real = tokens.written + tokens.written_extra - tokens.padding
+    if tokens.trained:
+        yield "Trained", f"{counted(tokens.trained, 'token')}, {tokens.trained / real:.1%} of those written"
+    if pack and tokens.rows:
+        yield "Fill rate", f"{real / (tokens.rows * pack):.2%} of {counted(tokens.rows, 'row')} of {pack:,}"
+
+
+def job_notes(tokens: "TokenCounts", matches_special_tokens: bool) -> Iterator[str]:
+    if tokens.special_text and not matches_special_tokens:
+        texts = counted(tokens.special_text, "document")
+        yield f"special tokens spelled in {texts} were kept as text; --match-special-tokens makes them tokens"
+    if tokens.unplaced_spans:
+        yield f"no written token stands for {counted(tokens.unplaced_spans, 'span')}"
+    if tokens.untrained_rows:
+        yield f"{counted(tokens.untrained_rows, 'row')} had no trained token within the length limit, and were left out"
+    if tokens.split_chats:
+        yield f"the template rewrites earlier turns, so {counted(tokens.split_chats, 'chat')} got a row for each turn"
+    if tokens.unstopped_chats:
+        chats = counted(tokens.unstopped_chats, "chat")
+        yield f"the template prints no stop token after the last turn of {chats}; --append-eos adds one to learn"
+    if tokens.incomplete_chats:
+        chats = counted(tokens.incomplete_chats, "chat")
+        yield f"the template leaves out a message, the tools or a tool call of {chats}; `tokenmill show` shows a chat"
 
 
 def totals(report: "Report") -> Iterator[tuple[str, str]]:
@@ -58,8 +106,12 @@ def totals(report: "Report") -> Iterator[tuple[str, str]]:
     if report.input_bytes is not None:
         yield "Input", byte_size(report.input_bytes)
     if report.records:
-        yield "Records", record_balance(report.records, report.folder, "tokenized" if report.columns else "counted")
-    yield "Tokens", token_balance(report.token_balance) if report.token_balance else f"{report.tokens:,}"
+        done = "tokenized" if report.columns else "counted"
+        yield "Records", record_balance(report.records, report.folder, done, report.token_balance)
+    if report.token_balance:
+        yield from row_lines(report.token_balance, report.sources, report.pack)
+    else:
+        yield "Tokens", f"{report.tokens:,}"
     if lengths := report.lengths:
         middle = f"median {lengths.median:,}, mean {lengths.mean:,.1f}"
         yield "Length", f"{lengths.least:,} to {lengths.most:,} tokens in a {lengths.unit}, {middle}"
@@ -79,6 +131,7 @@ def _vocabulary(report: "Report") -> Iterator[str]:
 
 
 def row_heading(row: "Row") -> str:
-    shown = f", the first {len(row.decoded.tokens)} shown" if len(row.decoded.tokens) < row.length else ""
+    first = "" if row.decoded.has_mask else "the first "
+    shown = f", {first}{len(row.decoded.tokens)} shown" if len(row.decoded.tokens) < row.length else ""
     source = f", from {row.source}" if row.source else ""
     return f"{row.shard}, row {row.number}: {counted(row.length, 'token')}{shown}{source}"

@@ -9,19 +9,19 @@ Report = Callable[[int, int], None]
 
 
 class Progress:
-    """Shows nothing; subclass it to show something. Its methods are called from several threads."""
+    """Shows nothing; subclass it to show something."""
 
     def start(self, label: str, total_bytes: int) -> None:
-        """A step begins. `total_bytes` is 0 when the runner will not report on it."""
+        """A stage begins. `total_bytes` is 0 when the runner will not report on it."""
 
     def advance(self, input_bytes: int, tokens: int) -> None:
-        """Some of the step's work is done."""
+        """Some of the stage's work is done."""
 
     def note(self, message: str) -> None:
         """Something that explains a wait."""
 
     def finish(self) -> None:
-        """The step has ended, well or not."""
+        """The stage has ended, well or not."""
 
 
 @contextmanager

@@ -36,21 +36,9 @@ def preload() -> None:
         pa.array([0])
 
 
-def import_beam() -> None:
-    """Import Beam for a local run, without the optional parts that would take half the time."""
-    with suppress(ImportError), _hidden("pandas", "dill", "bson", "pymongo", "apache_beam.io.gcp.bigquery"):
-        import apache_beam  # noqa: F401 - should a later Beam need one of them, its next import brings it in
-    if _owned:
-        from apache_beam.runners.worker.statesampler import DEFAULT_SAMPLING_PERIOD_MS, StateSampler
-
-        # A bundle cannot end until the thread that times it wakes up, by default every 200 ms.
-        defaults = StateSampler.__init__.__defaults__ or ()
-        StateSampler.__init__.__defaults__ = tuple(10 if one == DEFAULT_SAMPLING_PERIOD_MS else one for one in defaults)
-
-
 @contextmanager
 def _hidden(*modules: str) -> Iterator[None]:
-    """Only a process of our own hides anything: in another, the caller may want what Beam makes of them."""
+    """Only a process of our own hides anything: in another, the caller may want Arrow to know of pandas."""
 
     class Hide:
         def find_spec(self, name: str, path: object = None, target: object = None) -> None:
@@ -66,7 +54,7 @@ def _hidden(*modules: str) -> Iterator[None]:
 
 
 def leave(status: int) -> NoReturn:
-    """Exit without taking the interpreter apart, which costs a good part of a second once Beam is loaded."""
+    """Exit without taking the interpreter apart, which costs a good part of a second once Numba is loaded."""
     atexit._run_exitfuncs()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from tokenmill.runners import startup
 from tokenmill.runners.progress import announce_compiling
+from tokenmill.storage import credentials
 
 
 def main(fds: list[int]) -> NoReturn:
@@ -38,10 +39,10 @@ class _Worker:
         if not self._connection.poll():  # the driver is still planning, and most tasks will need Numba
             import_module("tokenmill.kernels.jit")
         while True:
-            pickled_task, chunk = self._connection.recv()
+            new_task, chunk = self._connection.recv()
             try:
-                if pickled_task is not None and pickled_task != self._pickled_task:
-                    self._load(pickled_task)
+                if new_task is not None:
+                    self._load(*new_task)
                 if self._fork():
                     continue  # this chunk is the parent's
                 self._connection.send(("result", self._task(chunk, self._report)))
@@ -64,7 +65,10 @@ class _Worker:
     def _report(self, input_bytes: int, tokens: int) -> None:
         self._connection.send(("advance", (input_bytes, tokens)))
 
-    def _load(self, pickled_task: bytes) -> None:
+    def _load(self, secrets: dict[str, str], pickled_task: bytes) -> None:
+        if pickled_task == self._pickled_task:  # this process was forked with it
+            return
+        credentials.adopt(secrets)
         self._task = pickle.loads(pickled_task)
         if hasattr(self._task, "prepare"):
             self._task.prepare()

@@ -3,6 +3,7 @@
 from tokenmill.formats.reading.chunks import Reject
 from tokenmill.transforms.convert import ToDicts, ToRows, ToTFExamples
 from tokenmill.transforms.counts import CountTokens
+from tokenmill.transforms.jobs import BuildVocabFromFiles, TokenizeFiles, TrainTokenizerFromFiles
 from tokenmill.transforms.read_corpus import ReadCorpus
 from tokenmill.transforms.tokenize import Tokenize, TokenizeFn
 from tokenmill.transforms.vocabularies import ApplyVocab, ApplyVocabFn, BuildVocab, TrainTokenizer
@@ -13,6 +14,7 @@ __all__ = [
     "ApplyVocab",
     "ApplyVocabFn",
     "BuildVocab",
+    "BuildVocabFromFiles",
     "CountTokens",
     "ReadCorpus",
     "Reject",
@@ -20,8 +22,10 @@ __all__ = [
     "ToRows",
     "ToTFExamples",
     "Tokenize",
+    "TokenizeFiles",
     "TokenizeFn",
     "TrainTokenizer",
+    "TrainTokenizerFromFiles",
     "WriteShards",
     "WriteTokenizer",
     "WriteVocab",

@@ -2,18 +2,13 @@ import logging
 import os
 import subprocess
 import sys
-import threading
 
 import pytest
 from support import tasks
 
 from tokenmill.errors import InputError
-from tokenmill.run_options import RunOptions
-from tokenmill.runners.lane_pipeline import run_lanes
-from tokenmill.runners.lanes import Lanes
-from tokenmill.runners.open_runner import open_runner
-from tokenmill.runners.progress import Progress
-from tokenmill.runners.workers import WorkerError
+from tokenmill.runners.pool import Pool, WorkerError
+from tokenmill.runners.progress import Progress, announce_compiling
 
 LARGE = 10**8
 
@@ -27,8 +22,8 @@ class Recorded(Progress):
 
 
 def run(task, count, workers, progress=None):
-    with open_runner(RunOptions(workers=workers), progress) as runner:
-        return runner.map(task, range(count), sizes=[LARGE] * count, label="Testing", scratch="unused")
+    with Pool(workers, progress := progress or Progress()) as runner, announce_compiling(progress.note):
+        return runner.map(task, range(count), sizes=[LARGE] * count, label="Testing")
 
 
 def is_running(pid):
@@ -51,8 +46,8 @@ def test_chunks_are_spread_over_processes_that_end_with_the_job():
 
 def test_the_largest_chunk_goes_first_and_results_come_in_order():
     begun = []
-    with open_runner(RunOptions(workers=1)) as runner:
-        results = runner.map(lambda n, _: begun.append(n) or -n, range(3), sizes=[5, 9, 1], label="", scratch="unused")
+    with Pool(1, Progress()) as runner:
+        results = runner.map(lambda n, _: begun.append(n) or -n, range(3), sizes=[5, 9, 1], label="")
     assert (begun, results) == ([1, 0, 2], [0, -1, -2])
 
 
@@ -68,10 +63,9 @@ def test_one_worker_needs_no_process():
 
 
 def test_the_same_processes_serve_each_step():
-    with open_runner(RunOptions(workers=2)) as runner:
+    with Pool(2, Progress()) as runner:
         first, second = (
-            runner.map(tasks.Square(), range(count), sizes=[LARGE] * count, label="Testing", scratch="unused")
-            for count in (2, 5)
+            runner.map(tasks.Square(), range(count), sizes=[LARGE] * count, label="Testing") for count in (2, 5)
         )
     assert {result[1] for result in first} == {result[1] for result in second}
 
@@ -97,26 +91,16 @@ def test_a_script_needs_no_main_guard_and_opens_no_port(tmp_path):
     script = tmp_path / "script.py"
     script.write_text("""
 import sys
-import threading
 def refuse(event, arguments):
     if event == "socket.connect" or (event == "socket.bind" and arguments[1] != ("::1", 0)):  # urllib3's IPv6 check
         print(event, arguments)
 sys.addaudithook(refuse)
-from tokenmill.run_options import RunOptions
-from tokenmill.runners.open_runner import open_runner
-import grpc
-grpc.server = None
+from tokenmill.runners.pool import Pool
+from tokenmill.runners.progress import Progress
 def square(number, report):
     return number * number
-with open_runner(RunOptions(workers=2)) as runner:
-    print(runner.map(square, [2, 3], sizes=[1, 1], label="", scratch=""))
+with Pool(2, Progress()) as runner:
+    print(runner.map(square, [2, 3], sizes=[10**8] * 2, label=""))
 """)
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
     assert done.stdout == "[4, 9]\n", done.stderr
-
-
-def test_beam_runs_all_lanes_at_once():
-    meeting = threading.Barrier(3, timeout=60)
-    lanes = Lanes([lambda chunk: meeting.wait()] * 3, range(3), stop=meeting.abort)
-    run_lanes(lanes)
-    assert sorted(lanes.results()) == [0, 1, 2]
