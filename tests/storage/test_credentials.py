@@ -42,7 +42,7 @@ def test_no_pickle_or_repr_holds_a_secret(elsewhere, dumps):
     public = {"endpoint_url": "http://127.0.0.1:1", "client_kwargs": {"region_name": "r"}, "anon": False}
     assert remote._arguments("s3", settings) == remote._arguments("s3", storage.settings) == public
     assert folder == "sftp://host/out/a"
-    with pytest.raises(StorageError, match="query may be a secret"):
+    with pytest.raises(StorageError, match=r"query may be a secret.*workers' environment"):
         storage.read(signed)
 
 

@@ -18,7 +18,7 @@ from functools import partial
 from typing import Any, BinaryIO, NamedTuple, Self
 
 from tokenmill.errors import InputError, OutputError, TokenmillError
-from tokenmill.storage.credentials import guarded, guarded_setting
+from tokenmill.storage.credentials import WITHHELD, guarded, guarded_setting
 from tokenmill.storage.downloads import download, downloaded, forget
 from tokenmill.storage.options import is_web, protocol, redact, url_secrets
 from tokenmill.storage.ranges import RangedReader
@@ -120,7 +120,7 @@ class Storage:
                 _, size, now, *_ = local_file(url)
             else:
                 details = self._remote(url).recent_details()
-                size, now = details.get("size") if file.has_ranges else file.size, version_of(url, details)
+                size, now = details["size"] if file.has_ranges else file.size, version_of(url, details)
             return None if (size, now) == (file.size, then) else "changed"
         return "was removed"
 
@@ -232,6 +232,8 @@ class Storage:
             missing = isinstance(error, FileNotFoundError | NotADirectoryError)
             cause = getattr(error, "strerror", None) or ("not found" if missing else str(error) or type(error).__name__)
             message = f"cannot {action} {redact(url)}: {self._without_secrets(str(cause), url)}"
+            if not (missing or is_local(url)) and any(setting.endswith(f"={WITHHELD}") for setting in self.settings):
+                message += "; secret storage options are not sent to a cluster, so set them in its workers' environment"
             # The original is dropped, since a traceback would print its text.
             raise (MissingFileError if missing else StorageError)(message) from None
 

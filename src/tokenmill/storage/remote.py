@@ -88,11 +88,10 @@ class Remote:
 
     def _forget_listings(self) -> None:
         """Other processes change the files, so a remembered listing would be wrong."""
-        if self._scheme == "hf":
+        self._filesystem.invalidate_cache(self._path)
+        if self._scheme == "hf":  # a file's details are in its folder's listing
             self._filesystem.dircache.clear()
             _listed_at[self._server] = time.monotonic()
-        else:
-            self._filesystem.invalidate_cache(self._path)
 
     def _retried(self, request: Callable[[], T]) -> T:
         started, pause = time.monotonic(), 0.25
@@ -126,7 +125,8 @@ def _connect(url: str, settings: tuple[str, ...]) -> tuple[Any, str]:
     scheme, url = protocol(url), str(url)
     if scheme == "hf":
         return _hub(settings, os.getpid()), url.partition("://")[2]
-    arguments = ({"use_listings_cache": False} if scheme in _OBJECT_STORES else {}) | _arguments(scheme, settings)
+    arguments: dict[str, Any] = {"use_listings_cache": False} if scheme in _OBJECT_STORES else {}
+    arguments |= _arguments(scheme, settings)
     if is_web(url):  # a byte range of a compressed response is of no use
         arguments["headers"] = {"Accept-Encoding": "identity", **arguments.get("headers", {})}
     try:

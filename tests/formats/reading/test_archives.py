@@ -59,7 +59,11 @@ def test_a_damaged_archive_is_an_error(tmp_path, damage):
 
 @pytest.mark.parametrize(
     ("members", "cause"),
-    [({"train.txt": b"a", "test.txt": b"b"}, "several splits"), ({"a.png": b"a"}, r"a\.png: its name does not say")],
+    [
+        ({"train.txt": b"a", "test.txt": b"b"}, "several splits"),
+        ({"a.txt": b"old", "./a.txt": b"new"}, "two versions"),
+        ({"a.png": b"a"}, r"a\.png: its name does not say"),
+    ],
 )
 def test_an_archive_is_held_to_the_rules_of_a_folder(tmp_path, members, cause):
     with pytest.raises(InputError, match=cause):

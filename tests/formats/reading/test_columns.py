@@ -137,3 +137,16 @@ def test_the_quick_check_for_utf8_agrees_with_arrows():
         verdicts.append(all(is_utf8(data[start:end]) for start, end in pairwise(texts.bounds)))
         assert are_utf8(texts) == verdicts[-1]
     assert 500 < sum(verdicts) < 2500
+
+
+@pytest.mark.parametrize("suffix", ["arrow", "parquet"])
+def test_the_views_and_categories_that_polars_writes(tmp_path, suffix):
+    import polars as pl
+
+    rows = [{"text": "a", "one": "x", "many": ["y", "x"], "inner": {"name": "z" * 20, "kind": "y"}}] * 2
+    inner = pl.Struct({"name": pl.String, "kind": pl.Enum(["x", "y"])})
+    frame = pl.DataFrame(
+        rows, {"text": pl.Categorical, "one": pl.Categorical, "many": pl.List(pl.Categorical), "inner": inner}
+    )
+    (frame.write_ipc if suffix == "arrow" else frame.write_parquet)(tmp_path / f"a.{suffix}")
+    assert read(tmp_path, keep=("one", "many", "inner")).table.select(list(rows[0])).to_pylist() == rows

@@ -42,6 +42,7 @@ def test_a_table_is_refused_by_name(tmp_path, remote, named, log, table):
     [
         ("data/train-00000-of-00001.jsonl", "data/test-00000-of-00001.jsonl"),
         ("data/sft-00000-of-00001.jsonl", "data/held_out-00000-of-00001.jsonl"),
+        ("split=train/a.jsonl", "split=test/a.jsonl"),
         ("train/a.jsonl", "dev/a.jsonl"),
         ("en/c4-train.0.jsonl", "en/c4-validation.0.jsonl"),
     ],
@@ -74,6 +75,7 @@ def test_partition_folders_are_columns(tmp_path):
     make(tmp_path, "year=2027/lang=de/a.jsonl")
     result = read(tmp_path, keep=("lang", "year"), keep_type=("year=int64",))
     assert (result.values("lang"), result.values("year")) == (["en", "f/r", None, "de"], [2024, 2025, 2026, 2027])
+    assert {piece.form for piece in result.plan.chunks[0].pieces} == {"partition"}
 
 
 def test_only_a_notice_is_left_out_for_its_name(tmp_path):

@@ -62,6 +62,7 @@ def test_class_label_names_reach_the_batches(tmp_path):
     [
         "-DOCSTART- -X- -X- O\n\nEU NNP B-NP B-ORG\n# # I-NP O\n\n\n#tag NN B-NP O\n",
         "\ufeff# id 7\tdomain=en\r\nEU\tB-ORG \r\n#\tO\r\n\t\r\n# a note\r\n#tag\tO",
+        "B-ORG\tEU\nO\t#\n\nO\t#tag\n",
         "# sent_id = 1\n1\tEU\tB-ORG\t-\n2\t#\tO\t-\n\n# text = #tag\n1\t#tag\tO\t-\n",
         "1-2\tEU#*\n1\tEU\teu\tB-ORG+\n2\t#\t#\tO+\n2.1\tx*\n\n1\t#tag\t_\tO+\n".replace("*", "\t_" * 8).replace(
             "+", "\t_" * 6
@@ -72,6 +73,11 @@ def test_class_label_names_reach_the_batches(tmp_path):
 def test_conll_as_it_is_published(tmp_path, content, chunk_size):
     result = read(save(tmp_path / "a.conll", content), wanted=TAGGED, chunk_size=chunk_size)
     assert (result.texts, result.values("tags")) == ([["EU", "#"], ["#tag"]], [["B-ORG", "O"], ["O"]])
+
+
+def test_conll_columns_in_no_usual_order_are_not_guessed(tmp_path):
+    with pytest.raises(InputError, match="6 columns; name them"):
+        read(save(tmp_path / "a.conll", "doc 0 0 EU NNP (ORG)\n"), wanted=TAGGED)
 
 
 def test_a_conll_sentence_with_a_short_line_is_a_bad_record(tmp_path):

@@ -8,8 +8,8 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from tokenmill.errors import InputError
-from tokenmill.formats.reading.columns import check_has_texts, conform, survey_schema
-from tokenmill.formats.reading.contract import Format, Rows, Survey
+from tokenmill.formats.reading.columns import check_has_texts, columns_of_schema, conform
+from tokenmill.formats.reading.contract import Format, FoundColumns, Rows
 from tokenmill.formats.reading.source import Source
 
 _MAGIC = b"ARROW1"
@@ -51,9 +51,9 @@ def _read(source: Source) -> Iterator[Rows]:
                 return
 
 
-def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
+def _find_columns(source: Source, names: Sequence[str], whole: bool) -> FoundColumns:
     with _opened(source) as (schema, _):
-        return survey_schema(schema, names)
+        return columns_of_schema(schema, names)
 
 
 def _cuts(source: Source, chunk_bytes: int) -> list[int]:
@@ -70,4 +70,4 @@ def _cuts(source: Source, chunk_bytes: int) -> list[int]:
     return [rows * number // count for number in range(1, count + 1)]
 
 
-ARROW = Format(_read, _survey, _cuts)
+ARROW = Format(_read, _find_columns, _cuts)

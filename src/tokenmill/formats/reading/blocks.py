@@ -33,7 +33,7 @@ LINE_END = Separator(
 )
 
 
-class Window:
+class ReadBuffer:
     """The part of a stream that has been read but not used yet: `data[:size]`, from `position` in the file."""
 
     def __init__(self, stream: BinaryIO, position: int, source: Source) -> None:
@@ -69,16 +69,16 @@ class Window:
 def read_blocks(source: Source, separator: Separator = LINE_END) -> Iterator[Block | Rows]:
     """The piece's blocks. A record too large to hold comes as rows with one bad record, and is passed over."""
     with source.text(separator.endings) as (stream, position):
-        window = Window(stream, position, source)
-        while not window.at_end or window.size:
-            window.fill()
-            if end := window.size if window.at_end else separator.last(window.data, window.size):
-                yield Block(memoryview(window.data)[:end], window.position)
-                window.drop(end)
-            elif window.holds_too_much:
-                head = window.data[: min(window.size, RAW_BYTES_OF_OVERSIZED)]
-                yield no_rows(source.reading.fields)._replace(bad=[oversized(source.options, window.position, head)])
-                while not (end := separator.first(window.data, window.size)) and not window.at_end:
-                    window.drop(max(window.size - _OVERLAP, 0))
-                    window.fill()
-                window.drop(end or window.size)
+        buffer = ReadBuffer(stream, position, source)
+        while not buffer.at_end or buffer.size:
+            buffer.fill()
+            if end := buffer.size if buffer.at_end else separator.last(buffer.data, buffer.size):
+                yield Block(memoryview(buffer.data)[:end], buffer.position)
+                buffer.drop(end)
+            elif buffer.holds_too_much:
+                head = buffer.data[: min(buffer.size, RAW_BYTES_OF_OVERSIZED)]
+                yield no_rows(source.reading.fields)._replace(bad=[oversized(source.options, buffer.position, head)])
+                while not (end := separator.first(buffer.data, buffer.size)) and not buffer.at_end:
+                    buffer.drop(max(buffer.size - _OVERLAP, 0))
+                    buffer.fill()
+                buffer.drop(end or buffer.size)

@@ -24,6 +24,7 @@ BATCH_ROWS = 1 << 16
 ARRAY_FORM = "array"  # part of a JSON array
 CSV_FORM = "csv"  # its empty texts and repeated headers are bad records
 PARALLEL_FORM = "column "  # followed by the column's name
+PARTITION_FORM = "partition"  # its folders' names fill kept columns that would be null
 TAR_FORM = "tar"
 UNPACKED_FORM = "unpacked"  # part of a compressed file; its range counts the unpacked bytes
 

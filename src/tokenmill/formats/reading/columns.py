@@ -11,17 +11,25 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.arrays.batch import Texts
+from tokenmill.arrays.lists import plain_layout
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import failing_rows
 from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS
 from tokenmill.formats.reading.column_types import JSON_TEXT, plain_type
-from tokenmill.formats.reading.contract import RAW_BYTES_OF_OVERSIZED, BadRecord, Rows, Survey, no_column, too_large
+from tokenmill.formats.reading.contract import (
+    RAW_BYTES_OF_OVERSIZED,
+    BadRecord,
+    FoundColumns,
+    Rows,
+    no_column,
+    too_large,
+)
 from tokenmill.formats.reading.source import Source
 from tokenmill.formats.reading.values import json_texts, refuse_null_items
 from tokenmill.formats.writing.row_groups import row_weights
 
 
-def survey_schema(schema: pa.Schema, names: Sequence[str]) -> Survey:
+def columns_of_schema(schema: pa.Schema, names: Sequence[str]) -> FoundColumns:
     empty = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)
     found = {name: _column(empty, name) for name in names}
     types = {name: plain_type(array.type) for name, array in found.items() if array is not None}
@@ -32,7 +40,7 @@ def survey_schema(schema: pa.Schema, names: Sequence[str]) -> Survey:
         }
     except (TypeError, KeyError, ValueError, AttributeError):
         labels = {}
-    return Survey(types, schema.names, labels)
+    return FoundColumns(types, schema.names, labels)
 
 
 def _plain_feature(feature: Any) -> Any:
@@ -47,13 +55,13 @@ def _plain_feature(feature: Any) -> Any:
 
 
 def check_has_texts(source: Source, schema: pa.Schema) -> None:
-    survey = survey_schema(schema, [field.name for field in source.reading.texts])
+    found = columns_of_schema(schema, [field.name for field in source.reading.texts])
     for field in source.reading.texts:
-        if field.name not in survey.types:
-            raise InputError(no_column(source.name, field.name, survey.names))
-        if field.type != JSON_TEXT and _family(survey.types[field.name]) not in (_family(field.type), "null"):
+        if field.name not in found.types:
+            raise InputError(no_column(source.name, field.name, found.names))
+        if field.type != JSON_TEXT and _family(found.types[field.name]) not in (_family(field.type), "null"):
             wanted = "text" if _family(field.type) == "text" else field.type
-            raise InputError(f"{source.name}: column {field.name!r} holds {survey.types[field.name]}, not {wanted}")
+            raise InputError(f"{source.name}: column {field.name!r} holds {found.types[field.name]}, not {wanted}")
 
 
 def conform(
@@ -113,8 +121,7 @@ def _build(
 def _convert(column: pa.Array, field: pa.Field, is_text: bool, is_valid: bool, start: int, end: int) -> pa.Array:
     array = column[start:end]
     try:
-        if pa.types.is_dictionary(array.type):
-            array = array.dictionary_decode()
+        array = plain_layout(array)
         if field.type == JSON_TEXT and array.type != JSON_TEXT:
             array = json_texts(array.to_pylist())
         elif array.type == pa.string() and field.type == pa.large_string() and not array.null_count:

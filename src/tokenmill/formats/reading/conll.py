@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tokenmill.arrays.lists import list_items, nest, numbers, splits_of, to_arrow
 from tokenmill.errors import InputError
-from tokenmill.formats.reading.contract import BadRecord, Format, Rows, Survey, byte_cuts, no_column
+from tokenmill.formats.reading.contract import BadRecord, Format, FoundColumns, Rows, byte_cuts, no_column
 from tokenmill.formats.reading.source import Source
 from tokenmill.formats.reading.text import read_texts
 
@@ -22,6 +22,7 @@ _NO_TAB_COMMENT = r"|^#[^\t]*$"
 # In CoNLL-U, `1-2` spans words that follow, and `1.1` is a word that is only implied.
 _NOT_A_NUMBERED_WORD = r"|^#|^\d+[-.]\d+\s"
 _UNIVERSAL = ("id", "words", "lemmas", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_TAG = re.compile(r"O|[BIESLU]-\S+")
 _BETWEEN = ("pos_tags", "chunk_tags")
 _OTHER_NAMES = {"words": ("tokens",), "tags": ("ner_tags", "labels")}
 
@@ -48,16 +49,24 @@ def _layout(source: Source) -> _Layout:
         columns = {name: index for index, name in enumerate(source.options.csv_header.split(","))}
         width = source.options.csv_header.count(",") + 1
     else:
-        if is_numbered and width == len(_UNIVERSAL):
-            columns = {name: index for index, name in enumerate(_UNIVERSAL)} | {"tags": _UNIVERSAL.index("upos")}
-        elif is_numbered:
-            columns = {"id": 0, "words": 1, "tags": 2}
-        else:
-            between = dict(zip(_BETWEEN, range(1, width - 1), strict=False)) if width <= 4 else {}
-            columns = {"words": 0, **between, "tags": width - 1} if width > 1 else {"words": 0} if width else {}
+        columns = _usual_columns(source.name, [row for row in rows if len(row) == width], is_numbered)
         columns |= {other: columns[name] for name in _OTHER_NAMES if name in columns for other in _OTHER_NAMES[name]}
     skipped = _NOT_A_WORD + _NO_TAB_COMMENT * has_tabs + _NOT_A_NUMBERED_WORD * is_numbered
     return _Layout(columns, width, has_tabs, skipped)
+
+
+def _usual_columns(name: str, rows: list[list[str]], is_numbered: bool) -> dict[str, int]:
+    width = len(rows[0]) if rows else 0
+    if is_numbered and width == len(_UNIVERSAL):
+        return {name: index for index, name in enumerate(_UNIVERSAL)} | {"tags": _UNIVERSAL.index("upos")}
+    if width > 4 + is_numbered:
+        raise InputError(f"{name}: it has {width} columns; name them in order, as in --csv-header id,words,pos,tags")
+    if is_numbered:
+        return {"id": 0, "words": 1, "tags": 2}
+    if width == 2 and all(_TAG.fullmatch(row[0]) for row in rows) and not all(_TAG.fullmatch(row[1]) for row in rows):
+        return {"tags": 0, "words": 1}
+    between = dict(zip(_BETWEEN, range(1, width - 1), strict=False))
+    return {"words": 0, **between, "tags": width - 1} if width > 1 else {"words": 0} if width else {}
 
 
 def _read(source: Source) -> Iterator[Rows]:
@@ -99,9 +108,9 @@ def _sentences(source: Source, layout: _Layout, paragraphs: Rows) -> Rows:
     return Rows(columns, positions[lengths > 0], [*paragraphs.bad, *bad.values()], title_lines=skipped_lines)
 
 
-def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
+def _find_columns(source: Source, names: Sequence[str], whole: bool) -> FoundColumns:
     columns = _layout(source).columns
-    return Survey({name: _STRINGS for name in names if name in columns}, list(columns))
+    return FoundColumns({name: _STRINGS for name in names if name in columns}, list(columns))
 
 
-CONLL = Format(_read, _survey, byte_cuts, has_lines=True)
+CONLL = Format(_read, _find_columns, byte_cuts, has_lines=True)

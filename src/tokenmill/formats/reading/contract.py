@@ -37,7 +37,7 @@ class Rows(NamedTuple):
     title_lines: int = 0
 
 
-class Survey(NamedTuple):
+class FoundColumns(NamedTuple):
     """The types of those wanted columns that a file has, and the names of all its columns."""
 
     types: Mapping[str, pa.DataType]
@@ -59,7 +59,7 @@ def byte_cuts(source: Source, chunk_bytes: int) -> list[int]:
 
 class Format(NamedTuple):
     read: Callable[[Source], Iterator[Rows]]
-    survey: Callable[[Source, Sequence[str], bool], Survey]
+    find_columns: Callable[[Source, Sequence[str], bool], FoundColumns]
     """Look for the named columns: in every record if the flag is set, else in the first few."""
     cuts: Callable[[Source, int], list[int]] = _whole
     """Where each piece of a large file ends, for pieces of about so many bytes; none if it cannot be cut."""
@@ -72,7 +72,7 @@ class Format(NamedTuple):
 
 
 def are_settled(types: Mapping[str, pa.DataType], names: Sequence[str], bytes_seen: int) -> bool:
-    """Whether a survey of JSON may stop. No later value can widen a string, and reading refuses any other value."""
+    """Whether the search for types in JSON may stop. No value can widen a string, and reading refuses others."""
     return bytes_seen >= _BYTES_CHECKED_FOR_A_MIX and all(types.get(name) == pa.string() for name in names)
 
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tokenmill.errors import InputError
-from tokenmill.formats.reading.chunks import CSV_FORM, PARALLEL_FORM, TAR_FORM, Chunk, Piece, Reading
+from tokenmill.formats.reading.chunks import CSV_FORM, PARALLEL_FORM, PARTITION_FORM, TAR_FORM, Chunk, Piece, Reading
 from tokenmill.formats.reading.file_names import format_by_suffix, format_name, split_compression, unknown_format
+from tokenmill.formats.reading.folders import partitions
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.read import read_chunk
 from tokenmill.formats.reading.registry import format_named
@@ -32,11 +33,20 @@ def whole_pieces(files: Sequence[StoredFile], reading: Reading, columns: Sequenc
     unnamed = [piece for piece in pieces if not (piece.form or format_by_suffix(piece.file.name))]
     archives = _each(lambda piece: Source(piece, reading).is_archive, unnamed)
 
+    # Any other kept column that only folders give was an error in version 0.2, so no output holds nulls for it.
+    once_null = {
+        name
+        for name in options.keep
+        if name in options.declared_types or not all(name in partitions(file.name) for file in files)
+    }
+
     def formed(piece: Piece) -> Piece:
         if piece.form or archives.get(piece):
             return piece._replace(form=piece.form or TAR_FORM)
         if not (name := format_name(piece.file.name, options)):
             raise unknown_format(piece.file.name)
+        if once_null and once_null & partitions(piece.file.name).keys():
+            return piece._replace(form=PARTITION_FORM)
         return piece._replace(form=CSV_FORM) if name in ("csv", "tsv") else piece
 
     return list(map(formed, pieces))

@@ -14,9 +14,18 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import NOT_UTF8, is_utf8
-from tokenmill.formats.reading.blocks import Window
+from tokenmill.formats.reading.blocks import ReadBuffer
 from tokenmill.formats.reading.chunks import BATCH_ROWS, Piece
-from tokenmill.formats.reading.contract import BadRecord, Format, Rows, Survey, no_column, no_rows, oversized, too_large
+from tokenmill.formats.reading.contract import (
+    BadRecord,
+    Format,
+    FoundColumns,
+    Rows,
+    no_column,
+    no_rows,
+    oversized,
+    too_large,
+)
 from tokenmill.formats.reading.csv_cuts import record_cuts
 from tokenmill.formats.reading.csv_header import Header, after_line, find_header
 from tokenmill.formats.reading.places import place_in
@@ -34,8 +43,8 @@ _OFTEN_UNQUOTED = "\t|"
 class _Table:
     """The records below a header."""
 
-    def __init__(self, source: Source, window: Window, header: Header) -> None:
-        self._source, self._window, self._header = source, window, header
+    def __init__(self, source: Source, buffer: ReadBuffer, header: Header) -> None:
+        self._source, self._buffer, self._header = source, buffer, header
         self._indices = [header.column(field.name) for field in source.reading.fields]
         for field, index in zip(source.reading.fields, self._indices, strict=True):
             if index is None and field in source.reading.texts:
@@ -54,12 +63,12 @@ class _Table:
         )
 
     def __iter__(self) -> Iterator[Rows]:
-        window = self._window
-        while not window.at_end or window.size:
-            window.fill()
-            while window.size and (rows := self._scanned() or self._rows()) is not None:
+        buffer = self._buffer
+        while not buffer.at_end or buffer.size:
+            buffer.fill()
+            while buffer.size and (rows := self._scanned() or self._rows()) is not None:
                 yield rows
-            if window.holds_too_much:
+            if buffer.holds_too_much:
                 raise self._error(0, f"{too_large(self._source.options)}; or a quote is never closed")
 
     def _scanned(self) -> Rows | None:
@@ -67,18 +76,18 @@ class _Table:
             return None
         from tokenmill.formats.reading.delimited_scan import scan_rows
 
-        rows, used = scan_rows(self._source.reading, self._window, self._header, self._indices)
+        rows, used = scan_rows(self._source.reading, self._buffer, self._header, self._indices)
         if not used:
             return None
-        starts = rows.positions - self._window.position
+        starts = rows.positions - self._buffer.position
         self._refuse_merged_rows(starts, np.append(starts[1:], used))
-        self._window.drop(used)
+        self._buffer.drop(used)
         return rows
 
     def _rows(self) -> Rows | None:
-        """Take a batch of whole records out of the window."""
-        window, dialect, options = self._window, self._header.dialect, self._source.options
-        data, limit = memoryview(window.data)[: window.size], options.record_limit
+        """Take a batch of whole records out of the buffer."""
+        buffer, dialect, options = self._buffer, self._header.dialect, self._source.options
+        data, limit = memoryview(buffer.data)[: buffer.size], options.record_limit
         records: list[list[bytes]] = []
         spans: list[tuple[int, int]] = []
         bad: list[BadRecord] = []
@@ -87,19 +96,19 @@ class _Table:
             blank = dialect.blank.match(data, start)
             fields, end = ([b""] * len(self._header.names), start) if blank else dialect.record(data, start)
             after = after_line(data, end)
-            if after == len(data) and not window.at_end:
+            if after == len(data) and not buffer.at_end:
                 break  # the record, or its CRLF, may go on
             if blank and not options.keep_blank_lines:
                 blank_lines += 1
             elif end - start > limit:
-                bad.append(oversized(options, window.position + start, data[start:end]))
+                bad.append(oversized(options, buffer.position + start, data[start:end]))
             elif fields is not None and not (fault := self._fault(fields, end - start)):
                 records.append(fields)
                 spans.append((start, end))
             else:
                 raw = bytes(data[start:after]).rstrip(b"\r\n")
                 fault = self._quoting_fault(raw, start, end == len(data)) if fields is None else fault
-                bad.append(BadRecord(window.position + start, fault, raw))
+                bad.append(BadRecord(buffer.position + start, fault, raw))
             start = after
         if not start:
             return None
@@ -107,14 +116,14 @@ class _Table:
         if not is_utf8(data[:start]):
             is_good = [is_utf8(data[first:last]) for first, last in spans]
             invalid = (span for span, good in zip(spans, is_good, strict=True) if not good)
-            bad += [BadRecord(window.position + first, NOT_UTF8, bytes(data[first:last])) for first, last in invalid]
+            bad += [BadRecord(buffer.position + first, NOT_UTF8, bytes(data[first:last])) for first, last in invalid]
             records, spans = list(compress(records, is_good)), list(compress(spans, is_good))
-        positions = window.position + np.array([first for first, _ in spans], np.int64)
+        positions = buffer.position + np.array([first for first, _ in spans], np.int64)
         columns = [
             self._values(records, *column) for column in zip(self._source.reading.fields, self._indices, strict=True)
         ]
         rows = rows_from_values(self._source.reading, columns, positions, lambda row: bytes(data[slice(*spans[row])]))
-        window.drop(start)
+        buffer.drop(start)
         return rows._replace(bad=[*bad, *rows.bad], blank_lines=blank_lines)
 
     def _fault(self, fields: list[bytes], size: int) -> str:
@@ -137,7 +146,7 @@ class _Table:
         delimiter = self._header.dialect.delimiter
         if delimiter not in _OFTEN_UNQUOTED or self._source.options.csv_multiline or not len(starts):
             return
-        data = np.frombuffer(self._window.data, np.uint8)[: ends[-1]]
+        data = np.frombuffer(self._buffer.data, np.uint8)[: ends[-1]]
         edges = np.append(0, np.flatnonzero(data[:-1] == ord("\n")) + 1)
         first, last = np.searchsorted(edges, starts, "right") - 1, np.searchsorted(edges, ends)
         if (spanning := np.flatnonzero(last - first > 1)).size:
@@ -161,7 +170,7 @@ class _Table:
         return list(map(_scalar, cells)) if is_typed and field not in self._source.reading.texts else cells
 
     def _error(self, start: int, reason: str) -> InputError:
-        return InputError(f"{place_in(self._source, self._window.position + start)}: {reason}")
+        return InputError(f"{place_in(self._source, self._buffer.position + start)}: {reason}")
 
 
 def _scalar(cell: str) -> Any:
@@ -183,12 +192,12 @@ def _read(source: Source) -> Iterator[Rows]:
                 blank_lines=header.blank_lines, title_lines=header.title_lines
             )
         if header.names or stream.peek(1):  # type: ignore[attr-defined]
-            yield from _Table(source, Window(stream, position, source), header)
+            yield from _Table(source, ReadBuffer(stream, position, source), header)
 
 
-def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
+def _find_columns(source: Source, names: Sequence[str], whole: bool) -> FoundColumns:
     header = find_header(source)
-    return Survey({name: pa.string() for name in names if header.column(name) is not None}, header.names)
+    return FoundColumns({name: pa.string() for name in names if header.column(name) is not None}, header.names)
 
 
 def _finer(source: Source, chunk_bytes: int) -> list[Piece]:
@@ -197,4 +206,4 @@ def _finer(source: Source, chunk_bytes: int) -> list[Piece]:
     return cut_pieces(source.piece, record_cuts(source, header, chunk_bytes))
 
 
-CSV = TSV = Format(_read, _survey, finer=_finer, has_lines=True)
+CSV = TSV = Format(_read, _find_columns, finer=_finer, has_lines=True)

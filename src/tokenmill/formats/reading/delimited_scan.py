@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tokenmill.arrays.batch import allocate, read_only
 from tokenmill.formats.reading.arrays import strings
-from tokenmill.formats.reading.blocks import PADDING, Window
+from tokenmill.formats.reading.blocks import PADDING, ReadBuffer
 from tokenmill.formats.reading.chunks import BATCH_ROWS, Reading
 from tokenmill.formats.reading.contract import Rows
 from tokenmill.formats.reading.csv_header import Header
@@ -32,8 +32,8 @@ class _Rules(NamedTuple):
     header_weight: int
 
 
-def scan_rows(reading: Reading, window: Window, header: Header, indices: Sequence[int | None]) -> tuple[Rows, int]:
-    """The ordinary records at the start of the window, and their bytes. `indices` are the columns of the fields."""
+def scan_rows(reading: Reading, buffer: ReadBuffer, header: Header, indices: Sequence[int | None]) -> tuple[Rows, int]:
+    """The ordinary records at the start of the buffer, and their bytes. `indices` are the columns of the fields."""
     wanted = sorted({index for index in indices if index is not None})
     slots = np.full(len(header.names), len(wanted))  # the other columns share a last slot, which is thrown away
     slots[wanted] = range(len(wanted))
@@ -42,14 +42,14 @@ def scan_rows(reading: Reading, window: Window, header: Header, indices: Sequenc
     dialect, limit = header.dialect, reading.options.record_limit
     rules = _Rules(ord(dialect.delimiter), dialect.quotes, limit, text_slot, header.longest_repeat, weight)
     data, room, most = (
-        read_only(np.frombuffer(window.data, np.uint8)),
-        window.size + PADDING,
-        min(window.size, BATCH_ROWS),
+        read_only(np.frombuffer(buffer.data, np.uint8)),
+        buffer.size + PADDING,
+        min(buffer.size, BATCH_ROWS),
     )
     cells, starts = allocate(room * (len(wanted) + 1), np.uint8), allocate(most + 1, np.int64)
     bounds = allocate((most + 1) * (len(wanted) + 1), np.int64).reshape(-1, most + 1)
     bounds[:, 0] = room * np.arange(len(bounds))
-    rows = _scan(data, window.size, rules, slots, cells, bounds, starts)
+    rows = _scan(data, buffer.size, rules, slots, cells, bounds, starts)
 
     def column(slot: int, kind: pa.DataType) -> pa.Array:
         own = bounds[slot, : rows + 1]
@@ -60,7 +60,7 @@ def scan_rows(reading: Reading, window: Window, header: Header, indices: Sequenc
         pa.nulls(rows, field.type) if index is None else column(slots[index], field.type)
         for field, index in zip(reading.fields, indices, strict=True)
     ]
-    return Rows(columns, window.position + starts[:rows]), int(starts[rows])
+    return Rows(columns, buffer.position + starts[:rows]), int(starts[rows])
 
 
 @loop
@@ -88,7 +88,7 @@ def _scan(
                     written += 1  # the first of the two quotes was copied with the text before it
             else:
                 at, written = _copy_up_to(data, at, end, cells, written, rules.delimiter, _LINE_FEED, _RETURN)
-            # Near the window's end, the record or its CRLF may go on.
+            # Near the buffer's end, the record or its CRLF may go on.
             if at + (data[u(at)] != _LINE_FEED) >= end or (written == first and slots[u(column)] == rules.text_slot):
                 return rows
             if not (_is_line_end(data[u(at)]) if column + 1 == len(slots) else data[u(at)] == rules.delimiter):

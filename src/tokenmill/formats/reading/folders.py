@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from urllib.parse import unquote
 
@@ -69,15 +69,16 @@ def without_outputs(
     return corpus or [file for file in files if file.url.rpartition("/")[0] == root != output]
 
 
-def refuse_tables(files: Iterable[StoredFile], storage: Storage) -> None:
+def refuse_tables(files: Collection[StoredFile], storage: Storage) -> None:
     """Raise if a Parquet file belongs to a table, whose files are not its rows."""
     parents = {file.url.rpartition("/")[0] for file in files if format_by_suffix(file.url) == "parquet"}
     tops = sorted({re.sub(r"(/([^/]*=[^/]*|bucket-\d+|_change_data|_delta_log))+$", "", folder) for folder in parents})
     local = {above for folder in tops if is_local(folder) for above in _ancestors(folder, 3)}
-    # Each look at a server is a request, and the Hub and the web hold no tables.
+    # Each look at a server is a request, and the Hub and the web seldom hold a table.
     remote = [folder for folder in tops if not (is_local(folder) or is_web(folder) or protocol(folder) == "hf")]
     remote = [above for folder in remote[:_MOST_REMOTE_FOLDERS_CHECKED] for above in _ancestors(folder, 1)]
-    for folder in sorted({*local, *remote}):
+    logged = {file.url.partition("/_delta_log/")[0] for file in files if "/_delta_log/" in file.url}
+    for folder in sorted({*local, *remote, *logged}):
         for log, (table, pattern) in _TABLE_LOGS.items():
             if (not is_local(folder) or _has(folder, log)) and storage.has_match(join(folder, log), pattern):
                 raise InputError(

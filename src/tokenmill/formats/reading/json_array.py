@@ -7,10 +7,10 @@ import numpy as np
 
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import is_utf8
-from tokenmill.formats.reading.blocks import Block, Window
-from tokenmill.formats.reading.contract import Rows, Survey, too_large
-from tokenmill.formats.reading.json_layout import Layout, check_after_array
-from tokenmill.formats.reading.json_records import RawRecords, TypeSurvey, json_rows, sample_types
+from tokenmill.formats.reading.blocks import Block, ReadBuffer
+from tokenmill.formats.reading.contract import FoundColumns, Rows, too_large
+from tokenmill.formats.reading.json_layout import JsonLayout, check_after_array
+from tokenmill.formats.reading.json_records import RawRecords, TypeFinder, json_rows, sample_types
 from tokenmill.formats.reading.json_structure import marks
 from tokenmill.formats.reading.places import place_in
 from tokenmill.formats.reading.source import Source
@@ -25,73 +25,73 @@ class Elements:
     Damage to the array itself hides where its records are, so it is an error even when bad records are skipped.
     """
 
-    def __init__(self, source: Source, layout: Layout) -> None:
+    def __init__(self, source: Source, layout: JsonLayout) -> None:
         self._source, self._layout = source, layout
         self._inside = self._after_comma = source.piece.start > 0
         self._is_over = False  # the wrapped array
 
-    def survey(self, names: Sequence[str], whole: bool) -> Survey:
+    def find_columns(self, names: Sequence[str], whole: bool) -> FoundColumns:
         if not whole:
             return sample_types(self._source, next(iter(self), RawRecords.none()), names)
-        survey = TypeSurvey(self._source, names)
+        finder = TypeFinder(self._source, names)
         for raw in self:
-            survey.add(raw)
-            if survey.is_done(int(raw.positions[-1])):
+            finder.add(raw)
+            if finder.is_done(int(raw.positions[-1])):
                 break
-        return survey.result
+        return finder.result
 
     def __iter__(self) -> Iterator[RawRecords]:
-        return (raw for window in self._windows() for raw in self._take(window))
+        return (raw for buffer in self._buffers() for raw in self._take(buffer))
 
     def rows(self) -> Iterator[Rows]:
-        for window in self._windows():
+        for buffer in self._buffers():
             if self._source.reading.is_scanned and self._layout.kind != "objects" and not self._is_over:
-                yield from self._scan(window)
-            yield from (json_rows(self._source, raw) for raw in self._take(window))
+                yield from self._scan(buffer)
+            yield from (json_rows(self._source, raw) for raw in self._take(buffer))
 
-    def _scan(self, window: Window) -> Iterator[Rows]:
-        """Take the elements that the kernel can read out of the window."""
+    def _scan(self, buffer: ReadBuffer) -> Iterator[Rows]:
+        """Take the elements that the kernel can read out of the buffer."""
         from tokenmill.formats.reading.json_scan import scan_elements
 
-        if not self._inside and (opening := _OPENING.match(window.data, 0, window.size)):
+        if not self._inside and (opening := _OPENING.match(buffer.data, 0, buffer.size)):
             self._inside = True
-            window.drop(opening.end())
-        block = Block(memoryview(window.data)[: window.size], window.position)
+            buffer.drop(opening.end())
+        block = Block(memoryview(buffer.data)[: buffer.size], buffer.position)
         if self._inside and (scanned := scan_elements(self._source.reading, block)):
             rows, used = scanned
             self._after_comma = True
-            window.drop(used)
+            buffer.drop(used)
             yield rows
 
-    def _take(self, window: Window) -> Iterator[RawRecords]:
-        """Take all whole elements out of the window."""
-        data = memoryview(window.data)[: window.size]
+    def _take(self, buffer: ReadBuffer) -> Iterator[RawRecords]:
+        """Take all whole elements out of the buffer."""
+        data = memoryview(buffer.data)[: buffer.size]
         split = self._split_objects if self._layout.kind == "objects" else self._split
-        records, starts, used = ([], [], 0) if self._is_over else split(data, window.position)
-        yield from RawRecords(records, window.position + np.array(starts, np.int64), is_utf8(data[:used])).batches()
-        window.drop(used)
+        records, starts, used = ([], [], 0) if self._is_over else split(data, buffer.position)
+        yield from RawRecords(records, buffer.position + np.array(starts, np.int64), is_utf8(data[:used])).batches()
+        buffer.drop(used)
 
-    def _windows(self) -> Iterator[Window]:
-        """The same window each time that it is filled."""
+    def _buffers(self) -> Iterator[ReadBuffer]:
+        """The same buffer each time that it is filled."""
         piece = self._source.piece
         with self._source.text(()) as (stream, position):
             position += len(stream.read(0 if piece.start else self._layout.start))
-            window = Window(stream, position, self._source)
-            while not window.at_end:
-                window.fill()
-                yield window
-                if window.holds_too_much:
-                    raise self._error(window.position, too_large(self._source.options))
+            buffer = ReadBuffer(stream, position, self._source)
+            while not buffer.at_end:
+                buffer.fill()
+                yield buffer
+                if buffer.holds_too_much:
+                    raise self._error(buffer.position, too_large(self._source.options))
             if piece.end not in (None, piece.file.size):
-                if window.size or not (self._inside and self._after_comma):
+                if buffer.size or not (self._inside and self._after_comma):
                     advice = "if it is valid JSON, pass a --chunk-size larger than the file"
-                    raise self._error(window.position, f"no record ends where the array was cut; {advice}")
+                    raise self._error(buffer.position, f"no record ends where the array was cut; {advice}")
             elif self._is_over:
-                check_after_array(self._source, bytes(window.data[: window.size]))
-            elif self._inside or window.size:
+                check_after_array(self._source, bytes(buffer.data[: buffer.size]))
+            elif self._inside or buffer.size:
                 what = "array" if self._inside else "object"
                 raise self._error(
-                    window.position, f"the {what} never ends: the file is cut short, or a quote is missing"
+                    buffer.position, f"the {what} never ends: the file is cut short, or a quote is missing"
                 )
 
     def _split_objects(self, data: memoryview, position: int) -> tuple[list[bytes], list[int], int]:

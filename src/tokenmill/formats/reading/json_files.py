@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from tokenmill.formats.reading.chunks import ARRAY_FORM, Piece
-from tokenmill.formats.reading.contract import Format, Rows, Survey, byte_cuts
+from tokenmill.formats.reading.contract import Format, FoundColumns, Rows, byte_cuts
 from tokenmill.formats.reading.json_array import Elements
-from tokenmill.formats.reading.json_layout import Layout, array_cuts, layout_of
-from tokenmill.formats.reading.json_lines import read_lines, survey_lines
+from tokenmill.formats.reading.json_layout import JsonLayout, array_cuts, layout_of
+from tokenmill.formats.reading.json_lines import columns_of_lines, read_lines
 from tokenmill.formats.reading.source import Source, cut_pieces, unpacked_pieces
 
 
-def _layout(source: Source) -> Layout:
-    return source.once(layout_of) if source.piece.is_whole or source.piece.form == ARRAY_FORM else Layout("lines")
+def _layout(source: Source) -> JsonLayout:
+    return source.once(layout_of) if source.piece.is_whole or source.piece.form == ARRAY_FORM else JsonLayout("lines")
 
 
 def _read(source: Source) -> Iterator[Rows]:
@@ -19,10 +19,12 @@ def _read(source: Source) -> Iterator[Rows]:
     return read_lines(source) if layout.kind == "lines" else Elements(source, layout).rows()
 
 
-def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
+def _find_columns(source: Source, names: Sequence[str], whole: bool) -> FoundColumns:
     layout = _layout(source)
     return (
-        survey_lines(source, names, whole) if layout.kind == "lines" else Elements(source, layout).survey(names, whole)
+        columns_of_lines(source, names, whole)
+        if layout.kind == "lines"
+        else Elements(source, layout).find_columns(names, whole)
     )
 
 
@@ -40,4 +42,4 @@ def _finer(source: Source, chunk_bytes: int) -> list[Piece]:
     )
 
 
-JSON = JSONL = Format(_read, _survey, _cuts, _finer, has_lines=True)
+JSON = JSONL = Format(_read, _find_columns, _cuts, _finer, has_lines=True)

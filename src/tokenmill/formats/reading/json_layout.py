@@ -20,7 +20,7 @@ _GOES_ON = re.compile(rb'\s*[",}]|[ \t]')
 _FIRST_KEY = re.compile(rb"\[\s*\{\s*(%s)" % _STRING)
 
 
-class Layout(NamedTuple):
+class JsonLayout(NamedTuple):
     """`objects` follow each other and span lines. A `wrapped` array is a field of the one object in the file."""
 
     kind: Literal["lines", "array", "objects", "wrapped"]
@@ -28,28 +28,28 @@ class Layout(NamedTuple):
     """How many bytes come before a wrapped array."""
 
 
-def layout_of(source: Source) -> Layout:
+def layout_of(source: Source) -> JsonLayout:
     """Whatever may be JSON Lines with a bad first record is taken for that."""
     for size in (_FIRST_BYTES, _MOST_BYTES):
         head = source.head(size)
         line, _, rest = head.lstrip().partition(b"\n")
         line = line.rstrip()
-        if line.startswith(b"{") and line.endswith(b"}") and rest.strip():
-            return Layout("lines")
+        if line.startswith(b"{") and line.endswith(b"}") and (rest.strip() or (len(head) < size and b"[" not in line)):
+            return JsonLayout("lines")
         if len(head) < size:
             break
     if line.startswith(b"["):
         if source.format == "json":
-            return Layout("array")
+            return JsonLayout("array")
         depths = marks(line)[1] if rest.strip() else ()
         is_a_line = 0 in depths or (rest.lstrip().startswith(b'{"') and not line.endswith((b"[", b",")))
         is_array = not is_a_line and re.match(rb"\s*\[\s*[{\]]", head)
-        return Layout("array" if is_array else "lines")
+        return JsonLayout("array" if is_array else "lines")
     if not line.startswith(b"{"):
-        return Layout("lines")
+        return JsonLayout("lines")
     if start := _wrapped_array(source, head, is_whole=len(head) < size):
-        return Layout("wrapped", start)
-    return Layout("objects" if rest.strip() and _GOES_ON.match(rest) else "lines")
+        return JsonLayout("wrapped", start)
+    return JsonLayout("objects" if rest.strip() and _GOES_ON.match(rest) else "lines")
 
 
 def check_after_array(source: Source, rest: bytes) -> None:
@@ -63,7 +63,7 @@ def check_after_array(source: Source, rest: bytes) -> None:
             raise _several(source, ["the first array", repr(key)])
 
 
-def array_cuts(source: Source, layout: Layout, chunk_bytes: int) -> list[int]:
+def array_cuts(source: Source, layout: JsonLayout, chunk_bytes: int) -> list[int]:
     """Places where an element seems to start. Reading the part before each proves that one does."""
     key = _FIRST_KEY.search(source.head(_MOST_BYTES), layout.start)
     if not key:

@@ -7,8 +7,8 @@ import numpy as np
 
 from tokenmill.formats.reading.arrays import bounds_of, is_utf8
 from tokenmill.formats.reading.blocks import Block, read_blocks
-from tokenmill.formats.reading.contract import Rows, Survey
-from tokenmill.formats.reading.json_records import SAMPLED_RECORDS, RawRecords, TypeSurvey, json_rows, sample_types
+from tokenmill.formats.reading.contract import FoundColumns, Rows
+from tokenmill.formats.reading.json_records import SAMPLED_RECORDS, RawRecords, TypeFinder, json_rows, sample_types
 from tokenmill.formats.reading.source import Source
 
 _FIRST_LINES = re.compile(rb"(?:\s*+[^\n]++){0,%d}+" % SAMPLED_RECORDS)
@@ -30,22 +30,22 @@ def _scanned(source: Source, block: Block) -> Rows | None:
     return scan_block(source.reading, block)
 
 
-def survey_lines(source: Source, names: Sequence[str], whole: bool) -> Survey:
+def columns_of_lines(source: Source, names: Sequence[str], whole: bool) -> FoundColumns:
     blocks = read_blocks(source)
     if not whole:
         first = next(blocks, None)
         return sample_types(source, _head(first) if isinstance(first, Block) else RawRecords.none(), names)
-    survey = TypeSurvey(source, names)
+    finder = TypeFinder(source, names)
     for block in blocks:
         if isinstance(block, Block):
-            if not survey.result.names:
-                survey.add(_head(block))
-            if not survey.covers(block.data):
+            if not finder.result.names:
+                finder.add(_head(block))
+            if not finder.covers(block.data):
                 for raw in _lines(block):
-                    survey.add(raw)
-            if survey.is_done(block.position + len(block.data)):
+                    finder.add(raw)
+            if finder.is_done(block.position + len(block.data)):
                 break
-    return survey.result
+    return finder.result
 
 
 def _head(block: Block) -> RawRecords:

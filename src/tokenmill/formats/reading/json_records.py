@@ -16,7 +16,7 @@ from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import NOT_UTF8
 from tokenmill.formats.reading.chunks import BATCH_ROWS, Reading
 from tokenmill.formats.reading.column_types import JSON_TEXT, TypeConflictError, type_of, unify
-from tokenmill.formats.reading.contract import BadRecord, Rows, Survey, are_settled, conflict_message, oversized
+from tokenmill.formats.reading.contract import BadRecord, FoundColumns, Rows, are_settled, conflict_message, oversized
 from tokenmill.formats.reading.json_structure import is_deeper_than
 from tokenmill.formats.reading.places import place_in
 from tokenmill.formats.reading.source import Source
@@ -40,7 +40,7 @@ class RawRecords(NamedTuple):
             yield RawRecords(self.records[part], self.positions[part], self.all_utf8)
 
 
-class Picker:
+class FieldParser:
     """Parses JSON objects and picks the named fields. msgspec checks the others without building them.
 
     A field in `unparsed` comes as its JSON text, a `msgspec.Raw`, where that is quick.
@@ -65,11 +65,11 @@ class Picker:
         return [_nested(record, self.names[index]) for record in records]
 
 
-_cached_picker = functools.cache(Picker)
+_cached_parser = functools.cache(FieldParser)
 
 
-def picker_for(names: tuple[str, ...], reading: Reading) -> Picker:
-    return _cached_picker(names, tuple(field.name for field in reading.fields if field.type == JSON_TEXT))
+def parser_for(names: tuple[str, ...], reading: Reading) -> FieldParser:
+    return _cached_parser(names, tuple(field.name for field in reading.fields if field.type == JSON_TEXT))
 
 
 class _Parsed(NamedTuple):
@@ -87,7 +87,7 @@ def json_rows(source: Source, raw: RawRecords) -> Rows:
     return made._replace(bad=[*bad, *made.bad], blank_lines=len(raw.records) - len(rows) - len(bad))
 
 
-class TypeSurvey:
+class TypeFinder:
     """Works out the types of the named columns from all the records that it is given."""
 
     def __init__(self, source: Source, names: Sequence[str]) -> None:
@@ -96,8 +96,8 @@ class TypeSurvey:
         self._present: dict[str, None] = {}
 
     @property
-    def result(self) -> Survey:
-        return Survey(self._types, list(self._present))
+    def result(self) -> FoundColumns:
+        return FoundColumns(self._types, list(self._present))
 
     def is_done(self, position: int) -> bool:
         """Whether the records from this position on need not be seen."""
@@ -117,16 +117,16 @@ class TypeSurvey:
 
     def covers(self, lines: memoryview) -> bool:
         """A quick test that these JSON lines would change no type."""
-        picker = picker_for(self._names, self._source.reading)
+        parser = parser_for(self._names, self._source.reading)
         try:
-            records = picker.decoder.decode_lines(lines)
+            records = parser.decoder.decode_lines(lines)
             known = [self._types.get(name, pa.null()) for name in self._names]
-            return all(unify(kind, type_of(picker.column(records, index))) == kind for index, kind in enumerate(known))
+            return all(unify(kind, type_of(parser.column(records, index))) == kind for index, kind in enumerate(known))
         except (ValueError, RecursionError):
             return False
 
 
-def sample_types(source: Source, raw: RawRecords, names: Sequence[str]) -> Survey:
+def sample_types(source: Source, raw: RawRecords, names: Sequence[str]) -> FoundColumns:
     """The commonest kind of value among the first records, so that one bad record does not set a column's type."""
     first = [index for index, record in enumerate(raw.records) if record.strip()][:SAMPLED_RECORDS]
     raw = RawRecords([raw.records[index] for index in first], raw.positions[first], raw.all_utf8)
@@ -139,7 +139,7 @@ def sample_types(source: Source, raw: RawRecords, names: Sequence[str]) -> Surve
             types[name] = _widen(source, name, pa.null(), lists, None)
         elif name in present or values.count(None) < len(values):
             types[name] = pa.string()
-    return Survey(types, present)
+    return FoundColumns(types, present)
 
 
 def _widen(
@@ -174,8 +174,8 @@ def _keys(records: Iterable[bytes]) -> list[str]:
 def _parse(raw: RawRecords, names: tuple[str, ...], reading: Reading, blank: dict[str, Any] | None = None) -> _Parsed:
     """Blank records are left out, unless there is an object to stand for them."""
     distinct, options = tuple(dict.fromkeys(names)), reading.options
-    picker, limit, depth = picker_for(distinct, reading), options.record_limit, options.max_json_depth
-    decode, records, rows, bad = picker.decoder.decode, [], [], []
+    parser, limit, depth = parser_for(distinct, reading), options.record_limit, options.max_json_depth
+    decode, records, rows, bad = parser.decoder.decode, [], [], []
     for row, record in enumerate(raw.records):
         try:
             if len(record) > limit and len(record.removesuffix(b"\r")) > limit:
@@ -188,17 +188,17 @@ def _parse(raw: RawRecords, names: tuple[str, ...], reading: Reading, blank: dic
             if not record or record.isspace():
                 if blank is None:
                     continue
-                records.append(picker.from_dict(blank))
+                records.append(parser.from_dict(blank))
             else:
                 try:
                     records.append(decode(record))
                 except msgspec.DecodeError:
-                    records.append(picker.from_dict(_parse_leniently(record)))
+                    records.append(parser.from_dict(_parse_leniently(record)))
             rows.append(row)
         except ValueError as error:
             reason = NOT_UTF8 if isinstance(error, UnicodeDecodeError) else str(error)
             bad.append(BadRecord(int(raw.positions[row]), reason, record.removesuffix(b"\r")))
-    return _Parsed([picker.column(records, distinct.index(name)) for name in names], rows, bad)
+    return _Parsed([parser.column(records, distinct.index(name)) for name in names], rows, bad)
 
 
 def _parse_leniently(record: bytes) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from tokenmill.formats.reading.arrays import strings
 from tokenmill.formats.reading.blocks import PADDING, Block
 from tokenmill.formats.reading.chunks import Reading
 from tokenmill.formats.reading.contract import Rows
-from tokenmill.formats.reading.json_records import picker_for
+from tokenmill.formats.reading.json_records import parser_for
 from tokenmill.formats.reading.utf8_scan import holds_utf8
 from tokenmill.formats.reading.values import build_column
 from tokenmill.kernels.intrinsics import bytes_between, copy16, i64, lowest_bit, u
@@ -44,16 +44,16 @@ def scan_block(reading: Reading, block: Block) -> Rows | None:
     )
     if rows < 0 or (blank_lines and options.keep_blank_lines):
         return None
-    picker = picker_for(tuple(field.name for field in reading.fields), reading)
+    parser = parser_for(tuple(field.name for field in reading.fields), reading)
     try:
-        records = picker.decoder.decode_lines(rest[:rest_size])
+        records = parser.decoder.decode_lines(rest[:rest_size])
         others = [
-            build_column(reading, field, picker.column(records, index)) for index, field in enumerate(other_fields, 1)
+            build_column(reading, field, parser.column(records, index)) for index, field in enumerate(other_fields, 1)
         ]
     except ValueError:
         return None
     # The kernel knows a nested key by its depth, so see that it took the one under the right parents.
-    if parents and (picker.column(records, 0).count("") < rows or any(text_field.name in record for record in records)):
+    if parents and (parser.column(records, 0).count("") < rows or any(text_field.name in record for record in records)):
         return None
     texts = strings(text[: bounds[rows]], bounds[: rows + 1].copy(), text_field.type)
     return Rows([texts, *others], starts[:rows] + block.position, blank_lines=blank_lines)

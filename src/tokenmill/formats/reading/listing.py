@@ -43,7 +43,7 @@ def list_inputs(
     if not named:
         raise InputError("no input was given; name a file, a folder, a pattern or a URL")
     files: dict[str, StoredFile] = {}
-    for given in map(os.fspath, named):
+    for given in (os.fspath(name) for name in named):
         if not given:
             raise InputError("an input's name is empty")
         if is_stream(given):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tokenmill.arrays.lists import item_bounds, null_rows, to_arrow
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.chunks import BATCH_BYTES, PARALLEL_FORM, Piece, Reading
-from tokenmill.formats.reading.contract import BadRecord, Format, Rows, Survey
+from tokenmill.formats.reading.contract import BadRecord, Format, FoundColumns, Rows
 from tokenmill.formats.reading.file_names import format_name, split_compression
 from tokenmill.formats.reading.source import Source
 from tokenmill.formats.reading.text import blank_lines, read_texts
@@ -21,13 +21,15 @@ def side_by_side(files: Sequence[StoredFile], reading: Reading, names: Sequence[
     """A piece for each file, but only one for files whose names differ just in the name of a column."""
     chosen = reading.options.input_format == "parallel"
     any_name = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    pattern = re.compile(rf"(.*[-._/])({any_name})((?:[-._/].*)?)" if chosen else rf"(.*\.)({any_name})()")
+    form = rf"(.*[-._/])({any_name})((?:[-._/].*)?)" if chosen else rf"(.*\.)({any_name})()"
+    pattern, by_case = re.compile(form, re.IGNORECASE), {name.lower(): name for name in names}
     groups: dict[object, dict[str, StoredFile]] = {}
     for number, file in enumerate(files):
         is_named = not chosen and format_name(file.name, reading.options)
         if match := None if is_named else pattern.fullmatch(split_compression(file.name)[0]):
-            if groups.setdefault((match[1], match[3]), {}).setdefault(match[2], file) != file:
-                raise InputError(f"{file.name}: another file is column {match[2]!r} of the same lines; name only one")
+            column = match[2] if match[2] in names else by_case[match[2].lower()]
+            if groups.setdefault((match[1], match[3]), {}).setdefault(column, file) != file:
+                raise InputError(f"{file.name}: another file is column {column!r} of the same lines; name only one")
         elif chosen:
             raise InputError(f"{file.name}: its name holds none of the columns {', '.join(names)}; leave it out")
         else:
@@ -116,9 +118,9 @@ def _unequal(counts: dict[str, int]) -> InputError:
     return InputError(f"parallel files must have the same number of lines, but {shown}")
 
 
-def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
+def _find_columns(source: Source, names: Sequence[str], whole: bool) -> FoundColumns:
     columns = list(_sides(source))
-    return Survey({name: pa.string() for name in names if name in columns}, columns)
+    return FoundColumns({name: pa.string() for name in names if name in columns}, columns)
 
 
 def cut_at_same_lines(source: Source, chunk_bytes: int) -> list[Piece]:
@@ -147,7 +149,7 @@ class _LineIndex:
         counts, last = [0], b"\n"
         with source.stored() as file:
             while block := file.read(step):
-                counts.append(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+                counts.append(int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))))
                 last = block[-1:]
         self._before = np.cumsum(counts)
         self.lines = int(self._before[-1]) + (last != b"\n")
@@ -164,4 +166,4 @@ class _LineIndex:
         return [*edges, self._source.piece.file.size]
 
 
-PARALLEL = Format(_read, _survey, has_lines=True)
+PARALLEL = Format(_read, _find_columns, has_lines=True)

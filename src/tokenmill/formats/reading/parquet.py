@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS, Piece
-from tokenmill.formats.reading.columns import check_has_texts, conform, survey_schema
-from tokenmill.formats.reading.contract import Format, Rows, Survey
+from tokenmill.formats.reading.columns import check_has_texts, columns_of_schema, conform
+from tokenmill.formats.reading.contract import Format, FoundColumns, Rows
 from tokenmill.formats.reading.source import Source, cut_pieces
 from tokenmill.storage.files import is_local
 
@@ -89,9 +89,9 @@ def _repeats_values(column: Any) -> bool:
     return bool(8 * index_bytes < column.num_values * column.num_values.bit_length() // 2)
 
 
-def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
+def _find_columns(source: Source, names: Sequence[str], whole: bool) -> FoundColumns:
     with _opened(source) as file:
-        return survey_schema(pq.ParquetFile(file, metadata=source.once(_metadata)).schema_arrow, names)
+        return columns_of_schema(pq.ParquetFile(file, metadata=source.once(_metadata)).schema_arrow, names)
 
 
 def _cuts(source: Source, chunk_bytes: int, most_of_a_group: int = _MOST_PIECES_OF_A_GROUP) -> list[int]:
@@ -117,4 +117,4 @@ def _finer(source: Source, chunk_bytes: int) -> list[Piece]:
     return [] if is_local(source.piece.file.url) else cut_pieces(source.piece, _cuts(source, chunk_bytes, 1))
 
 
-PARQUET = Format(_read, _survey, _cuts, _finer)
+PARQUET = Format(_read, _find_columns, _cuts, _finer)

@@ -63,8 +63,9 @@ class SeekableUnpacked:
 
     def __init__(self, stored: BinaryIO, unpack: Callable[[BinaryIO], Any]) -> None:
         self.stored, self._unpack = stored, unpack
-        self._position = 0
-        self._restart()
+        self._position = self._reached = 0
+        self._recent = b""
+        self._stream = unpack(stored)
 
     def seek(self, position: int) -> int:
         self._position = position
@@ -81,7 +82,8 @@ class SeekableUnpacked:
 
     def readinto(self, buffer: memoryview) -> int:
         if self._position < self._reached - len(self._recent):
-            self._restart()
+            self.stored.seek(0)
+            self._stream, self._reached, self._recent = self._unpack(self.stored), 0, b""
         if self._reached < self._position:
             skipped = memoryview(bytearray(_KEPT_BYTES))
             while self._reached < self._position:
@@ -97,10 +99,6 @@ class SeekableUnpacked:
         self._position += len(known) + len(fresh)
         return len(known) + len(fresh)
 
-    def _restart(self) -> None:
-        self.stored.seek(0)
-        self._stream, self._reached, self._recent = self._unpack(self.stored), 0, b""
-
 
 @contextmanager
 def resumed(file: StoredFile, start: Callable[[], SeekableUnpacked], *, pause: bool) -> Iterator[SeekableUnpacked]:
@@ -109,10 +107,14 @@ def resumed(file: StoredFile, start: Callable[[], SeekableUnpacked], *, pause: b
     content = _paused.pop(key, None) or start()
     try:
         yield content
-        if pause:
-            while _paused:
-                _paused.popitem()[1].stored.close()
-            _paused[key] = content
+    except BaseException:
+        pause = False
+        raise
     finally:
-        if _paused.get(key) is not content:
+        for other in list(_paused):
+            if unused := _paused.pop(other, None):
+                unused.stored.close()
+        if pause:
+            _paused[key] = content
+        else:
             content.stored.close()

@@ -31,12 +31,12 @@ class LineFinder:
     def close(self) -> None:
         self._stack.close()
         if self._feeds and self._source.is_plain:
-            _milestones(self._source.piece.file).append((self._position, self._feeds))
+            _counted_lines(self._source.piece.file).append((self._position, self._feeds))
 
     def _open(self, position: int) -> BinaryIO:
         stream, self._position = self._stack.enter_context(self._source.text())
         if self._source.is_plain:
-            passed = (mark for mark in _milestones(self._source.piece.file) if mark[0] <= position)
+            passed = (mark for mark in _counted_lines(self._source.piece.file) if mark[0] <= position)
             self._position, self._feeds = max(passed, default=(self._position, 0))
             stream.seek(self._position)
         return stream
@@ -53,6 +53,6 @@ def place_of(name: str, position: int, line: int | None) -> str:
 
 
 @lru_cache(256)
-def _milestones(file: StoredFile) -> list[tuple[int, int]]:
+def _counted_lines(file: StoredFile) -> list[tuple[int, int]]:
     """Positions and the line feeds before them, so that a process counts a file once however many pieces it reads."""
     return []

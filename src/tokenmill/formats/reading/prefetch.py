@@ -1,4 +1,7 @@
-"""Small remote files cost more in waiting than in reading, so several are fetched at once."""
+"""Small remote files cost more in waiting than in reading, so several are fetched at once.
+
+A tiny local file is read whole too, which saves opening it once for its head and again for its records.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -10,6 +13,7 @@ from tokenmill.storage.files import is_local
 
 _FILES_AT_ONCE = 16
 _SMALL_FILE_BYTES = 2 << 20
+_TINY_FILE_BYTES = 1 << 16
 
 
 def open_sources(pieces: Iterable[Piece], reading: Reading) -> Iterator[Source]:
@@ -24,7 +28,8 @@ def open_sources(pieces: Iterable[Piece], reading: Reading) -> Iterator[Source]:
             if is_fetched:
                 fetching.append(threads.submit(_fetch, piece, reading))
             else:
-                yield Source(piece, reading)
+                is_tiny = piece.is_whole and piece.size <= _TINY_FILE_BYTES
+                yield _fetch(piece, reading) if is_tiny else Source(piece, reading)
         while fetching:
             yield fetching.popleft().result()
     finally:
@@ -32,7 +37,10 @@ def open_sources(pieces: Iterable[Piece], reading: Reading) -> Iterator[Source]:
 
 
 def _fetch(piece: Piece, reading: Reading) -> Source:
-    with reading.storage.open_listed(piece.file) as file:
-        source = Source(piece, reading, file.read(piece.file.size))
-    source.check_unchanged()
+    source, storage = Source(piece, reading), reading.storage
+    try:
+        with storage.reporting("read", piece.file.url, OSError), storage.open_listed(piece.file) as file:
+            source.content = file.read(piece.file.size)
+    finally:
+        source.check_unchanged()  # if the read failed, this may say why
     return source

@@ -114,7 +114,7 @@ def _joined(waiting: list[ReadBatch]) -> ReadBatch:
 def _read_pieces(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
     with as_input_errors():
         for source in open_sources(chunk.pieces, reading):
-            if is_local(source.piece.file.url):
+            if source.content is None and is_local(source.piece.file.url):
                 source.check_unchanged()
             try:
                 yield from _read_piece(source)

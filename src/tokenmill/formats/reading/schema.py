@@ -12,7 +12,7 @@ import pyarrow as pa
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.formats.reading.chunks import TRACE_FIELDS, Chunk, Piece, Reading
 from tokenmill.formats.reading.column_types import JSON_TEXT, TypeConflictError, has_empty_struct, unify
-from tokenmill.formats.reading.contract import Survey, are_settled, conflict_message, no_column
+from tokenmill.formats.reading.contract import FoundColumns, are_settled, conflict_message, no_column
 from tokenmill.formats.reading.file_names import format_name
 from tokenmill.formats.reading.folders import partitions
 from tokenmill.formats.reading.options import ReadOptions
@@ -27,7 +27,7 @@ Spread = Callable[[Any, Sequence[Chunk]], list[Any]]
 """Runs a task on each chunk, on a job's workers, and gives the results in order."""
 
 _SAMPLED_FILES = 8
-_BYTES_SURVEYED_HERE = 256 << 20  # less is done before workers could start
+_BYTES_SEARCHED_HERE = 256 << 20  # less is done before workers could start
 _DECLARED = {
     "string": pa.string(),
     "json": pa.string(),
@@ -81,13 +81,13 @@ class WantedColumns:
         self._given |= dict.fromkeys(as_json, JSON_TEXT)
         names, reading = [*self._texts, *(name for name in as_json if name not in self._optional)], self.untyped()
         types: dict[str, pa.DataType] = {}
-        seen: list[tuple[str, Survey]] = []
+        seen: list[tuple[str, FoundColumns]] = []
         for source in islice(
             _sources((piece for piece in wholes if piece.size), reading), _SAMPLED_FILES * bool(names)
         ):
-            survey = format_named(source.format).survey(source, names, False)
-            types |= {name: kind for name, kind in survey.types.items() if types.get(name, pa.null()) == pa.null()}
-            seen += [(source.name, survey)] if survey.names else []
+            found = format_named(source.format).find_columns(source, names, False)
+            types |= {name: kind for name, kind in found.types.items() if types.get(name, pa.null()) == pa.null()}
+            seen += [(source.name, found)] if found.names else []
             if all(types.get(name, pa.null()) != pa.null() for name in names):
                 break
         for name in names:
@@ -108,14 +108,14 @@ class WantedColumns:
         unseen = [chunk for chunk in chunks if unknown and not _was_seen(chunk, surveyed, self._options)]
         origins: dict[str, str] = {}
         features: dict[str, tuple[str, Any]] = {}
-        first: tuple[str, Survey] | None = None
-        for file, survey in _surveys(unseen, reading, unknown, types, spread):
-            first = first or ((file, survey) if survey.names else None)
-            for name in filter(survey.types.__contains__, unknown):
+        first: tuple[str, FoundColumns] | None = None
+        for file, found in _columns_of_files(unseen, reading, unknown, types, spread):
+            first = first or ((file, found) if found.names else None)
+            for name in filter(found.types.__contains__, unknown):
                 known, origin = types.get(name, pa.null()), origins.get(name, file)
-                types[name] = self._unify(name, known, origin, survey.types[name], file)
+                types[name] = self._unify(name, known, origin, found.types[name], file)
                 origins[name] = origin if types[name] == known != pa.null() else file
-            for name, feature in survey.features.items():
+            for name, feature in found.features.items():
                 if (earlier := features.setdefault(name, (file, feature)))[1] != feature:
                     raise InputError(f"{earlier[0]} and {file} give the labels of column {name!r} different names")
         for name in unknown:
@@ -149,43 +149,45 @@ def _sources(pieces: Iterable[Piece], reading: Reading) -> Iterator[Source]:
     return (member for piece in pieces for member in Source(piece, reading).files())
 
 
-def _surveys(
+def _columns_of_files(
     chunks: Sequence[Chunk], reading: Reading, names: list[str], types: Mapping[str, pa.DataType], spread: Spread | None
-) -> Iterator[tuple[str, Survey]]:
-    """The caller adds each survey to `types` before it takes the next."""
-    task, seen = partial(_survey_chunk, reading, names), 0
+) -> Iterator[tuple[str, FoundColumns]]:
+    """The caller adds each result to `types` before it takes the next."""
+    task, seen = partial(_columns_of_chunk, reading, names), 0
     for index, chunk in enumerate(chunks):
         in_json = {piece for piece in chunk.pieces if format_name(piece.file.name, reading.options) in _JSON}
         if are_settled(types, names, seen):
             chunk = chunk._replace(pieces=tuple(piece for piece in chunk.pieces if piece not in in_json))
-        elif spread and seen >= _BYTES_SURVEYED_HERE:
+        elif spread and seen >= _BYTES_SEARCHED_HERE:
             yield from chain.from_iterable(spread(task, chunks[index:]))
             return
         yield from task(chunk, lambda *_: None)
         seen += sum(piece.size for piece in in_json)
 
 
-def _survey_chunk(
+def _columns_of_chunk(
     reading: Reading, names: list[str], chunk: Chunk, report: Callable[[int, int], None]
-) -> list[tuple[str, Survey]]:
+) -> list[tuple[str, FoundColumns]]:
     pieces = (
         piece for piece in chunk.pieces if not piece.start or format_name(piece.file.name, reading.options) in _JSON
     )
-    found = [(file.name, _survey(file, names)) for source in open_sources(pieces, reading) for file in source.files()]
+    found = [
+        (file.name, _find_columns(file, names)) for source in open_sources(pieces, reading) for file in source.files()
+    ]
     report(chunk.size, 0)
     return found
 
 
-def _survey(source: Source, names: list[str]) -> Survey:
+def _find_columns(source: Source, names: list[str]) -> FoundColumns:
     """A column that a folder's name gives is text, unless the file has it too."""
-    look = partial(format_named(source.format).survey, source)
+    look = partial(format_named(source.format).find_columns, source)
     if not (in_path := [name for name in names if name in partitions(source.name)]):
         return look(names, True)
     sample = look(in_path, False)
     only_in_path = dict.fromkeys((name for name in in_path if name not in sample.types), pa.string())
     others = [name for name in names if name not in only_in_path]
-    survey = look(others, True) if others else Survey({}, sample.names)
-    return survey._replace(types={**survey.types, **only_in_path}, names=[*survey.names, *only_in_path])
+    found = look(others, True) if others else FoundColumns({}, sample.names)
+    return found._replace(types={**found.types, **only_in_path}, names=[*found.names, *only_in_path])
 
 
 def _text_type(found: pa.DataType, binary: bool) -> pa.DataType:

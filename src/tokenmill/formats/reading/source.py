@@ -93,6 +93,8 @@ class Source:
 
     def head(self, count: int) -> bytes:
         """The first bytes of the whole file's text."""
+        if self.content and self.is_plain and self.content.startswith(b'{"'):
+            return self.content[:count]
         with self.whole().text() as (stream, _):
             return stream.read(count)
 

@@ -13,7 +13,7 @@ from tokenmill.errors import InputError
 from tokenmill.storage.files import Storage, StoredFile, join
 
 _WORD = re.compile(
-    r"(?:^|[-._ 0-9/])(?:(?P<train>train|training)|(?P<validation>validation|valid|dev|val)"
+    r"(?:^|[-._ 0-9/=])(?:(?P<train>train|training)|(?P<validation>validation|valid|dev|val)"
     r"|(?P<test>test|testing|eval|evaluation))(?=[-._ 0-9/])",
     re.IGNORECASE,
 )

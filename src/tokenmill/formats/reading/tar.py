@@ -40,12 +40,14 @@ def members(source: Source, depth: int = 0) -> Iterator[Source]:
     """The data files in an archive, and in the archives within it. Each is good until the next is taken."""
     if depth == _DEEPEST:
         raise InputError(f"{source.name}: archives are nested more than {_DEEPEST} deep")
-    paths: list[str] = []
+    paths: dict[str, None] = {}
     with source.unpacked() as stream:
         for path, size, content in _entries(source.name, stream):
             if not is_data(path, among_texts=bool(paths)):
                 continue
-            paths.append(path)
+            if path in paths:
+                raise InputError(f"{source.name}: it holds two versions of {path}; unpack it to keep the later one")
+            paths[path] = None
             with ExitStack() as stack:
                 file, held = StoredFile("", size, source.piece.file.version, f"{source.name}/{path}"), None
                 if size <= _LARGEST_IN_MEMORY:
@@ -57,7 +59,7 @@ def members(source: Source, depth: int = 0) -> Iterator[Source]:
                     file = file._replace(url=copy.name)
                 member = Source(Piece.whole(file), source.reading, held, archive=source)
                 yield from members(member, depth + 1) if member.is_archive else [member]
-    refuse_mixed_splits(source.name, paths)
+    refuse_mixed_splits(source.name, list(paths))
 
 
 def _entries(name: str, stream: BinaryIO) -> Iterator[tuple[str, int, Any]]:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from tokenmill.arrays.lists import to_arrow
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import NOT_UTF8, is_utf8, strings
-from tokenmill.formats.reading.blocks import LINE_END, Block, Separator, Window, read_blocks
+from tokenmill.formats.reading.blocks import LINE_END, Block, ReadBuffer, Separator, read_blocks
 from tokenmill.formats.reading.chunks import BATCH_ROWS, Piece
-from tokenmill.formats.reading.contract import BadRecord, Format, Rows, Survey, byte_cuts, no_column, oversized
+from tokenmill.formats.reading.contract import BadRecord, Format, FoundColumns, Rows, byte_cuts, no_column, oversized
 from tokenmill.formats.reading.options import TextUnit
 from tokenmill.formats.reading.source import Source, unpacked_pieces
 
@@ -46,11 +46,12 @@ def _read(source: Source) -> Iterator[Rows]:
 
 
 def _check_one_text(source: Source) -> None:
-    reading = source.reading
-    if len(reading.texts) != 1:
-        missing = reading.texts[1].name if reading.texts else reading.main_column
-        advice = " To read files side by side as columns, pass --input-format parallel."
-        raise InputError(no_column(source.name, missing, [source.options.text_column]) + advice)
+    reading, own = source.reading, source.options.text_column
+    if missing := [name for name in (reading.main_column, *(field.name for field in reading.texts)) if name != own]:
+        advice = " For files to read side by side pass --input-format parallel, and for tagged words conll."
+        raise InputError(no_column(source.name, missing[0], [own]) + advice)
+    if not reading.texts:
+        raise InputError(f"{source.name}: this is plain text, so column {own!r} cannot hold other values")
 
 
 def read_texts(source: Source, unit: TextUnit, kind: pa.DataType, *, keep_blank: bool = False) -> Iterator[Rows]:
@@ -70,7 +71,8 @@ def read_texts(source: Source, unit: TextUnit, kind: pa.DataType, *, keep_blank:
 
 def blank_lines(data: memoryview, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> NDArray[np.bool_]:
     """Which of these lines are empty or hold only spaces."""
-    is_blank, filled, content = ends == starts, np.flatnonzero(ends > starts), np.frombuffer(data, np.uint8)
+    is_blank: NDArray[np.bool_] = ends == starts
+    filled, content = np.flatnonzero(ends > starts), np.frombuffer(data, np.uint8)
     for line in filled[_IS_SPACE[content[starts[filled]]] & _IS_SPACE[content[ends[filled] - 1]]].tolist():
         is_blank[line] = not bytes(data[starts[line] : ends[line]]).strip(_SPACE)
     return is_blank
@@ -78,11 +80,11 @@ def blank_lines(data: memoryview, starts: NDArray[np.int64], ends: NDArray[np.in
 
 def _whole_file(source: Source, kind: pa.DataType) -> Rows:
     with source.text() as (stream, position):
-        window = Window(stream, position, source)
-        while not window.at_end and not window.holds_too_much:
-            window.fill()
-    block = Block(memoryview(window.data)[: window.size], position)
-    return _rows(source, block, np.array([0]), np.array([window.size]), kind)
+        buffer = ReadBuffer(stream, position, source)
+        while not buffer.at_end and not buffer.holds_too_much:
+            buffer.fill()
+    block = Block(memoryview(buffer.data)[: buffer.size], position)
+    return _rows(source, block, np.array([0]), np.array([buffer.size]), kind)
 
 
 def _documents(
@@ -123,9 +125,9 @@ def _rows(source: Source, block: Block, starts: NDArray[np.int64], ends: NDArray
     return Rows([texts], block.position + starts[good], list(bad.values()))
 
 
-def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
+def _find_columns(source: Source, names: Sequence[str], whole: bool) -> FoundColumns:
     _check_one_text(source)
-    return Survey({source.options.text_column: pa.string()}, [source.options.text_column])
+    return FoundColumns({source.options.text_column: pa.string()}, [source.options.text_column])
 
 
 def _cuts(source: Source, chunk_bytes: int) -> list[int]:
@@ -136,4 +138,4 @@ def _finer(source: Source, chunk_bytes: int) -> list[Piece]:
     return [] if source.options.text_unit == "file" else unpacked_pieces(source, chunk_bytes)
 
 
-TEXT = Format(_read, _survey, _cuts, _finer, has_lines=True)
+TEXT = Format(_read, _find_columns, _cuts, _finer, has_lines=True)

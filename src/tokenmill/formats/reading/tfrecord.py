@@ -17,7 +17,15 @@ from tokenmill.errors import InputError
 from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS
 from tokenmill.formats.reading.column_types import TypeConflictError
 from tokenmill.formats.reading.columns import conform
-from tokenmill.formats.reading.contract import BadRecord, Format, Rows, Survey, conflict_message, no_rows, oversized
+from tokenmill.formats.reading.contract import (
+    BadRecord,
+    Format,
+    FoundColumns,
+    Rows,
+    conflict_message,
+    no_rows,
+    oversized,
+)
 from tokenmill.formats.reading.source import Source
 from tokenmill.formats.tfrecord.columns import build_column, stored_type
 from tokenmill.formats.tfrecord.examples import feature_values, parse_features
@@ -115,7 +123,7 @@ class _Column:
         return build_column(rows, pa.list_(self._stored) if self._is_list else self._stored)
 
 
-def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
+def _find_columns(source: Source, names: Sequence[str], whole: bool) -> FoundColumns:
     found: dict[str, Counter[pa.DataType]] = defaultdict(Counter)
     seen: dict[str, None] = {}
     for record in islice(_records(source), None if whole else _SAMPLED_RECORDS):
@@ -132,7 +140,7 @@ def _survey(source: Source, names: Sequence[str], whole: bool) -> Survey:
             types[name] = reduce(unify_features, counts) if whole else counts.most_common(1)[0][0]
         except TypeConflictError as error:
             raise InputError(conflict_message(source.name, name, error, "string")) from None
-    return Survey(types, list(seen))
+    return FoundColumns(types, list(seen))
 
 
 def _type_of(values: Sequence[Any] | None, *, is_text: bool) -> pa.DataType:
@@ -162,4 +170,4 @@ def unify_features(first: pa.DataType, second: pa.DataType) -> pa.DataType:
     return pa.list_(item) if pa.types.is_list(first) or pa.types.is_list(second) else item
 
 
-TFRECORD = Format(_read, _survey, unify=unify_features)
+TFRECORD = Format(_read, _find_columns, unify=unify_features)
