@@ -12,7 +12,7 @@ from tokenmill.cli.main import run
 from tokenmill.errors import InputError
 from tokenmill.pipelines.watch import WatchJob, watch
 from tokenmill.storage.files import Storage
-from tokenmill.storage.settling import Arrivals
+from tokenmill.storage.settling import SettledFiles
 
 A, B, C = documents(20, 1), documents(20, 2), documents(20, 3)
 
@@ -91,7 +91,7 @@ def test_a_file_that_grows_after_it_was_taken_replaces_its_rows(folder):
 
 
 def test_a_file_must_stay_the_same_for_the_settling_time(folder):
-    arrivals = Arrivals(settle_seconds=10)
+    arrivals = SettledFiles(settle_seconds=10)
 
     def whole(now):
         return len(arrivals.sort(Storage().files(str(folder)), now)[0])

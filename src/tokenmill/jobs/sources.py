@@ -10,12 +10,12 @@ import pyarrow as pa
 from tokenmill.config import TokenizeJob
 from tokenmill.errors import ConfigError
 from tokenmill.formats.reading.chunks import TRACE_FIELDS, Chunk, Reading
-from tokenmill.formats.reading.contract import Survey
+from tokenmill.formats.reading.contract import FoundColumns
 from tokenmill.formats.reading.listing import list_inputs
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import plan_files
 from tokenmill.formats.reading.read import read_chunk
-from tokenmill.formats.reading.schema import Surveyed
+from tokenmill.formats.reading.schema import KnownTypes
 from tokenmill.jobs.records import Selection, SourceReader
 from tokenmill.jobs.stage import Planned, Stage, Stages, Workspace
 from tokenmill.jobs.steps import Steps
@@ -82,7 +82,7 @@ class ListedSource:
         steps: Steps,
         selection: Selection,
         *,
-        known: Surveyed,
+        known: KnownTypes,
         earlier: Container[str],
         stages: Stages | None,
     ) -> tuple[SourceReader, list[Chunk]]:
@@ -93,7 +93,7 @@ class ListedSource:
         def spread(task: Any, chunks: Sequence[Chunk]) -> list[Any]:
             assert stages
             receipts = stages.run(_FindTypes(task, metadata.digest(stages.job.identity, self.options.name)), chunks)
-            return [[(file, _survey(names, types)) for file, names, types in one.result] for one in receipts]
+            return [[(file, _found_columns(names, types)) for file, names, types in one.result] for one in receipts]
 
         if self.ids:
             reading, chunks = self.ids.plan(files, options)
@@ -105,7 +105,7 @@ class ListedSource:
                 wanted=[*builder.inputs, *(column for column in key if column.name not in builder.input_columns)],
                 binary=builder.tokenizer.takes == "bytes",
                 arrivals=[len(arrived) for arrived in arrivals],
-                surveyed=known,
+                known_types=known,
                 spread=spread if stages else None,
                 earlier=earlier,
             )
@@ -190,5 +190,5 @@ class _FindTypes(Stage[Sequence[Chunk], Chunk]):
         return Receipt(result=[(file, one.names, encode_schema(pa.schema(one.types.items()))) for file, one in found])
 
 
-def _survey(names: list[str], types: str) -> Survey:
-    return Survey({field.name: field.type for field in decode_schema(types)}, names)
+def _found_columns(names: list[str], types: str) -> FoundColumns:
+    return FoundColumns({field.name: field.type for field in decode_schema(types)}, names)

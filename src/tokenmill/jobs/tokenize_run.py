@@ -12,7 +12,7 @@ import pyarrow as pa
 import tokenmill
 from tokenmill.config import TokenizeJob
 from tokenmill.errors import ConfigError, OutputError
-from tokenmill.formats.reading.schema import Surveyed
+from tokenmill.formats.reading.schema import KnownTypes
 from tokenmill.formats.writing.shards import ShardFile, ShardWriter, two_schemas_error
 from tokenmill.jobs import trainer_files
 from tokenmill.jobs.budget import Measure, load_tables, share_out
@@ -184,9 +184,9 @@ class TokenizeRun(StagedJob):
         arrival = {file.name: run for run, group in enumerate(groups) for file in group}
         selection = Selection(job.seed, job.sample, job.splits.get(self.split or ""), job.split_key)
         unchanged = before.settings.limits == self.limits and set(before.files) <= set(map(input_file, files))
-        known = Surveyed()
+        known = KnownTypes()
         if unchanged and before.kept:
-            known = Surveyed(list(decode_schema(before.kept)), frozenset(file.name for file in before.files))
+            known = KnownTypes(list(decode_schema(before.kept)), frozenset(file.name for file in before.files))
 
         readers, found, schema = [], [], None
         for index, source in enumerate(self.sources):

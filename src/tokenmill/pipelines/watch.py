@@ -15,7 +15,7 @@ from tokenmill.runners import startup
 from tokenmill.runners.progress import Progress
 from tokenmill.storage.files import Storage, StoredFile, absolute, is_local
 from tokenmill.storage.options import redact
-from tokenmill.storage.settling import Arrivals
+from tokenmill.storage.settling import SettledFiles
 from tokenmill.storage.standard_input import is_stream
 
 # However many files there are, looking at them takes no more than this share of a core.
@@ -46,7 +46,7 @@ def watch(job: WatchJob, stop: threading.Event, progress: Progress | None = None
     for folder in map(absolute, job.inputs):
         if is_local(folder) and not os.path.exists(folder) and not set("*?[") & set(folder):
             raise InputError(f"{folder}: no such folder")
-    each_pass, arrivals = job.each_pass, Arrivals(job.settle)
+    each_pass, arrivals = job.each_pass, SettledFiles(job.settle)
     runs = tokenize_runs(each_pass, files=[])  # which loads the tokenizer, once
     taken = set() if job.overwrite else {name for run in runs for name in run.files_taken()}
     done: list[StoredFile] = []

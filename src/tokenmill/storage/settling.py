@@ -13,7 +13,7 @@ from tokenmill.storage.files import StoredFile, is_local
 _UNFINISHED = re.compile(r"(\.(tmp|temp|part|partial|filepart|crdownload|incomplete|inprogress|_COPYING_)|~)$", re.I)
 
 
-class Arrivals:
+class SettledFiles:
     """A file is whole once it has stayed the same for `settle_seconds`, and no process has it open to write.
 
     The wait is timed here, since a copy can carry an old modification time, and a server has its own clock.

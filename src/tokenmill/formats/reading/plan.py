@@ -10,7 +10,7 @@ from tokenmill.formats.reading.chunks import Chunk, Reading
 from tokenmill.formats.reading.cutting import chunk_pieces, weight, whole_pieces
 from tokenmill.formats.reading.listing import Inputs, list_inputs
 from tokenmill.formats.reading.options import ReadOptions
-from tokenmill.formats.reading.schema import Spread, Surveyed, WantedColumns
+from tokenmill.formats.reading.schema import KnownTypes, Spread, WantedColumns
 from tokenmill.storage.files import Storage, StoredFile, as_input_errors
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def plan_files(
     binary: bool = False,
     arrivals: Sequence[int] = (),
     earlier: Container[str] = (),
-    surveyed: Surveyed | None = None,
+    known_types: KnownTypes | None = None,
     spread: Spread | None = None,
 ) -> Plan:
     """Plan the chunks of some files, and the schema of their batches.
@@ -72,7 +72,7 @@ def plan_files(
         binary: Whether text may be any bytes. If not, it must be UTF-8 and becomes strings.
         arrivals: The lengths of consecutive groups of files. Each is cut alone, so a later one moves no earlier chunk.
         earlier: The identities of an earlier run's chunks. A file stays cut as it was then.
-        surveyed: The types that an earlier run found, which shorten the search and never change what it finds.
+        known_types: The types that an earlier run found, which shorten the search and never change what it finds.
         spread: Shares that search among workers.
     """
     needs = WantedColumns(options, wanted, texts, columns)
@@ -84,4 +84,4 @@ def plan_files(
     reading = replace(needs.with_texts(wholes, binary), compiled=is_large)
     runs = [run for group in groups for run in chunk_pieces(group, reading, earlier)]
     chunks = [Chunk(number, run) for number, run in enumerate(runs)]
-    return Plan(needs.with_kept(reading, chunks, surveyed or Surveyed(), spread), chunks)
+    return Plan(needs.with_kept(reading, chunks, known_types or KnownTypes(), spread), chunks)

@@ -39,7 +39,7 @@ _JSON = ("jsonl", "json")
 _UNTYPED_FORMATS = (*_JSON, "csv", "tsv")
 
 
-class Surveyed(NamedTuple):
+class KnownTypes(NamedTuple):
     """The types that an earlier run found for the kept columns, and the names of the files that it saw."""
 
     fields: Sequence[pa.Field] = ()
@@ -98,14 +98,14 @@ class WantedColumns:
         return replace(reading, texts=tuple(map(pa.field, names, kinds)))
 
     def with_kept(
-        self, reading: Reading, chunks: Sequence[Chunk], surveyed: Surveyed, spread: Spread | None
+        self, reading: Reading, chunks: Sequence[Chunk], known_types: KnownTypes, spread: Spread | None
     ) -> Reading:
         """Type the other columns by all the input. For JSON that takes a pass over it, unless all are given or text."""
         names = [name for name in self.names if name not in (field.name for field in reading.texts)]
-        types = {field.name: field.type for field in surveyed.fields} | self._given
+        types = {field.name: field.type for field in known_types.fields} | self._given
         unknown = [name for name in names if name not in self._given]
         # Only a pass over JSON is worth saving; other formats have their labels' names in their schemas.
-        unseen = [chunk for chunk in chunks if unknown and not _was_seen(chunk, surveyed, self._options)]
+        unseen = [chunk for chunk in chunks if unknown and not _was_seen(chunk, known_types, self._options)]
         origins: dict[str, str] = {}
         features: dict[str, tuple[str, Any]] = {}
         first: tuple[str, FoundColumns] | None = None
@@ -140,9 +140,9 @@ class WantedColumns:
             raise InputError(conflict_message(place, name, error, "json" if is_untyped else "string")) from None
 
 
-def _was_seen(chunk: Chunk, surveyed: Surveyed, options: ReadOptions) -> bool:
+def _was_seen(chunk: Chunk, known_types: KnownTypes, options: ReadOptions) -> bool:
     name = chunk.pieces[0].file.name
-    return name in surveyed.files and format_name(name, options) not in ("parquet", "arrow")
+    return name in known_types.files and format_name(name, options) not in ("parquet", "arrow")
 
 
 def _sources(pieces: Iterable[Piece], reading: Reading) -> Iterator[Source]:
