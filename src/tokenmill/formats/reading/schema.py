@@ -27,7 +27,7 @@ Spread = Callable[[Any, Sequence[Chunk]], list[Any]]
 """Runs a task on each chunk, on a job's workers, and gives the results in order."""
 
 _SAMPLED_FILES = 8
-_BYTES_SEARCHED_HERE = 256 << 20  # less is done before workers could start
+_BYTES_SURVEYED_HERE = 256 << 20  # less is done before workers could start
 _DECLARED = {
     "string": pa.string(),
     "json": pa.string(),
@@ -158,7 +158,7 @@ def _columns_of_files(
         in_json = {piece for piece in chunk.pieces if format_name(piece.file.name, reading.options) in _JSON}
         if are_settled(types, names, seen):
             chunk = chunk._replace(pieces=tuple(piece for piece in chunk.pieces if piece not in in_json))
-        elif spread and seen >= _BYTES_SEARCHED_HERE:
+        elif spread and seen >= _BYTES_SURVEYED_HERE:
             yield from chain.from_iterable(spread(task, chunks[index:]))
             return
         yield from task(chunk, lambda *_: None)
