@@ -16,7 +16,18 @@ from tokenmill.tokenizers.options import TokenizerOptions
 
 @dataclass(frozen=True, kw_only=True)
 class TokenizeJob(Job, TokenizerOptions, ReadOptions, RecordOptions, ExampleOptions, WriteOptions):
-    """Tracing and resuming"""
+    """Tracing and resuming
+
+    The options of `tokenmill tokenize`, for `run_tokenize` and `TokenizeFiles`. A wrong one raises `ConfigError` here.
+
+    >>> TokenizeJob(inputs="corpus", tokenizer="openai-community/gpt2", output="out", pack=2048).inputs
+    ('corpus',)
+    """
+
+    main_options = (
+        *("inputs", "tokenizer", "output", "text_column", "chat_column", "keep", "max_length", "pack", "shuffle"),
+        *("format", "on_error", "workers"),
+    )
 
     trace: bool | None = option(
         None, "add the columns source_file and source_position (default: yes, but not to packed rows or Megatron)"
@@ -64,7 +75,13 @@ class TokenizeJob(Job, TokenizerOptions, ReadOptions, RecordOptions, ExampleOpti
 
 @dataclass(frozen=True, kw_only=True)
 class WatchJob(TokenizeJob):
-    """Watching"""
+    """Watching
+
+    The options of `tokenmill watch`, for `watch`: those of a `TokenizeJob`, and when to take a file.
+
+    >>> WatchJob(inputs="incoming", tokenizer="openai-community/gpt2", output="out", settle=60).interval
+    2.0
+    """
 
     interval: float = option(2.0, "seconds between looks at the folder", metavar="SECONDS")
     settle: float = option(10.0, "take a file once it has not changed for this long", metavar="SECONDS")
@@ -99,13 +116,25 @@ class CountingJob(Job, ReadOptions, CountOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class VocabJob(CountingJob, TokenizerOptions, BuildOptions):
-    """Further files"""
+    """Further files
+
+    The options of `tokenmill vocab`, for `run_vocab` and `BuildVocabFromFiles`.
+
+    >>> VocabJob(inputs="corpus", tokenizer="moses:en", output="words", min_count=5).min_count
+    5
+    """
 
     vocab_txt: bool = option(False, "also write vocab.txt, with a token on each line")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainJob(CountingJob, TrainOptions):
-    """Further files"""
+    """Further files
+
+    The options of `tokenmill train`, for `run_train` and `TrainTokenizerFromFiles`.
+
+    >>> TrainJob(inputs="corpus", output="model", algorithm="byte-bpe", vocab_size=32000).vocab_size
+    32000
+    """
 
     save_counts: bool = option(False, "also write the word counts, from which --from-counts can train again")

@@ -1,7 +1,7 @@
 """What every job's config has in common."""
 
-from dataclasses import dataclass
-from typing import get_type_hints
+from dataclasses import dataclass, fields
+from typing import ClassVar, get_type_hints
 
 from tokenmill.errors import ConfigError
 from tokenmill.options import convert, option
@@ -11,18 +11,26 @@ from tokenmill.storage.credentials import guarded
 
 @dataclass(frozen=True, kw_only=True)
 class Job(RunOptions):
-    """Input and output
+    """Replacing an output
 
     A job's config inherits from this class first, and then from the option groups it takes.
     """
+
+    main_options: ClassVar[tuple[str, ...]] = (
+        "inputs",
+        "output",
+        "tokenizer",
+        "text_column",
+    )  # `--help` shows these first
 
     inputs: tuple[str, ...] = option((), "files, folders, globs or URLs", metavar="INPUT")
     output: str = option("", "the folder or URL to write to", metavar="DIR")
     overwrite: bool = option(False, "replace what tokenmill wrote there before, once the new output is complete")
 
     def __post_init__(self) -> None:
-        for name, hint in get_type_hints(type(self)).items():
-            object.__setattr__(self, name, convert(name, getattr(self, name), hint))
+        hints = get_type_hints(type(self))
+        for name in (field.name for field in fields(self)):
+            object.__setattr__(self, name, convert(name, getattr(self, name), hints[name]))
         object.__setattr__(self, "inputs", tuple(map(guarded, self.inputs)))
         object.__setattr__(self, "output", guarded(self.output))
         if not self.all_inputs:

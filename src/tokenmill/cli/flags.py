@@ -18,9 +18,10 @@ def add_job_arguments(parser: argparse.ArgumentParser, config: type[Job]) -> Non
     hints = get_type_hints(config)
     declared = {field.name: field for field in fields(config)}
     del declared["beam_options"]
-    parser.add_argument(
-        "--dry-run", action="store_true", help="show the plan, some records and estimates; write nothing"
-    )
+    main = parser.add_argument_group("main options")
+    for name in filter(declared.__contains__, config.main_options):
+        _add_flag(main, declared.pop(name), hints[name])
+    main.add_argument("--dry-run", action="store_true", help="show the plan, some records and estimates; write nothing")
     groups = [group for group in config.__mro__ if inspect.get_annotations(group)]
     for group in sorted(groups, key=lambda group: (group is not Job, group is Job.__base__, group is config)):
         section = parser.add_argument_group(_title(group))

@@ -16,10 +16,9 @@ from tokenmill.storage.options import redact, redact_argument
 class Parser(argparse.ArgumentParser):
     @classmethod
     def described(cls, prog: str, doc: str) -> Self:
-        """The first paragraph of `doc` goes above the options and the rest, as it is laid out, below them."""
-        description, _, epilog = doc.partition("\n\n")
+        """`doc` goes above the options, as it is laid out, so that its examples come first."""
         formatter = argparse.RawDescriptionHelpFormatter
-        return cls(prog=prog, description=description, epilog=epilog, formatter_class=formatter, allow_abbrev=False)
+        return cls(prog=prog, description=doc, formatter_class=formatter, allow_abbrev=False)
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
         """Parse flags and positional arguments in any order. What follows `--` is left in `passed_on`."""

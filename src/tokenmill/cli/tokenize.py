@@ -2,8 +2,9 @@
 
 examples:
   tokenmill tokenize 'corpus/*.jsonl.zst' --tokenizer openai-community/gpt2 --output out
-  tokenmill tokenize corpus --tokenizer tokenizer.json --output packed --pack 2048 --shuffle 1
-  tokenmill tokenize reviews.csv --text-column body --keep id --tokenizer moses:en --output words --on-error skip
+  tokenmill tokenize corpus --tokenizer MODEL --output pretrain --pack 2048 --shuffle 1 --split validation=0.01
+  tokenmill tokenize chats.jsonl --tokenizer MODEL --output sft --chat-column messages --max-length 4096
+  tokenmill tokenize reviews.csv --tokenizer MODEL --output rows --text-column body --keep id --on-error skip
 """
 
 import time
