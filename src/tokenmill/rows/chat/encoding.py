@@ -1,5 +1,6 @@
 """Pieces of text to ids and a loss mask. A control token that a message spells is encoded again, as plain text."""
 
+import copy
 import threading
 from itertools import chain
 from typing import NamedTuple
@@ -34,7 +35,8 @@ class ChatEncoder:
     """`ranks` gives each control token its rank."""
 
     def __init__(self, tokenizer: Tokenizer, ranks: dict[str, int]) -> None:
-        self._tokenizer, self.matching = tokenizer, tokenizer.matching_special_tokens()
+        self._tokenizer = tokenizer
+        self.matching = copy.copy(tokenizer.matching_special_tokens())  # a copy shares what its equals have built
         self._controls = sorted(ranks)
         self._ranks = {index: rank for token, rank in ranks.items() if (index := tokenizer.token_id(token)) is not None}
 

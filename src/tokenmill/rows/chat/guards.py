@@ -13,7 +13,7 @@ from typing import Any
 from jinja2.exceptions import SecurityError
 
 from tokenmill.rows.chat import placeholders
-from tokenmill.rows.chat.placeholders import PLACEHOLDER, NeedsText, Watcher, has_placeholder
+from tokenmill.rows.chat.placeholders import PLACEHOLDER, NeedsText, Sealed, Watcher, has_placeholder
 
 STEP = 16
 """What one node of a template or one item of a list costs. A character costs 1."""
@@ -59,6 +59,8 @@ class Guards:
                 waiting += item
                 if isinstance(item, dict):
                     waiting += item.values()
+            elif type(item) is Sealed:
+                item.unseal()
         self.spend(cost)
         return found and self.watcher is not None
 
@@ -155,6 +157,10 @@ class Guards:
         sort_keys: bool = False,
     ) -> str:
         """The `tojson` of transformers, which unlike Jinja's escapes no HTML."""
+        if type(value) is Sealed:
+            self._afford(2**12 * max(map(_size, self.read([indent, *(separators or ())]))))
+            style = {"ensure_ascii": ensure_ascii, "indent": indent, "separators": separators, "sort_keys": sort_keys}
+            return value.as_json(style)
         budget = self.budget
         self.holds_placeholder(value)
         if indent or separators:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.arrays.batch import allocate
+from tokenmill.arrays.batch import Texts, Wanted, allocate
 from tokenmill.arrays.lists import Indices, count_items, nest, splits_of, to_arrow
 from tokenmill.errors import ConfigError, RowError
 from tokenmill.rows.bad_rows import BadRows
@@ -68,6 +68,9 @@ class ChatRows(RowKind):
             options,
             self._pad_id,
         ]
+
+    def warm_up(self) -> None:
+        self._encoder.matching.encode_flat(Texts.from_strings([self._model.renderers[0].frame.printed]), Wanted("byte"))
 
     def written(self, rows: pa.RecordBatch) -> tuple[int, int]:
         return count_items(rows[self.columns[0]]), count_items(rows["rejected_ids"]) if self.options.pair_column else 0

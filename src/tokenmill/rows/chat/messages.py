@@ -23,6 +23,7 @@ _OTHER_NAMES = {
     "function_call": "assistant",
 }
 _MESSAGE_FIELDS = ({"role", "content"}, {"role", "tool_calls"}, {"from", "value"})
+_SHARE_GPT = {"from": "role", "value": "content"}
 _TEXT_PARTS = ("text", "input_text", "output_text")
 
 
@@ -74,20 +75,16 @@ def read_messages(value: Any, column: str, text_role: str | None = None) -> list
     if not isinstance(value, list) or not value:
         found = "missing or null" if value is None else "empty" if value == [] else f"{value!r:.60}"
         raise BadChat(f"{column!r} must be a list of messages, but is {found}")
-    try:
-        for message in value:
-            if len(message) != 2 or type(message["content"]) is not str or message["role"] not in ROLES:
-                break
-        else:
-            return value
-    except (TypeError, KeyError):
-        pass
     messages = []
-    for number, message in enumerate(value, 1):
+    for message in value:
         try:
-            messages.append(_read_message(message))
+            is_plain = len(message) == 2 and type(message["content"]) is str and message["role"] in ROLES
+        except (TypeError, KeyError):
+            is_plain = False
+        try:
+            messages.append(message if is_plain else _read_message(message))
         except BadChat as error:
-            raise BadChat(f"message {number} of {column!r} {error}") from None
+            raise BadChat(f"message {len(messages) + 1} of {column!r} {error}") from None
     return messages
 
 
@@ -95,8 +92,8 @@ def _read_message(given: Any) -> Message:
     if not isinstance(given, dict):
         raise BadChat(f"is {given!r:.60}, not an object with a role and content")
     message = {key: value for key, value in given.items() if value is not None}
-    if "role" not in message and "from" in message:  # ShareGPT
-        message = {{"from": "role", "value": "content"}.get(key, key): value for key, value in message.items()}
+    if "role" not in message and "from" in message:
+        message = {_SHARE_GPT.get(key, key): value for key, value in message.items()}
     if not isinstance(name := message.get("role"), str):
         raise BadChat(f"has no role; its fields are {list(message)}")
     role = message["role"] = _OTHER_NAMES.get(name.lower(), name.lower())

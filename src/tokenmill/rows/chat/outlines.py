@@ -1,5 +1,6 @@
 """A chat's outline: its messages with a placeholder for each text. Chats of one outline are rendered only once."""
 
+import json
 import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -7,13 +8,16 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tokenmill.rows.chat.messages import AUTHORED, ROLES, BadChat, Message, are_parts
-from tokenmill.rows.chat.placeholders import ANY, MOST_PLACEHOLDERS, RESERVED, NeedsText, Watcher, any_of, placeholder
+from tokenmill.rows.chat.placeholders import ANY, MOST_PLACEHOLDERS, RESERVED, NeedsText, Sealed, Watcher, any_of, placeholder
 from tokenmill.rows.chat.probes import Dialect
 
 Outline = tuple[str | bytes, ...]
 """The tools as JSON, then each message as JSON or, if it is one placeholder and no more, as its role."""
 
 _TEXTS = ("content", "reasoning_content", "thinking", "reasoning")
+_NAMES = ("name", "id", "tool_call_id")
+_SEALED = "\0sealed"  # the key of the object that stands for a sealed value
+_SEALED_IN_JSON = msgspec.json.encode({_SEALED: 0})[1:-2]
 
 
 class Numbered(NamedTuple):
@@ -37,12 +41,13 @@ class Outliner:
         self._dialect, self._strips = dialect, watcher.strips
         authored, others = (_speaker(watcher.sought, barred) for barred in (turn_tokens, controls))
         self._speakers = {role: authored if role in AUTHORED else others for role in ROLES}
+        self._writers = {kind: json.JSONEncoder(**style or {}, default=str) for kind, style in watcher.sealed.items()}
         self._sought = {role: speaker.sought for role, speaker in self._speakers.items()}
 
     def outline(self, messages: Sequence[Message], tools: list[Any] | None) -> tuple[Outline, list[bytes]]:
         """The outline, and the text of each placeholder in it."""
         texts: list[bytes] = []
-        outline: list[str | bytes] = [self._tools(tools, texts) if tools else b"null"]
+        outline: list[str | bytes] = [self._tools(tools, texts, seal=True) if tools else b"null"]
         strips, sought, takes_strings = self._strips, self._sought, self._dialect.takes_strings
         for message in messages:
             role, text = message["role"], message.get("content")
@@ -61,10 +66,32 @@ class Outliner:
     def in_full(self, messages: Sequence[Message], tools: list[Any] | None) -> tuple[Outline, list[bytes]]:
         """An outline that keeps the texts, for a template that needs them. Only control tokens are hidden."""
         texts: list[bytes] = []
-        return (self._tools(tools, texts), *(self._message(m, texts, replace=False) for m in messages)), texts
+        return (self._tools(tools, texts, seal=False), *(self._message(m, texts, replace=False) for m in messages)), texts
 
-    def _tools(self, tools: list[Any] | None, texts: list[bytes]) -> bytes:
-        return msgspec.json.encode(_hide(tools, self._speakers["system"], texts))
+    def _tools(self, tools: list[Any] | None, texts: list[bytes], seal: bool) -> bytes:
+        speaker = self._speakers["system"]
+        if tools and seal and "tools" in self._writers:
+            return msgspec.json.encode([self._seal("tools", tool, speaker, texts) for tool in tools])
+        return msgspec.json.encode(_hide(tools, speaker, texts))
+
+    def _seal(self, kind: str, value: Any, speaker: _Speaker, texts: list[bytes]) -> Any:
+        if not (value and isinstance(value, dict)):
+            return _hide(value, speaker, texts)
+        texts.append(self._writers[kind].encode(value).encode())
+        return {_SEALED: [kind, ANY]}
+
+    def _call(self, fields: dict[str, Any], speaker: _Speaker, texts: list[bytes]) -> dict[str, Any]:
+        outlined = {}
+        for name, value in fields.items():
+            if name in _NAMES and isinstance(value, str):
+                outlined[name] = self._replace(value, speaker, texts)
+            elif name == "function" and isinstance(value, dict):
+                outlined[name] = self._call(value, speaker, texts)
+            elif name == "arguments":
+                outlined[name] = self._seal("calls", value, speaker, texts)
+            else:
+                outlined |= _hide({name: value}, speaker, texts)
+        return outlined
 
     def _message(self, message: Message, texts: list[bytes], replace: bool) -> bytes:
         speaker = self._speakers[message["role"]]
@@ -72,21 +99,27 @@ class Outliner:
         def outlined(text: str) -> Any:
             return self._replace(text, speaker, texts) if replace else _hide_in_text(text, speaker, texts)
 
-        fields = {}
+        fields: dict[str, Any] = {}
+        seals = replace and "calls" in self._writers
         for name, value in self._dialect.adapt(message).items():
             if name == "role":
                 fields[name] = value
-            elif name in _TEXTS and isinstance(value, str):
+            elif (name in _TEXTS or (seals and name in _NAMES)) and isinstance(value, str):
                 fields[name] = outlined(value)
             elif name == "content" and are_parts(value):
                 fields[name] = [{**part, "text": outlined(part["text"])} for part in value]
+            elif seals and name == "tool_calls":
+                fields[name] = [self._call(call, speaker, texts) for call in value]
             else:
-                hidden_name = _hide(name, speaker, texts)
-                fields[hidden_name] = _hide(value, speaker, texts)
+                fields |= _hide({name: value}, speaker, texts)
         return msgspec.json.encode(fields)
 
     def _replace(self, text: str, speaker: _Speaker, texts: list[bytes]) -> str:
-        parts = speaker.split.split(text) if any(wanted in text for wanted in speaker.sought) else [text]
+        parts = [text]
+        for wanted in speaker.sought:
+            if wanted[0] in text and wanted in text:
+                parts = speaker.split.split(text)
+                break
         for at in range(0, len(parts), 2):
             part = parts[at]
             if core := part.strip() if self._strips else part:
@@ -122,11 +155,15 @@ def _hide(value: Any, speaker: _Speaker, texts: list[bytes]) -> Any:
             return {hidden(key): hidden(inner) for key, inner in item.items()}
         return list(map(hidden, item)) if isinstance(item, list) else item
 
-    return hidden(value) if speaker.barred.search(msgspec.json.encode(value).decode()) else value
+    written = msgspec.json.encode(value)
+    if _SEALED_IN_JSON in written:
+        raise BadChat(f"it has the reserved key {_SEALED!r}")
+    return hidden(value) if speaker.barred.search(written.decode()) else value
 
 
-def number(outline: Outline, texts: list[bytes], alike: bool) -> tuple[Numbered, list[bytes]]:
-    """The chat for the template, and the text of each number. With `alike`, a role's equal texts share a number."""
+def number(outline: Outline, texts: list[bytes], watcher: Watcher | None) -> tuple[Numbered, list[bytes]]:
+    """The chat for the template, and the text of each number. With no watcher, a role's equal texts share a number."""
+    alike = watcher is None
     owners: list[int] = []
     numbered: list[bytes] = []
     numbers: dict[object, int] = {}
@@ -142,12 +179,22 @@ def number(outline: Outline, texts: list[bytes], alike: bool) -> tuple[Numbered,
             numbered.append(text)
         return placeholder(found)
 
-    values = []
+    values: list[Any] = []
     for owner, entry in enumerate(outline, -1):
         if isinstance(entry, str):
             values.append({"role": entry, "content": next_placeholder(owner, entry)})
             continue
         first, *rest = entry.decode().split(ANY)
         role = msgspec.json.decode(entry)["role"] if alike and rest and owner >= 0 else "system"
-        values.append(msgspec.json.decode(first + "".join(next_placeholder(owner, role) + part for part in rest)))
-    return Numbered(values[1:], values[0], owners), numbered  # type: ignore[arg-type]
+        value = msgspec.json.decode(first + "".join(next_placeholder(owner, role) + part for part in rest))
+        values.append(_with_seals(value, watcher) if watcher and _SEALED_IN_JSON in entry else value)
+    return Numbered(values[1:], values[0], owners), numbered
+
+
+def _with_seals(value: Any, watcher: Watcher) -> Any:
+    if isinstance(value, dict):
+        if _SEALED in value:
+            kind, character = value[_SEALED]
+            return Sealed(kind, character, watcher)
+        return {key: _with_seals(item, watcher) for key, item in value.items()}
+    return [_with_seals(item, watcher) for item in value] if isinstance(value, list) else value

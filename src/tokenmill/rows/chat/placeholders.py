@@ -7,7 +7,8 @@ every chat of the same outline. That is exact only while the template cannot tel
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NoReturn
 
 # CJK Extension B: rare, caseless, not white space, and printed as they are by `repr`.
 _FIRST, _LAST = 0x20000, 0x2A6D3
@@ -16,17 +17,18 @@ ANY, BLOCK_START, BLOCK_END = chr(_LAST), chr(_LAST + 1), chr(_LAST + 2)
 PLACEHOLDER = re.compile(f"([{chr(_FIRST)}-{ANY}])")
 RESERVED = f"[{chr(_FIRST)}-{BLOCK_END}]"
 
-AS_IT_IS, AS_JSON, AS_ASCII_JSON = range(3)
-MOST_PLACEHOLDERS = (_LAST - _FIRST) // 3
+# A text's forms: itself, between the quotes of a JSON string (two ways), and the JSON of a `Sealed` value.
+AS_IT_IS, AS_JSON, AS_ASCII_JSON, AS_SEALED = range(4)
+MOST_PLACEHOLDERS = (_LAST - _FIRST) // 4
 _MOST_SOUGHT = 64
 
 
 def placeholder(number: int, form: int = AS_IT_IS) -> str:
-    return chr(_FIRST + 3 * number + form)
+    return chr(_FIRST + 4 * number + form)
 
 
 def number_and_form(character: str) -> tuple[int, int]:
-    return divmod(ord(character) - _FIRST, 3)
+    return divmod(ord(character) - _FIRST, 4)
 
 
 def has_placeholder(text: str) -> bool:
@@ -58,6 +60,12 @@ class Watcher:
         self.sought: set[str] = set()
         self.strips = False  # white space at the ends of a text
         self.compares = False  # whether two texts are equal
+        # How the template writes each kind of value that it has not been seen to look into, once that is known.
+        self.sealed: dict[str, dict[str, Any] | None] = {"tools": None, "calls": None}
+
+    def unseal(self, kind: str) -> NoReturn:
+        self.sealed.pop(kind, None)
+        raise Learned
 
     def strip(self, characters: str | None = None) -> None:
         if not self.strips:
@@ -115,3 +123,31 @@ class Watcher:
             raise NeedsText
         self.sought.add(sought)
         raise Learned
+
+
+class Sealed(Mapping[str, Any]):
+    """Stands for a tool's definition or a call's arguments, as long as the template only writes them as JSON."""
+
+    def __init__(self, kind: str, character: str, watcher: Watcher) -> None:
+        self._kind, self._number, self._watcher = kind, number_and_form(character)[0], watcher
+
+    def as_json(self, style: dict[str, Any]) -> str:
+        if (known := self._watcher.sealed[self._kind]) is None:
+            self._watcher.sealed[self._kind] = style
+            raise Learned
+        return placeholder(self._number, AS_SEALED) if style == known else self.unseal()
+
+    def unseal(self) -> NoReturn:
+        self._watcher.unseal(self._kind)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, key: str) -> Any:
+        self.unseal()
+
+    def __iter__(self) -> Iterator[str]:
+        self.unseal()
+
+    def __len__(self) -> int:
+        self.unseal()

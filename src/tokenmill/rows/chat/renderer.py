@@ -86,7 +86,7 @@ class Renderer:
                 break
             if form is None or (self._watcher.compares and len(set(texts)) < len(texts)):
                 outline, texts = self._outliner.in_full(messages, tools)
-                chat, texts = number(outline, texts, alike=True)
+                chat, texts = number(outline, texts, None)
                 form = self._form(chat, sum(map(len, outline)), None)
         if len(form.row_sizes) > 32 and len(form.row_sizes) * sum(map(len, texts)) > 2 * _LONGEST_CHAT:
             raise BadChat(f"a row for each of its {len(form.row_sizes):,} turns would make over 1 GiB of text")
@@ -99,8 +99,11 @@ class Renderer:
     def _keep(self, outline: Outline, texts: list[bytes]) -> Form | None:
         size = sum(map(len, outline))
         try:
-            form = self._form(number(outline, texts, alike=False)[0], size, self._watcher)
-        except (NeedsText, BadChat):  # a refusal may quote a text, so it too comes from the real ones
+            form = self._form(number(outline, texts, self._watcher)[0], size, self._watcher)
+        except (NeedsText, BadChat) as error:  # a refusal may quote a text, so it too comes from the real ones
+            has_calls = any(isinstance(entry, bytes) and b'"tool_calls":' in entry for entry in outline)
+            if isinstance(error, NeedsText) and has_calls and "calls" in self._watcher.sealed:
+                self._watcher.unseal("calls")  # it may be their names and ids that the template needs
             form = None
         self._cached_bytes += 512 + size + (64 * len(form.flags) + sum(map(len, form.fixed)) if form else 0)
         if self._cached_bytes > _CACHE_BYTES:
@@ -130,9 +133,9 @@ def _form_of(rows: list[Row], chat: Numbered, dialect: Dialect) -> Form:
                 if is_text % 2:
                     text, how = placeholders.number_and_form(part)
                     printed.add(chat.owners[text])
-                    if how != placeholders.AS_IT_IS:
+                    if is_escaped := how in (placeholders.AS_JSON, placeholders.AS_ASCII_JSON):
                         escaped.insert(0, (text, how))
-                    order.append(text if how == placeholders.AS_IT_IS else -len(escaped))
+                    order.append(-len(escaped) if is_escaped else text)
                     flags.append(writers[text] | trained)
                 elif part:
                     order.append(fixed.setdefault(part, len(writers) + len(fixed)))

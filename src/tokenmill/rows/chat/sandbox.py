@@ -15,7 +15,7 @@ from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from tokenmill.rows.chat.guards import STEP, Guards
-from tokenmill.rows.chat.placeholders import BLOCK_END, BLOCK_START
+from tokenmill.rows.chat.placeholders import BLOCK_END, BLOCK_START, Sealed
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _PLAIN_METHODS = {
@@ -103,6 +103,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 return getattr(obj, attribute)
             except AttributeError:
                 pass
+        if kind is Sealed:
+            obj.unseal()
         found = super().getattr(obj, attribute)
         return self._guarded_format(obj, found) if isinstance(obj, str) and attribute.startswith("format") else found
 
