@@ -115,7 +115,7 @@ def test_a_real_model_on_the_engine(model, hub_folder):
 @pytest.mark.parametrize(
     "expression",
     [
-        *("t | upper", "t[:3]", "t[0]", "t | length", "t | tojson", "t | tojson(ensure_ascii=true)", "[t]", "m"),
+        *("t | upper", "t[:3]", "t[0]", "t[1:]", "('ab' + t)[2:]", "t[-2:]", "t | length", "t | tojson", "t | tojson(ensure_ascii=true)", "[t]", "m"),
         *("t.replace('a', 'X')", "t.split()[0]", "t.strip('a.')", "t == 'a.'", "t in ['b', 'a.']", "'b a' in t"),
         *("('b' + t).startswith('b a')", "'ab' in t + t", "t.endswith(('.', '!'))", "'%s' % t", "'{:>6}'.format(t)"),
         *("m == messages[0]", "t == messages[0].content", "t | reverse", "t | tojson | tojson", "t > 'b'", "t | list"),
@@ -132,6 +132,23 @@ def test_whatever_a_template_does_with_a_text_the_ids_are_transformers(model, ex
     rows, _, reasons = model.run(chats, template)
     assert reasons == []
     assert [row["input_ids"] for row in rows] == [model.ids(chat, template) for chat in chats]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("x | tojson", "x | tojson(indent=2, ensure_ascii=true)", "(x | tojson) + (x | tojson(sort_keys=true))", "x"),
+        *("[x] | tojson", "x | length", "x is mapping", "x.city", "x['type']", "'day' in x", "x | items | list"),
+        *("x | tojson | replace('a', 'A')", "x | tojson | tojson", "x == tools[0]", "x.keys() | join", "x | string"),
+    ],
+)
+def test_whatever_a_template_does_with_tools_and_arguments_the_ids_are_transformers(model, expression):
+    template = PLAIN.replace("{{ tools | tojson }}", f"{{% for x in tools %}}{{{{ {expression} }}}}{{% endfor %}}")
+    call = f"{{% set x = c.function.arguments %}}{{{{ c.id ~ c.function.name ~ ({expression}) }}}}"
+    template = template.replace("{{ c.function | tojson }}", call + "{{ c.function.arguments | tojson }}")
+    chats = [chat for chat in generate_chats(random.Random(5), 24) if "tools" in chat]
+    wanted = [model.ids(chat["messages"], template, tools=chat["tools"]) for chat in chats]
+    assert [row["input_ids"] for row in model.run(chats, template)[0]] == wanted
 
 
 def test_loss_on(model):

@@ -78,6 +78,11 @@ class Guards:
             self.spend(STEP * len(value))
         return value
 
+    def rest(self, value: Any, start: Any) -> Any:
+        """`value[start:]`, which depends only on what it cuts off."""
+        self.listed(value[:start] if isinstance(value, str) and isinstance(start, int) and start >= 0 else value)
+        return self.printed(value[start:]) if isinstance(value, str) else value[start:]
+
     def printed(self, value: Any) -> Any:
         if isinstance(value, str):
             self.spend(len(value))

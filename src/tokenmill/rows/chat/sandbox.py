@@ -64,8 +64,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.tests |= dict.fromkeys(("eq", "equalto", "=="), guards.equal) | {"in": guards.within}
         self.filters["tojson"] = guards.to_json
         # No template can spell these names.
-        for hook in (guards.spend, guards.read, guards.listed, guards.printed, guards.equal, guards.within, guards.add):
-            self.filters[f"guard {hook.__name__}"] = hook
+        for name in ("spend", "read", "listed", "printed", "equal", "within", "add", "rest"):
+            self.filters[f"guard {name}"] = getattr(guards, name)
         self.filters["guard filled"] = lambda value: min(len(value), 1)
 
     def compile_guarded(self, tree: nodes.Template) -> Template:
@@ -131,7 +131,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if type(__obj) is Macro or __obj is _Namespace:
             return __context.call(__obj, *arguments, **keywords)
         given = [value for name, value in keywords.items() if name not in ("_loop_vars", "_block_vars")]
-        if type(__obj) is BuiltinMethodType:
+        if __obj is dict and all(type(argument) is dict for argument in arguments):
+            guards.spend(STEP * sum(map(len, arguments)))
+        elif type(__obj) is BuiltinMethodType:
             owner, name = __obj.__self__, __obj.__name__
             if type(owner) is dict and name in _PLAIN_METHODS[dict] and not given:
                 if arguments and not (type(arguments[0]) is str and arguments[0].isascii()):
@@ -184,6 +186,8 @@ class _AddGuards(NodeTransformer):
                 node.nodes = [part if isinstance(part, fixed) else _guard("printed", part) for part in node.nodes]
             case nodes.Add():
                 return _guard("add", node.left, node.right)
+            case nodes.Getitem(arg=nodes.Slice(start=nodes.Expr() as start, stop=None, step=None)):
+                return _guard("rest", node.node, start)
             case nodes.Getitem(arg=nodes.Slice()):
                 node.node = _guard("listed", node.node)
             case nodes.Pair() if not isinstance(node.key, nodes.Const):
