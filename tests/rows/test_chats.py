@@ -369,3 +369,21 @@ def test_the_fingerprint_follows_the_template_and_the_date_that_it_prints(model)
     assert len({model.builder(template, chat_date=day).fingerprint for template in (None, PLAIN) for day in days}) == 1
     assert len({model.builder(dated, chat_date=day).fingerprint for day in days}) == 2
     assert pickle.loads(pickle.dumps(builder := model.builder())).fingerprint == builder.fingerprint
+
+
+def test_tool_use_serves_chats_with_tools_and_a_name_chooses_a_template(model, tmp_path):
+    with_tools = "{% for tool in tools %}{{ tool.function.name }}{% endfor %}" + THINKING
+    chats = [say("a", "b"), {"messages": say("a", "b"), "tools": TOOLS}]
+    model.reference.save_pretrained(tmp_path)
+    (tmp_path / "additional_chat_templates").mkdir()
+    for name, source in (("tool_use", with_tools), ("short", NO_STOP)):
+        (tmp_path / f"additional_chat_templates/{name}.jinja").write_text(source)
+    tokenizer = tokenmill.load(tmp_path, engine=False)
+    assert [text[:7] for text in model.marked(chats, tokenizer=tokenizer)] == ["<s><|op", "weather"]
+    assert model.marked(chats[:1], tokenizer=tokenizer, chat_template="short") == ["<|user|>a<|bot|>«b»"]
+    with pytest.raises(ConfigError, match="did you mean 'short'"):
+        model.builder(tokenizer=tokenizer, chat_template="shorts")
+
+    (tmp_path / "additional_chat_templates/tool_use.jinja").write_text("nothing")
+    rows, _, (reason,) = model.run(chats, tokenizer=tokenmill.load(tmp_path, engine=False))
+    assert len(rows) == 1 and "'tool_use'" in reason

@@ -70,7 +70,7 @@ class ChatRows(RowKind):
         ]
 
     def warm_up(self) -> None:
-        self._encoder.matching.encode_flat(Texts.from_strings([self._model.renderers[0].frame.printed]), Wanted("byte"))
+        self._encoder.matching.encode_flat(Texts.from_strings([self._model.renderer.frame.printed]), Wanted("byte"))
 
     def written(self, rows: pa.RecordBatch) -> tuple[int, int]:
         return count_items(rows[self.columns[0]]), count_items(rows["rejected_ids"]) if self.options.pair_column else 0
@@ -103,12 +103,15 @@ class ChatRows(RowKind):
         return _ChatDraft(counts, ends, owners[kept][::sides], rows, self.columns)
 
     def _render(self, records: pa.RecordBatch) -> Pieces:
-        pieces, reasons, renderers = Pieces(), {}, self._model.renderers
+        pieces, reasons = Pieces(), {}
         for row, record in enumerate(self._source.records(records)):
             try:
                 chats, tools = self._source.read(record)
+                renderer = self._model.tool_renderer if tools else self._model.renderer
+                if isinstance(renderer, str):
+                    raise BadChat(renderer)
                 for messages in chats:
-                    renderers[-1 if tools else 0].add(messages, tools, pieces)
+                    renderer.add(messages, tools, pieces)
             except BadChat as error:
                 reasons[row] = str(error)
             except RecursionError:

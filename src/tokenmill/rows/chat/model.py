@@ -37,19 +37,27 @@ class ChatModel(Portable):
         self.append_stop, self.guard = options.append_eos, not tokenizer.match_special_tokens
 
     @derived
-    def renderers(self) -> list[Renderer]:
-        """The first is for chats without tools, and the last for chats with them."""
+    def renderer(self) -> Renderer:
+        """Raises `ConfigError` for a template that cannot be used."""
+        return self._renderer(0)
+
+    @derived
+    def tool_renderer(self) -> Renderer | str:
+        """For chats with tools. If their template cannot be used, the reason, as the data may have no such chat."""
+        try:
+            return self._renderer(1) if len(self.sources) > 1 else self.renderer
+        except ConfigError as error:
+            return str(error)
+
+    def _renderer(self, number: int) -> Renderer:
         now = datetime.combine(self.date, datetime.min.time())
-        return [
-            Renderer(
-                ChatTemplate(source, name, self.variables, now), self.added, self.loss_on, self.append_stop, self.guard
-            )
-            for name, source in zip(self.names, self.sources, strict=True)
-        ]
+        template = ChatTemplate(self.sources[number], self.names[number], self.variables, now)
+        return Renderer(template, self.added, self.loss_on, self.append_stop, self.guard)
 
     def control_ranks(self) -> dict[str, int]:
-        ranks = {token: CONTROL_RANK for renderer in self.renderers for token in renderer.controls}
-        return ranks | {token: TURN_RANK for renderer in self.renderers for token in renderer.turn_tokens}
+        renderers = [renderer for renderer in (self.renderer, self.tool_renderer) if isinstance(renderer, Renderer)]
+        ranks = {token: CONTROL_RANK for renderer in renderers for token in renderer.controls}
+        return ranks | {token: TURN_RANK for renderer in renderers for token in renderer.turn_tokens}
 
 
 def _choose(tokenizer: Tokenizer, wanted: str | None) -> Mapping[str, str]:

@@ -7,10 +7,11 @@ from typing import Any
 from tokenmill.errors import ConfigError
 from tokenmill.rows.chat.messages import ROLES, BadChat, Message, are_parts, as_json, parse_json, with_arguments
 from tokenmill.rows.chat.placeholders import ANY, any_of
-from tokenmill.rows.chat.template import ChatTemplate
+from tokenmill.rows.chat.template import ChatTemplate, Runaway
 
 _ASK, _ANSWER, _AGAIN, _RESULT = "Zq1ask", "Zq2answer", "Zq3again", "Zq4result"
 _MARKUP = r"<[^<>\s]{1,40}>|\[/?[A-Z_]{2,30}\]"
+_LONGEST_PREFILL = 100  # characters; a prompt may open a turn, as with `<think>`, but no more
 _TOOLS = [
     {
         "type": "function",
@@ -48,6 +49,8 @@ class Dialect:
 
     def __init__(self, template: ChatTemplate) -> None:
         self._template = template
+        self._needs_tools = False
+        self._needs_tools = not self._text(_chat(_ASK)) and not self._text(_chat(_parts(_ASK)))
         self.takes_strings = self._prints(_chat(_ASK, _ANSWER), _ASK, _ANSWER)
         written = '{"at":   "Zq5"}'
         self._takes_objects = self._prints(self._spelled(_tool_chat({"at": "Zq5"}, content="")), "Zq5")
@@ -102,10 +105,16 @@ class Dialect:
             for message in messages
         ]
 
+    def render(self, messages: list[Message], prompt: bool = False) -> str:
+        """The text of a probe, with tools if it or the template calls for them."""
+        with_tools = self._needs_tools or any("tool_calls" in message for message in messages)
+        return self._template.render(messages, _TOOLS if with_tools else None, prompt=prompt).text
+
     def _text(self, messages: list[Message]) -> str:
         try:
-            calls = any("tool_calls" in message for message in messages)
-            return self._template.render(messages, _TOOLS if calls else None).text
+            return self.render(messages)
+        except Runaway as error:
+            raise ConfigError(f"{self._template.name} cannot be used: given a small chat, {error}") from None
         except BadChat:
             return ""
 
@@ -119,8 +128,7 @@ class Frame:
 
     def __init__(self, template: ChatTemplate, dialect: Dialect, controls: Collection[str]) -> None:
         def render(messages: list[Message], prompt: bool = False) -> str:
-            tools = _TOOLS if any("tool_calls" in message for message in messages) else None
-            return template.render([dialect.adapt(message) for message in messages], tools, prompt=prompt).text
+            return dialect.render([dialect.adapt(message) for message in messages], prompt)
 
         def refusal(why: object) -> ConfigError:
             return ConfigError(f"cannot tell which tokens are the assistant's in {template.name}: {why}")
@@ -142,6 +150,8 @@ class Frame:
         asked, answered = prompt.rpartition(_ASK)[2], one.rpartition(_ASK)[2].partition(_ANSWER)[0]
         self.opening = asked[: self.shared(asked, answered)]
         """From the end of a question to the first character that the model produces."""
+        if len(self.marks.sub("", asked[len(self.opening) :])) > _LONGEST_PREFILL:
+            raise refusal("its generation prompt has instructions that the finished chat lacks")
         tail = one.partition(_ANSWER)[2]
         between = two.partition(_ANSWER)[2].partition(_AGAIN)[0]
         closing = tail[: self.shared(tail, between)].rstrip() or tail.rstrip()

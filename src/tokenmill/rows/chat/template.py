@@ -19,6 +19,10 @@ _LONGEST_SOURCE = 2**20
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 
 
+class Runaway(BadChat):
+    """The template used up its budget."""
+
+
 class Rendered(NamedTuple):
     text: str
     blocks: list[Span]  # what its generation blocks printed
@@ -56,7 +60,7 @@ class ChatTemplate:
         """The text of a chat of about `size` characters, ended by the generation prompt if `prompt`."""
         guards = self._sandbox.guards
         # Some templates look through all the messages for each message.
-        guards.budget, guards.watcher = 2**25 + 256 * size + 4096 * len(messages) ** 2, watcher
+        guards.budget, guards.watcher = 2**22 + 256 * size + len(messages) * (2**18 + 4096 * len(messages)), watcher
         given = {"messages": list(map(_with_aliases, messages)), "tools": tools, "add_generation_prompt": prompt}
         try:
             text = "".join(self._compiled.root_render_func(self._compiled.new_context(self._globals | given, True)))
@@ -65,7 +69,8 @@ class ChatTemplate:
         except Refusal as error:
             raise BadChat(f"the chat template refuses it: {error!s:.300}") from None
         except Exception as error:  # a template is a program, and can fail in any way
-            raise BadChat(f"the chat template fails on it: {error!s:.300}") from None
+            failure = Runaway if guards.budget < 0 else BadChat
+            raise failure(f"the chat template fails on it: {error!s:.300}") from None
         if BLOCK_START not in text:
             return Rendered(text, [])
         parts, blocks, start, length = _BLOCK_MARK.split(text), [], 0, 0
