@@ -24,7 +24,7 @@ from tokenmill.tokenizers import registry
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n)?```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-HUB_NAME = re.compile(r"\b(?:openai-community|google-bert|google-t5|FacebookAI)/[\w-]+")
+HUB_NAME = re.compile(r"\b(?:openai-community|google-bert|google-t5|FacebookAI|HuggingFaceTB)/[\w-]+")
 PROJECT_SCRIPT = re.compile(r"(?:\.venv/bin/python )?(scripts/\S+)")
 
 

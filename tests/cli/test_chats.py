@@ -17,6 +17,7 @@ from transformers import PreTrainedTokenizerFast
 
 import tokenmill
 from tokenmill.cli.main import run
+from tokenmill.transforms import Tokenize
 
 SAMPLES = Path(__file__).parents[2] / "samples" / "chats"
 TEMPLATE = SAMPLES / "template.jinja"
@@ -38,7 +39,8 @@ def save(path, records):
 
 
 def table_of(folder):
-    return pa.concat_tables(map(pq.read_table, sorted(folder.glob("*.parquet"))))
+    table = pa.concat_tables(map(pq.read_table, sorted(folder.glob("*.parquet"))))
+    return table.select([name for name in table.schema.names if not name.startswith("source_")])
 
 
 def test_every_interface_gives_the_same_rows(wanted, tmp_path):
@@ -59,7 +61,7 @@ def test_every_interface_gives_the_same_rows(wanted, tmp_path):
     ):
         assert [row["labels"] for row in rows] == labels
     with beam.Pipeline(FnApiRunner()) as pipeline:
-        rows = pipeline | beam.Create(CHATS) | tokenmill.Tokenize(tokenizer, **OPTIONS)
+        rows = pipeline | beam.Create(CHATS) | Tokenize(tokenizer, **OPTIONS)
         assert_that(rows | beam.Map(lambda row: list(row["labels"])), equal_to(labels))
 
 

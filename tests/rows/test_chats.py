@@ -115,7 +115,19 @@ def test_a_real_model_on_the_engine(model, hub_folder):
 @pytest.mark.parametrize(
     "expression",
     [
-        *("t | upper", "t[:3]", "t[0]", "t[1:]", "('ab' + t)[2:]", "t[-2:]", "t | length", "t | tojson", "t | tojson(ensure_ascii=true)", "[t]", "m"),
+        *(
+            "t | upper",
+            "t[:3]",
+            "t[0]",
+            "t[1:]",
+            "('ab' + t)[2:]",
+            "t[-2:]",
+            "t | length",
+            "t | tojson",
+            "t | tojson(ensure_ascii=true)",
+            "[t]",
+            "m",
+        ),
         *("t.replace('a', 'X')", "t.split()[0]", "t.strip('a.')", "t == 'a.'", "t in ['b', 'a.']", "'b a' in t"),
         *("('b' + t).startswith('b a')", "'ab' in t + t", "t.endswith(('.', '!'))", "'%s' % t", "'{:>6}'.format(t)"),
         *("m == messages[0]", "t == messages[0].content", "t | reverse", "t | tojson | tojson", "t > 'b'", "t | list"),
@@ -199,6 +211,8 @@ def test_a_long_chat_takes_few_renderings(model, monkeypatch):
     monkeypatch.setattr(ChatTemplate, "render", lambda *a, **k: calls.append(1) or render(*a, **k))
     assert model.marked([say(*"ab" * 500)] * 3, PLAIN + "{# unseen #}")[2].count("«b<|end|>»") == 500
     assert len(calls) < 40
+    (reason,) = model.run([say(*["a", "<think>x</think>b"] * 501)], THINKING)[2]
+    assert "the limit is 500 turns" in reason
 
 
 @pytest.mark.parametrize("template", [PLAIN, PLAIN.replace("text | trim", "text[:999]")])

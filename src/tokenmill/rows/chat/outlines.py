@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tokenmill.rows.chat.messages import AUTHORED, ROLES, BadChat, Message, are_parts
-from tokenmill.rows.chat.placeholders import ANY, MOST_PLACEHOLDERS, RESERVED, NeedsText, Sealed, Watcher, any_of, placeholder
+from tokenmill.rows.chat.placeholders import (
+    ANY,
+    MOST_PLACEHOLDERS,
+    RESERVED,
+    NeedsText,
+    Sealed,
+    Watcher,
+    any_of,
+    placeholder,
+)
 from tokenmill.rows.chat.probes import Dialect
 
 Outline = tuple[str | bytes, ...]
@@ -66,7 +75,10 @@ class Outliner:
     def in_full(self, messages: Sequence[Message], tools: list[Any] | None) -> tuple[Outline, list[bytes]]:
         """An outline that keeps the texts, for a template that needs them. Only control tokens are hidden."""
         texts: list[bytes] = []
-        return (self._tools(tools, texts, seal=False), *(self._message(m, texts, replace=False) for m in messages)), texts
+        return (
+            self._tools(tools, texts, seal=False),
+            *(self._message(m, texts, replace=False) for m in messages),
+        ), texts
 
     def _tools(self, tools: list[Any] | None, texts: list[bytes], seal: bool) -> bytes:
         speaker = self._speakers["system"]

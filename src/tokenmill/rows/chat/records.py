@@ -24,7 +24,7 @@ class ChatColumns:
         if self._rejected and not self._target:
             optional.append("prompt")
         self.inputs = [
-            InputColumn(name, "json", optional=name not in required or name == self._tools)
+            InputColumn(name, "json", optional=name not in required)
             for name in dict.fromkeys([*required, *optional])
             if name
         ]

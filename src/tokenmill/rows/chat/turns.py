@@ -16,6 +16,7 @@ from tokenmill.rows.chat.probes import Frame, shared_length
 from tokenmill.rows.chat.template import Rendered, Span
 
 _MOST_RULES = 20_000
+_MOST_RENDERED_AGAIN = 500  # turns of one chat, as the work grows with their square
 
 
 class Row(NamedTuple):
@@ -60,10 +61,13 @@ class TurnFinder:
             raise BadChat("it has no assistant turn to train on")
         if self._loss_on == "last":
             wanted = wanted[-1:]
+        if chat.watcher is None and wanted != [last]:
+            _check_turns(turns)
         spans = self._spans(chat, whole.text, last + 1, wanted if wanted == [last] else turns)
         if spans is not None:
             rows = [self._row(chat, whole, last, {turn: spans[turn] for turn in wanted})]
         else:
+            _check_turns(wanted)
             rows = []
             for turn in wanted:
                 part = whole if turn == last else chat.render(turn + 1, False)
@@ -171,6 +175,14 @@ class TurnFinder:
         if prompt is not None and not PLACEHOLDER.search(prompt, shared := frame.shared(prompt, so_far)):
             return shared, prompt[shared:]
         return None
+
+
+def _check_turns(turns: list[int]) -> None:
+    if len(turns) > _MOST_RENDERED_AGAIN:
+        raise BadChat(
+            f"this template must render a chat again for each assistant turn, so the limit is {_MOST_RENDERED_AGAIN} "
+            f"turns, and it has {len(turns):,}; split the chat, or use loss_on last"
+        )
 
 
 class _Surroundings:
