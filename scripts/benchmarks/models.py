@@ -1,16 +1,27 @@
-"""The models that the engine is measured on. Each is a SPEC for tokenmill, and the files that peers can load."""
+"""The models that the engine is measured on, and the table of docs/models.md.
+
+For that table each popular model runs on nine corpora, with offsets and an empty cache, beside its library and beside
+each peer's ids alone. The first documents of each corpus are compared with the library. `--quick` takes about 5 minutes.
+"""
 
 import functools
 import io
+import json
 import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks.harness import CACHE, ROOT, Bench
+from benchmarks.harness import CACHE, MB, ROOT, Bench, peer_python
+from benchmarks.popular import POPULAR, from_package, tokenizer_file
 
 CORPORA = ("en", "code", "multi", "zh")
 FOLDER = CACHE / "models"
+LANGUAGES = {
+    "en": "English", "code": "Code", "zh": "Chinese", "ja": "Japanese", "ko": "Korean",
+    "th": "Thai", "ar": "Arabic", "hi": "Hindi", "bn": "Bengali",
+}  # fmt: skip
+CONTESTANT = Path(__file__).with_name("models_contestant.py")
 
 
 def hub(repo: str, model_file: str | None = None, *, use_model_file: bool = False) -> dict[str, str]:
@@ -22,29 +33,11 @@ def hub(repo: str, model_file: str | None = None, *, use_model_file: bool = Fals
     return {**files, "spec": files["model" if use_model_file else "json"]}
 
 
-def _from_package(package: str, path: str) -> Path:
-    """Meta and Mistral ship their tokenizers in their own Python packages."""
-    if not (FOLDER / package / path).exists():
-        command = [
-            sys.executable,
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--no-deps",
-            "--target",
-            FOLDER / package,
-            package,
-        ]
-        subprocess.run(command, check=True)
-    return FOLDER / package / path
-
-
 def llama(generation: int) -> dict[str, str]:
     from tokenmill.engine.split_patterns import PATTERNS
 
     pattern = PATTERNS["llama3" if generation == 3 else "o200k"]
-    ranks = _from_package("llama-models", f"llama_models/llama{generation}/tokenizer.model")
+    ranks = from_package("llama-models", f"llama_models/llama{generation}/tokenizer.model")
     converted = FOLDER / f"llama{generation}.json"
     if not converted.exists():
         from transformers.convert_slow_tokenizer import TikTokenConverter
@@ -55,7 +48,7 @@ def llama(generation: int) -> dict[str, str]:
 
 def mistral(form: str) -> dict[str, str]:
     model, converted = (
-        _from_package("mistral-common", "mistral_common/data/tokenizer.model.v1"),
+        from_package("mistral-common", "mistral_common/data/tokenizer.model.v1"),
         FOLDER / "mistral.json",
     )
     if not converted.exists():
@@ -127,3 +120,42 @@ MODELS = {
     "Mistral .json": functools.partial(mistral, "json"),
     "GPT-1": functools.partial(hub, "openai-community/openai-gpt"),
 }
+
+
+def _contest(python: str | Path, name: str, model: str, compared: int, corpora: list[Path]) -> dict | None:
+    """What `models_contestant.py` prints, or None if this library cannot run the model."""
+    command = [python, CONTESTANT, name, tokenizer_file(model), str(compared), *corpora]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode == 0 and all((found := json.loads(done.stdout))["cells"]):
+        return found
+    print(f"{name} cannot run {model}: {done.stderr.strip().rpartition(chr(10))[2][:150]}", file=sys.stderr)
+    return None
+
+
+def run(bench: Bench) -> None:
+    from benchmarks.engine import FROM_JSON, PEERS
+
+    peers_python, failures = peer_python("engine", *PEERS), []
+    timed, compared = (4, MB // 10) if bench.quick else (20, 3 * MB)
+    corpora = [bench.sample(language, timed) for language in LANGUAGES]
+    print("\n### Popular models: MB per CPU-second with offsets (and times the fastest peer without them)\n")
+    titles = [*LANGUAGES.values(), "Least times the library", "Loading", "Documents that differ"]
+    print(f"| Model | {' | '.join(titles)} |\n|---|{'---:|' * len(titles)}")
+    for model in POPULAR:
+        _contest(sys.executable, "tokenmill", model, 0, [])  # stores the model's tables, as any first run does
+        ours, library = (_contest(sys.executable, name, model, compared, corpora) for name in ("tokenmill", "library"))
+        if ours is None or library is None:
+            failures.append(model)
+            continue
+        peers = [found for name in FROM_JSON if (found := _contest(peers_python, name, model, 0, corpora))]
+        cells, times, documents = [], [], []
+        for our, their, *others in zip(*(found["cells"] for found in (ours, library, *peers)), strict=True):
+            ratio = our["rate"] / max(cell["rate"] for cell in (their, *others))
+            cells.append(f"{our['rate']:.0f} ({ratio:.1f}x)" if ratio >= 1 else f"{our['rate']:.0f} (**{ratio:.2f}x**)")
+            times.append(our["rate"] / their["rate"])
+            documents += [a != b for a, b in zip(our["digests"], their["digests"], strict=True)]
+        cells += f"{min(times):.0f}x", f"{ours['loading']:.1f} s", f"{sum(documents)} of {len(documents):,}"
+        print(f"| {model} | {' | '.join(cells)} |", flush=True)
+        failures += [model] * any(documents)
+    if failures:
+        sys.exit(f"not on the engine, or not as the library: {', '.join(failures)}")
