@@ -1,7 +1,7 @@
 """The models that the engine is measured on, and the table of docs/models.md.
 
 For that table each popular model runs on nine corpora, with offsets and an empty cache, beside its library and beside
-each peer's ids alone. The first documents of each corpus are compared with the library. `--quick` takes about 5 minutes.
+each peer's ids alone. Each corpus's first documents are compared with the library. `--quick` takes about 5 minutes.
 """
 
 import functools
