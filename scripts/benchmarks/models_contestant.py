@@ -26,9 +26,8 @@ def _digest(*columns):
 
 
 def tokenmill(model):
-    import pyarrow as pa
-
     from tokenmill import load
+    from tokenmill.arrays.batch import Texts
 
     tokenizer = load(model["json"])
     if tokenizer.path_used != "engine":
@@ -37,7 +36,7 @@ def tokenmill(model):
     def digests(found):
         return [_digest(row["input_ids"], row["token_starts"], row["token_ends"]) for row in found.to_pylist()]
 
-    return pa.array, tokenizer.encode_arrow, digests
+    return lambda texts: Texts.from_strings(texts).to_arrow(), tokenizer.encode_arrow, digests
 
 
 def library(model):

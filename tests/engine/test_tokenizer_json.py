@@ -76,13 +76,21 @@ def spaced_bpe(splitter, normalizer, trained_on=None):
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
     saved = json.loads(tokenizer.to_str())
     vocab = saved["model"]["vocab"]
-    for name in BYTE_NAMES:
-        vocab.setdefault(name, len(vocab))
+    for byte, name in enumerate(BYTE_NAMES):
+        if byte != 9 or "\t" not in vocab:  # as in Gemma 1
+            vocab.setdefault(name, len(vocab))
     return Tokenizer.from_str(json.dumps(saved))
 
 
 def unigram(splitter, normalizer=None):
     return train(models.Unigram(), trainers.UnigramTrainer, splitter, normalizer, unk_token="<unk>")
+
+
+def unigram_with_bytes():
+    saved = json.loads(unigram(p.Metaspace(prepend_scheme="first")).to_str())
+    saved["model"]["vocab"] += [[name, -50.0] for name in BYTE_NAMES]
+    saved["model"]["byte_fallback"] = True
+    return Tokenizer.from_str(json.dumps(saved))
 
 
 SMALL_MODELS = {
@@ -113,6 +121,9 @@ SMALL_MODELS = {
     "gemma": lambda: spaced_bpe(p.Split(" ", "merged_with_previous"), MARK_SPACES),
     "by-script": lambda: spaced_bpe(None, MARK_SPACES, p.Sequence([p.Metaspace(), p.Whitespace(), p.Digits(True)])),
     "across-spaces": lambda: spaced_bpe(None, MARK_SPACES, p.Metaspace(split=False)),
+    "whitespace-wordpiece": lambda: wordpiece(n.BertNormalizer(), p.Whitespace()),
+    "word-level": lambda: train(models.WordLevel(unk_token="<unk>"), trainers.WordLevelTrainer, p.Whitespace()),
+    "unigram-bytes": unigram_with_bytes,
     "unigram": lambda: unigram(p.Metaspace()),
     "unigram-words": lambda: unigram(p.Sequence([p.WhitespaceSplit(), p.Metaspace()])),
     "unigram-nfkc": lambda: unigram(p.Metaspace(), n.Sequence([n.Nmt(), n.NFKC(), COLLAPSE])),
@@ -161,7 +172,6 @@ def test_runs_of_white_space_as_added_tokens_under_nfc(tmp_path):
         lambda: byte_bpe(after(p.Split(Regex(r"(\w)\1"), "isolated"))),
         lambda: byte_bpe(normalizer=n.Replace(Regex("^"), "x")),
         lambda: unigram(p.Metaspace(split=False)),
-        lambda: wordpiece(None, p.Whitespace()),
     ],
 )
 def test_other_configurations_go_through_the_library(make, tmp_path):

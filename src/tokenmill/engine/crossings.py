@@ -5,7 +5,6 @@ The table has a bit for the low six bits of each of the two bytes before a bound
 """
 
 from collections.abc import Iterable
-from itertools import pairwise
 
 import numpy as np
 
@@ -22,13 +21,18 @@ def build_crossings(
 ) -> Bytes:
     """A token may start or end inside a character. No cut is made on the given sides of the given characters."""
     crossed, anything = np.zeros((64, 64, 64, 64), np.bool_), slice(None)
-    for token in tokens:
-        if not token.isascii():
-            for at, (before, after) in enumerate(pairwise(token), 1):
-                if before >= 0x80 and after >= 0xC0:
-                    first = token[at - 2] & 63 if at >= 2 else anything
-                    last = token[at + 1] & 63 if at + 1 < len(token) else anything
-                    crossed[first, before & 63, after & 63, last] = True
+    wide = [token for token in tokens if not token.isascii()]
+    data, ends = np.frombuffer(b"".join(wide), np.uint8), np.cumsum([0, *map(len, wide)])
+    is_edge = np.zeros(len(data) + 2, np.bool_)
+    is_edge[ends] = True
+    places = 1 + np.flatnonzero((data[:-1] >= 0x80) & (data[1:] >= 0xC0) & ~is_edge[1 : max(len(data), 1)])
+    first, before, after, last = (data.take(places + step, mode="clip") & 63 for step in range(-2, 2))
+    opens, closes = is_edge[places - 1], is_edge[places + 1]
+    crossed[first, before, after, last] = True
+    for at in np.flatnonzero(opens | closes):  # the token has only a part of a character
+        crossed[anything if opens[at] else first[at], before[at], after[at], anything if closes[at] else last[at]] = (
+            True
+        )
     for first, second in {character.encode()[-2:] for character in no_cut_after if not character.isascii()}:
         crossed[first & 63, second & 63] = True
     for first, second in {character.encode()[:2] for character in no_cut_before if not character.isascii()}:

@@ -170,6 +170,12 @@ def _normalize(mapping: _Actions, spacing: Spacing, spans: Texts, kinds: Bytes, 
                 continue
             point, after = decode(data, at, end)
             action, characters = _action(mapping, point), 1
+            if action == 0 and after > at + 1 and held < 0 and size > first:
+                # A wide character that stays. Its bytes are written with no loop, whose end would be mispredicted.
+                for index in (0, 1, 2, 3):
+                    _put(out, size + index, data[u(min(at + index, after - 1))], source)
+                size, at, source = size + after - at, after, source + 1
+                continue
             if action & _LEADS and after < end and data[u(after)] >= 0x80:
                 longer, stop = longest_match(mapping.sequences, ROOT, data, at, end)
                 if longer >= 0:

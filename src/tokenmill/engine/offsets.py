@@ -71,27 +71,41 @@ def _white_edges(white: CharacterSet, data: Bytes, at: int, end: int, characters
     return leading, trailing
 
 
+@inline
+def _move_in(tokens: Tokens, token: int, leading: int, trailing: int) -> None:
+    start, end = i64(tokens.starts[u(token)]) + leading, i64(tokens.ends[u(token)])
+    start = choose(start < end, start, end)
+    tokens.starts[u(token)] = start
+    tokens.ends[u(token)] = choose(end < trailing, end, choose(end - trailing > start, end - trailing, start))
+
+
 @tight_loop
 def _trim(self: Trimming, texts: Texts, tokens: Tokens) -> None:
     checks = len(self.real) > 0
     for row in range(len(texts.bounds) - 1):
-        at, offset, stop, first = texts.bounds[row], 0, texts.bounds[row + 1], tokens.splits[row]
-        for token in range(first, tokens.splits[row + 1]):
+        at, offset, stop = texts.bounds[row], 0, texts.bounds[row + 1]
+        first, token, last = tokens.splits[row], tokens.splits[row], tokens.splits[row + 1]
+        while token < last:
             start, end = i64(tokens.starts[u(token)]), i64(tokens.ends[u(token)])
             spaces = i64(self.spaces[u(tokens.ids[u(token)])])
             leading, trailing = spaces >> 16, spaces & 0xFFFF
-            if (spaces == BY_TEXT) | checks | (start == 0) | (token == first):
+            if leading:
                 at, offset = _skip_characters(texts.data, at, stop, start - offset), max(start, offset)
                 if spaces == BY_TEXT:
                     leading, trailing = _white_edges(self.white, texts.data, at, stop, end - start)
                 elif checks and at < stop:
                     point = decode(texts.data, at, stop)[0]
                     leading *= has(self.real, point) or (leading == trailing and has(self.spacing, point))
-                if self.spares_first and leading == 1 and (start == 0 or token == first):
-                    leading = 0
-            start = min(start + leading, end)
-            tokens.starts[u(token)] = start
-            tokens.ends[u(token)] = choose(end >= trailing, max(end - trailing, start), end)
+            spared = self.spares_first and leading == 1 and (start == 0 or token == first)
+            _move_in(tokens, token, 0 if spared else leading, trailing)
+            token += 1
+            # Past the text's first character, most tokens need only the table.
+            while start > 0 and not checks and token < last:
+                spaces = i64(self.spaces[u(tokens.ids[u(token)])])
+                if spaces == BY_TEXT:
+                    break
+                _move_in(tokens, token, spaces >> 16, spaces & 0xFFFF)
+                token += 1
 
 
 @tight_loop

@@ -1,13 +1,17 @@
 """Models that work on words parted by white space and perhaps punctuation: BERT's WordPiece, character BPE."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from tokenmill.engine.characters import PUNCTUATION, WHITE, WORD, CharacterSet, Classes
 from tokenmill.engine.core import Recipe
+from tokenmill.engine.crossings import NO_CROSSINGS
 from tokenmill.engine.cut import END, CutRules, Rule, build_rules
 from tokenmill.engine.normalize import Normalization, Spacing, build_map
+from tokenmill.engine.splitting.matching import Step
+from tokenmill.engine.splitting.rules import derive_rules
+from tokenmill.engine.splitting.splitter import build_splitter, compile_steps
 from tokenmill.engine.subwords import Model, Subwords
 from tokenmill.engine.words import split_classes
 
@@ -35,6 +39,13 @@ class Splitting(NamedTuple):
 
 def recipe(splitting: Splitting, model: Model, knows_words: bool = True) -> Recipe:
     return Recipe(splitting.cut_rules(), splitting.resolver(model), knows_words=knows_words)
+
+
+def split_by(steps: Sequence[Step], model: Model, knows_words: bool) -> Recipe:
+    """For any other way of splitting a text that is already normalised."""
+    classes, machine = compile_steps(steps)
+    resolver = Subwords(build_map(Normalization.plain({})), Spacing(), build_splitter(classes, machine).split, model)
+    return Recipe(derive_rules(classes, machine, NO_CROSSINGS), resolver, knows_words=knows_words)
 
 
 def _classes_before(replacements: Mapping[str, str], classes: Classes) -> Classes:

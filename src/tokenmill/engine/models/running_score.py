@@ -54,7 +54,7 @@ def _tokenize(model: Unigram, data: Bytes, words: Words, lattice: Lattice, token
     for word in range(len(words.starts)):
         origin, first = words.starts[word], count
         end = words.ends[word] - origin
-        search(model, data[origin : origin + end], lattice, 0.0, np.inf)
+        search(model, data[origin : origin + end], lattice, 0.0, np.inf, True)
         while end:
             # A stretch runs back to a position that no piece crosses, which every path goes through.
             stretch_end, stretch_first, lead = end, count, np.inf
@@ -147,7 +147,7 @@ def _settle(self: RunningUnigram, tokens: Tokens, lattice: Lattice, text: Bytes,
             after, size = _spell_word(self, tokens, token, stop, near_limit, text)
             if size > len(text):
                 return row, token, kept, float(score)
-            search(self.model, text[:size], lattice, score, _SCORE_LIMIT)
+            search(self.model, text[:size], lattice, score, _SCORE_LIMIT, True)
             score = lattice.best[size]
             token, kept = after, _keep_path(self, tokens, after, kept, lattice, size)
         tokens.splits[row + 1], score = kept, np.float32(0.0)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.arrays.batch import Int64s, Tokens, Words, allocate
+from tokenmill.arrays.batch import Int32s, Int64s, Tokens, Words, allocate
 from tokenmill.engine.trie import ROOT, Trie, build_trie, child
 from tokenmill.kernels.intrinsics import choose, i64, u
 from tokenmill.kernels.jit import inline, tight_loop
@@ -51,23 +51,33 @@ def build_unigram(ids: Mapping[str, int], scores: Floats, lowest_score: float, u
 
 
 @inline
-def _offer(lattice: Lattice, start: int, end: int, node: int, score: float) -> None:
+def _offer(lattice: Lattice, start: int, end: int, node: int, score: float, in_full: bool) -> None:
     best = lattice.best[u(end)]
     lattice.last_piece[u(end)] = choose(score > best, start << 32 | node, lattice.last_piece[u(end)])
-    lattice.second[u(end)] = max(lattice.second[u(end)], min(best, score))
+    if in_full:
+        lattice.second[u(end)] = max(lattice.second[u(end)], min(best, score))
     lattice.best[u(end)] = max(best, score)
 
 
 @inline
-def search(model: Unigram, word: Bytes, lattice: Lattice, initial: float | np.float32, limit: float) -> None:
-    """Fill the lattice, starting from the score `initial`. A score that passes `limit` in size is moved to zero."""
+def search(
+    model: Unigram, word: Bytes, lattice: Lattice, initial: float | np.float32, limit: float, in_full: bool
+) -> None:
+    """Fill the lattice, starting from the score `initial`. A score that passes `limit` in size is moved to zero.
+
+    Unless `in_full`, there is no limit, and only the best paths are filled in.
+    """
     for at in range(len(word) + 1):
-        lattice.best[at] = lattice.second[at] = -np.inf
+        lattice.best[at] = -np.inf
+        if in_full:
+            lattice.second[at] = -np.inf
     lattice.best[0] = initial
     start = reach = 0
     while start < len(word):
-        so_far, lattice.crossed[u(start)] = lattice.best[u(start)], reach > start
-        if abs(so_far) > limit:
+        so_far = lattice.best[u(start)]
+        if in_full:
+            lattice.crossed[u(start)] = reach > start
+        if in_full and abs(so_far) > limit:
             for ahead in range(start, max(start, reach) + 1):
                 lattice.best[ahead] -= so_far
             so_far = lattice.best[u(start)]
@@ -77,13 +87,13 @@ def search(model: Unigram, word: Bytes, lattice: Lattice, initial: float | np.fl
             if node < 0:
                 break
         alone = node if node >= 0 and model.scores[u(node)] > -np.inf else ROOT
-        _offer(lattice, start, after, alone, so_far + model.scores[u(alone)])
+        _offer(lattice, start, after, alone, so_far + model.scores[u(alone)], in_full)
         at = after
         while node >= 0 and at < len(word):
             node = child(model.trie, node, word[u(at)])
             at += 1
             if node >= 0:
-                _offer(lattice, start, at, node, so_far + model.scores[u(node)])
+                _offer(lattice, start, at, node, so_far + model.scores[u(node)], in_full)
                 reach = max(reach, choose(model.scores[u(node)] > -np.inf, at, 0))
         start = after
 
@@ -109,7 +119,7 @@ def _tokenize(model: Unigram, data: Bytes, words: Words, lattice: Lattice, token
     for word in range(len(words.starts)):
         origin, first, before_unknown = words.starts[word], count, False
         end = words.ends[word] - origin
-        search(model, data[origin : origin + end], lattice, 0.0, np.inf)
+        search(model, data[origin : origin + end], lattice, 0.0, np.inf, False)
         while end:
             start, node = piece_before(lattice, end)
             id_ = model.unknown if node == ROOT else i64(model.trie.values[u(node)])
@@ -120,3 +130,21 @@ def _tokenize(model: Unigram, data: Bytes, words: Words, lattice: Lattice, token
             end, before_unknown = start, id_ == model.unknown
         reverse(tokens, first, count)
         tokens.splits[word + 1] = count
+
+
+class ByteFallback(NamedTuple):
+    """Spells a Unigram model's unknown tokens in bytes. As in the tokenizers library, each covers the whole token."""
+
+    model: Unigram
+    byte_ids: Int32s
+
+    def tokenize(self, data: Bytes, words: Words) -> Tokens:
+        found = self.model.tokenize(data, words)
+        ids, starts, ends = (column[: found.splits[-1]] for column in found[1:])
+        unknown = ids == self.model.unknown
+        counts = np.where(unknown, ends - starts, 1)
+        firsts = np.append(0, np.cumsum(counts))
+        ids, starts, ends, unknown = (np.repeat(column, counts) for column in (ids, starts, ends, unknown))
+        positions = starts + np.arange(len(ids)) - np.repeat(firsts[:-1], counts)
+        ids[unknown] = self.byte_ids[data[positions[unknown]]]
+        return Tokens(firsts[found.splits], ids, starts, ends)

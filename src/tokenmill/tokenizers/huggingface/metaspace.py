@@ -24,9 +24,13 @@ _PREPEND = {"type": "Prepend", "prepend": MARKER}
 _PREFIXES = {"always": (UNLESS_PRESENT, UNLESS_PRESENT), "first": (UNLESS_PRESENT, NEVER), "never": (NEVER, NEVER)}
 
 
+def marks_spaces(normalizers: Sequence[Config]) -> bool:
+    return normalizers[-1:] == [_MARK_SPACES]
+
+
 def spacing_steps(normalizers: Sequence[Config], splitters: Sequence[Config]) -> int:
     """How many of the last normalizers only mark spaces, which `recipe` does as it resolves spans."""
-    if normalizers[-1:] != [_MARK_SPACES] or {"type": "WhitespaceSplit"} in splitters:
+    if not marks_spaces(normalizers) or {"type": "WhitespaceSplit"} in splitters:
         return 0
     return 2 if normalizers[-2:] == [_PREPEND, _MARK_SPACES] else 1
 
@@ -75,16 +79,14 @@ def recipe(
 
 
 def _merged_pieces(model: Config) -> list[str]:
-    merged = (merge.replace(" ", "") if isinstance(merge, str) else "".join(merge) for merge in model["merges"])
+    merged = {merge.replace(" ", "") if isinstance(merge, str) else merge[0] + merge[1] for merge in model["merges"]}
     return [piece.replace(MARKER, " ") for piece in merged]
 
 
 def _read_spacing(normalizers: Sequence[Config], splitters: Sequence[Config]) -> tuple[Spacing, bool]:
     """How the pre-tokenizer treats spaces, and whether each `▁` starts a word."""
     match splitters:
-        case [] | [{"type": "Split", "pattern": {"String": " "}, "invert": False}] if normalizers[-1:] == [
-            _MARK_SPACES
-        ]:
+        case [] | [{"type": "Split", "pattern": {"String": " "}, "invert": False}] if marks_spaces(normalizers):
             return Spacing(), False  # no space is left to split at
         case [*before, {"type": "Metaspace", "replacement": "▁"} as metaspace]:
             scheme = metaspace.get("prepend_scheme", "always") if metaspace.get("add_prefix_space", True) else "never"

@@ -1,16 +1,16 @@
 """The `model` section of a tokenizer.json as the engine's tables."""
 
 from collections.abc import Callable, Mapping, Sequence
-from decimal import Decimal
 
 import numpy as np
 
 from tokenmill.engine.build import Unsupported, require
 from tokenmill.engine.models.bpe import ABSENT, BPE, build_alphabet
 from tokenmill.engine.models.merges import UNMERGEABLE, Merges, build_merges
-from tokenmill.engine.models.unigram import Unigram, build_unigram
-from tokenmill.engine.models.wordpiece import build_wordpiece
+from tokenmill.engine.models.unigram import ByteFallback, Unigram, build_unigram
+from tokenmill.engine.models.wordpiece import WordPiece, build_wordpiece
 from tokenmill.engine.subwords import DECLINED, Model
+from tokenmill.engine.trie import build_trie
 from tokenmill.tokenizers.huggingface.config import Config
 
 Respell = Callable[[dict[str, int]], dict[str, int]]
@@ -24,20 +24,26 @@ def read_model(model: Config, respell: Respell = dict) -> Model:
         case "WordPiece" if model["unk_token"] in model["vocab"]:
             prefix, unknown = model["continuing_subword_prefix"], model["vocab"][model["unk_token"]]
             return build_wordpiece(respell(model["vocab"]), prefix, unknown, model["max_input_chars_per_word"])
+        case "WordLevel" if model["unk_token"] in model["vocab"]:  # WordPiece with no piece that continues a word
+            return WordPiece(
+                build_trie(respell(model["vocab"])), build_trie({}), model["vocab"][model["unk_token"]], 2**31, False
+            )
         case "BPE":
             return _read_bpe(model, respell(model["vocab"]))
         case "Unigram":
             return _read_unigram(model, respell)
-    raise Unsupported
+    raise Unsupported(f"{model['type']} without its unknown token")
 
 
 def read_merges(model: Config, common: Sequence[int]) -> Merges:
     ids, merges = model["vocab"], model["merges"]
-    require(not model.get("dropout") and not model.get("continuing_subword_prefix"))
-    require(max(ids.values(), default=0) < UNMERGEABLE)
+    require(not model.get("dropout"), "dropout")
+    require(not model.get("continuing_subword_prefix"), "BPE with a continuing prefix")
+    require(max(ids.values(), default=0) < UNMERGEABLE, "so large a vocabulary")
     if merges and isinstance(merges[0], str):
         merges = [merge.split(" ") for merge in merges if not merge.startswith("#version")]
-    rules = np.array([(ids[left], ids[right], ids[left + right]) for left, right in merges], np.int64).reshape(-1, 3)
+    parts = (part for left, right in merges for part in (left, right, left + right))
+    rules = np.fromiter(map(ids.__getitem__, parts), np.int64, 3 * len(merges)).reshape(-1, 3)
     # Of two rules for one pair, the library keeps the last.
     left, right, result = rules[::-1].T
     return build_merges(left, right, result, np.arange(len(rules))[::-1], common)
@@ -55,7 +61,8 @@ def byte_fallback(ids: Mapping[str, int]) -> list[int]:
 
 def _read_bpe(model: Config, ids: dict[str, int]) -> BPE:
     suffix = model.get("end_of_word_suffix") or ""
-    require(not (suffix and model.get("byte_fallback")) and any(len(token) == 1 for token in ids))
+    require(not (suffix and model.get("byte_fallback")), "byte fallback with a suffix")
+    require(any(len(token) == 1 for token in ids), "BPE with no single character")
     alphabet = build_alphabet(
         ids,
         suffix=suffix,
@@ -67,16 +74,22 @@ def _read_bpe(model: Config, ids: dict[str, int]) -> BPE:
     return BPE(alphabet, read_merges(model, alphabet.characters[:128].tolist()))
 
 
-def _read_unigram(model: Config, respell: Respell) -> Unigram:
+def _read_unigram(model: Config, respell: Respell) -> Unigram | ByteFallback:
     scores = np.array([_as_library_reads(score) for _, score in model["vocab"]])
-    ids = respell({piece: id_ for id_, (piece, _) in enumerate(model["vocab"])})
-    unknown = DECLINED if model.get("unk_id") is None or model.get("byte_fallback") else model["unk_id"]
-    return build_unigram(ids, scores, scores.min(), unknown)
+    written = {piece: id_ for id_, (piece, _) in enumerate(model["vocab"])}
+    ids, unknown = respell(written), model.get("unk_id")
+    found = build_unigram(ids, scores, scores.min(), DECLINED if unknown is None else unknown)
+    if unknown is None or not model.get("byte_fallback"):
+        return found
+    # The library keeps the unknown id for a text that spells that token, and an unknown `▁` is not the byte of a space.
+    if " " not in model["vocab"][unknown][0] or " " not in ids:  # a hidden token's name has a space
+        return found._replace(unknown=DECLINED)
+    return ByteFallback(found, np.array(byte_fallback(written), np.int32))
 
 
 def _as_library_reads(score: float) -> float:
     """Its JSON parser rounds the digits to a float before scaling them, and that last bit decides ties."""
-    negative, digits, exponent = Decimal(repr(score)).as_tuple()
-    assert isinstance(exponent, int)
-    size, scale = float("".join(map(str, digits))), float(f"1e{abs(exponent)}")
-    return (size / scale if exponent < 0 else size * scale) * (-1 if negative else 1)
+    digits, _, power = repr(score).partition("e")
+    whole, _, fraction = digits.partition(".")
+    size, exponent = float(whole + fraction), int(power or 0) - len(fraction)
+    return size / float(10**-exponent) if -308 <= exponent < 0 else size * float(f"1e{exponent}")

@@ -16,6 +16,7 @@ from tokenmill.tokenizers.huggingface import byte_level, metaspace
 from tokenmill.tokenizers.huggingface.config import Config, normalize_with, steps
 from tokenmill.tokenizers.huggingface.models import read_model
 from tokenmill.tokenizers.huggingface.normalizers import BY_CHARACTER, NOTHING, read_by_character, read_steps, set_of
+from tokenmill.tokenizers.huggingface.pre_tokenizers import read_steps as read_splitters
 from tokenmill.tokenizers.huggingface.trimming import WHITE_SPACE, Trim, count_spaces, trimming_steps
 
 _WORD_SPLITTERS = (["BertPreTokenizer"], ["WhitespaceSplit"])
@@ -30,15 +31,17 @@ def recipe(config: Config, matched: Sequence[Config], ids: Mapping[str, int], tr
     require(trim or not trimming_steps(config), "offsets that are trimmed twice")
     model, kinds, own = config["model"], [step["type"] for step in splitters], span_normalizers(config, matched)
     passes = read_steps(normalizers[: len(normalizers) - len(own)])
+    skips_unknown = model["type"] == "BPE" and model.get("unk_token") is None
     if "ByteLevel" in kinds:
         found = byte_level.recipe(splitters, model)
     elif kinds in _WORD_SPLITTERS:
         classes = characters.bert_classes()
         if kinds == ["WhitespaceSplit"]:
             classes = np.where(classes == characters.WHITE, classes, characters.WORD).astype(np.uint8)
-        skips_unknown = model["type"] == "BPE" and model.get("unk_token") is None
         splitting = word_level.Splitting(read_by_character(own), classes)
         found = word_level.recipe(splitting, read_model(model), not skips_unknown)
+    elif kinds and "Metaspace" not in kinds and not metaspace.marks_spaces(normalizers):
+        found = word_level.split_by(read_splitters(splitters), read_model(model), not skips_unknown)
     else:
         found = metaspace.recipe(normalizers, passes, own, splitters, model)
     # The library finds the added tokens that are not normalised, normalises what lies between, and finds the others.

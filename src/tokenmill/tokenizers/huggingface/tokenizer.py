@@ -1,6 +1,7 @@
 """Any tokenizer.json, run by the `tokenizers` library."""
 
 import codecs
+import gc
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +30,18 @@ if TYPE_CHECKING:
     from tokenmill.engine.core import Recipe
 
 T = TypeVar("T")
+
+
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """A large model is a million small objects with no cycles, which the collector would walk again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class _Outline(NamedTuple):
@@ -94,7 +107,7 @@ class HuggingFaceTokenizer(Tokenizer):
             self._once("valid", self._validate)
 
     def _once(self, what: str, compute: Callable[[], T]) -> T:
-        return store.for_model((what, self.fingerprint, tokenizers.__version__), compute)
+        return store.for_model((what, self.fingerprint, tokenizers.__version__), _without_collector()(compute))
 
     def _validate(self) -> bool:
         with self._loading():
@@ -164,6 +177,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
         return build_engine(self.fingerprint, self._recipe, self.encode_with_library, self._encode_spans)
 
+    @_without_collector()
     def _recipe(self) -> "Recipe":
         from tokenmill.tokenizers.huggingface.recipe import recipe
 
