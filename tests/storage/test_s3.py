@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -17,6 +18,7 @@ from support.reading import json_lines, read
 from support.seaweed import KEY, SECRET, Seaweed
 
 from tokenmill.cli.main import run
+from tokenmill.output.receipts import RECEIPTS
 from tokenmill.storage.files import Storage
 from tokenmill.storage.remote import Remote
 
@@ -56,6 +58,10 @@ def shards(server, output):
     return [file for file in Storage(server.settings).files(output) if file.url.startswith(f"{output}/part-")]
 
 
+def receipts(server, output):
+    return Storage(server.settings).files(f"{output}/{RECEIPTS}")
+
+
 def ids_in(server, output):
     tables = (pq.read_table(io.BytesIO(server.client().cat_file(file.url))) for file in shards(server, output))
     return pa.concat_tables(tables)["input_ids"].to_pylist()
@@ -63,10 +69,10 @@ def ids_in(server, output):
 
 @pytest.fixture
 def long_job(server, folder):
-    """`start()` runs a job of many chunks in its own process, and returns when the first few are written."""
+    """`start()` runs a job of many chunks in its own process, and returns when the first few are done."""
     texts, started = documents(6000), []
     server.client().pipe_file(f"{folder}/in/a.jsonl", json_lines(*texts))
-    options = ["--chunk-size", "20kB", *flags(server)]
+    options = ["--chunk-size", "20kB", "--storage-option=max_concurrency=4", *flags(server)]
     arguments = [
         "tokenize",
         f"{folder}/in",
@@ -79,7 +85,7 @@ def long_job(server, folder):
 
     def start():
         started.append(job := subprocess.Popen([sys.executable, "-m", "tokenmill", *arguments]))
-        while len(shards(server, f"{folder}/out")) < 5:
+        while len(receipts(server, f"{folder}/out")) < 5:
             assert job.poll() is None
             time.sleep(0.02)
         job.send_signal(signal.SIGSTOP)
@@ -139,20 +145,14 @@ def test_a_job_outlasts_a_restart_of_the_server(server, folder, long_job):
     assert ids_in(server, f"{folder}/out") == ids
 
 
-def test_a_killed_job_resumes(server, folder, long_job):
+def test_a_killed_job_resumes(server, folder, long_job, capfd):
     start, arguments, ids = long_job
     job = start()
     job.kill()
     job.wait()
-
-    def written_at():
-        return {(file.url, server.client().info(file.url)["LastModified"]) for file in shards(server, f"{folder}/out")}
-
-    before = written_at()
-    time.sleep(1.1)  # S3 keeps whole seconds
     assert run(arguments) == 0
     assert ids_in(server, f"{folder}/out") == ids
-    assert len(before & written_at()) >= 3
+    assert int(re.search(r"Resumed +(\d+) of", capfd.readouterr().out)[1]) >= 5
 
 
 def test_a_wrong_secret_is_reported_and_not_shown(server, folder, capfd):

@@ -113,3 +113,11 @@ def test_standard_input_is_known_by_its_content(monkeypatch, packing):
         return result.plan.chunks[0].identity
 
     assert piped("a", "b") == piped("a", "b") != piped("a", "c")
+
+
+def test_markdown_is_text_only_as_whole_documents(tmp_path):
+    for name in ("guide.md", "README.md"):
+        save(tmp_path / name, f"# {name}\n\ntext")
+    assert read(tmp_path, text_unit="file").texts == ["# guide.md\n\ntext"]
+    with pytest.raises(InputError, match="--text-unit file"):
+        read(tmp_path)
