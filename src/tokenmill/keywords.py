@@ -99,10 +99,11 @@ class ReadKeywords(TypedDict, total=False):
 
 
 class WriteKeywords(TypedDict, total=False):
-    format: Literal["parquet", "tfrecord", "megatron"]
+    format: Literal["parquet", "tfrecord", "megatron", "bin", "llmc", "nanotron"]
     compression: Literal["auto", "none", "gzip", "zstd"]
-    shard_size: str | int
-    id_type: Literal["auto", "uint16", "int32"]
+    shard_size: str | int | None
+    shards: int | None
+    id_type: Literal["auto", "uint16", "uint32", "int32"]
     shuffle: int | None
 
 

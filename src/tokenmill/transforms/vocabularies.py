@@ -1,7 +1,7 @@
 """Build a vocabulary from counts, apply one, and train a subword tokenizer."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -145,7 +145,7 @@ class ApplyVocabFn(beam.DoFn):
         self._lookup = None if vocab is None else Lookup(vocab, *self._settings)
         self._seen: Vocab | None = None
 
-    def process(self, element: Any, vocabs: Sequence[Vocab] | None = None) -> Iterator[Any]:
+    def process(self, element: Any, vocabs: Any = None) -> Iterator[Any]:
         if vocabs is not None:
             if len(vocabs) != 1:
                 raise InputError(f"ApplyVocab needs one vocabulary in each window, but found {len(vocabs)}")
