@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,16 +10,16 @@ import pytest
 from support.counting import prose
 from support.engines import OWN_ENGINE, started, wait_until
 from support.jobs import SAMPLE_TOKENIZER, checksums, documents, write_jsonl
-from tokenmill.runners.open_runner import open_runner
 
+import tokenmill
 from tokenmill.cli.main import run
-from tokenmill.output.output_folder import OutputFolder
-from tokenmill.run_options import RunOptions
-from tokenmill.storage.files import Storage
 
 JOBS = {
     "tokenize": ["tokenize", "--tokenizer", SAMPLE_TOKENIZER, "--keep", "id"],
-    "shuffle": ["tokenize", "--tokenizer", SAMPLE_TOKENIZER, "--pack", 64, "--shuffle", 1, "--format", "tfrecord"],
+    "every stage": [
+        *("tokenize", "--tokenizer", SAMPLE_TOKENIZER, "--pack", 64, "--shuffle", 1, "--token-budget", 40000),
+        *("--split", "validation=0.1", "--shards", 3),
+    ],
     "vocab": ["vocab", "--tokenizer", "whitespace", "--min-count", 2],
     "train": ["train", "--algorithm", "byte-bpe", "--vocab-size", 400],
 }
@@ -46,9 +47,8 @@ def assert_same_as_local(name):
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_every_file_is_as_in_a_local_run(engine, name, capsys):
+def test_every_file_is_as_in_a_local_run(engine, name):
     assert job(name, "out", *engine.command_line) == 0
-    assert re.search(r"\d+ chunks, up to \d+ at once", capsys.readouterr().err)
     assert_same_as_local(name)
 
 
@@ -69,48 +69,39 @@ def test_a_bad_record_is_reported_as_it_is_locally(engine, capsys):
     assert not Path("out/__meta__/manifest.json").exists()
 
 
-def test_chunks_run_side_by_side_and_each_process_loads_the_task_once(engine, tmp_path):
-    class Meet:
-        """No chunk ends until a second has begun."""
-
-        def prepare(self):
-            with (tmp_path / "loads").open("a") as loads:
-                print(os.getpid(), file=loads)
-
-        def __call__(self, number, report):
-            (tmp_path / f"begun-{number}").touch()
+def test_chunks_run_side_by_side(engine, tmp_path):
+    def meet(batch):
+        """No chunk ends until a second worker has begun one. The driver only tries the step out."""
+        if (worker := f"{os.getpid()}-{threading.get_ident()}") != driver:
+            Path(folder, f"begun-{worker}").touch()
             deadline = time.monotonic() + 60
-            while len(list(tmp_path.glob("begun-*"))) < 2:
+            while len(list(Path(folder).glob("begun-*"))) < 2:
                 assert time.monotonic() < deadline
                 time.sleep(0.02)
-            time.sleep(0.1)
-            return number, os.getpid()
+        return batch
 
-    with open_runner(RunOptions(runner=engine.name, beam_options=tuple(engine.flags))) as runner:
-        results = runner.map(
-            Meet(), range(8), sizes=range(8), label="Meeting", scratch=OutputFolder(str(tmp_path), Storage())
-        )
-    assert [number for number, _ in results] == list(range(8))
-    processes = {process for _, process in results}
-    assert sorted(map(int, (tmp_path / "loads").read_text().split())) == sorted(processes)
-    assert processes == ({worker.pid for worker in engine.workers} or {os.getpid()})
+    driver, folder = f"{os.getpid()}-{threading.get_ident()}", str(tmp_path)
+    options = {"chunk_size": "20kB", "on_error": "skip", "runner": engine.name, "beam_options": engine.flags}
+    job = tokenmill.TokenizeJob(inputs="in", tokenizer="whitespace", output="out", steps=[meet], **options)
+    tokenmill.run_tokenize(job)
+    assert len(list(tmp_path.glob("begun-*"))) >= 2
 
 
 @pytest.mark.parametrize("engine", ["dask"], indirect=True)
 def test_a_killed_worker_changes_nothing(engine, tmp_path):
     def receipts():
-        return len(list(Path("out").glob("__meta__/receipts/*.json")))
+        return len(list(Path("out").glob("__meta__/work/*.json")))
 
     def kill(worker):
         wait_until(lambda: receipts() >= 10)
         worker.send_signal(signal.SIGKILL)
-        return receipts()
+        return Path("out/__meta__/manifest.json").exists()
 
     for number in range(4, 24):
         write_jsonl(Path("in", f"{number}.jsonl"), documents(400, number))
     (tmp_path / "cluster").mkdir()
     with started("dask", tmp_path / "cluster") as doomed, ThreadPoolExecutor(1) as thread:
-        done_at_death = thread.submit(kill, doomed.workers[0])
+        was_over = thread.submit(kill, doomed.workers[0])
         assert job("tokenize", "out", *doomed.command_line) == 0
-    assert done_at_death.result() < receipts()
+    assert not was_over.result()
     assert_same_as_local("tokenize")

@@ -9,6 +9,7 @@ from support.jobs import reference_ids
 
 from tokenmill import Vocab, transforms
 from tokenmill.cli.main import run
+from tokenmill.transforms import beam_yaml
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +59,43 @@ def test_rows_pass_between_beams_own_transforms_and_ours():
     assert pq.read_table("out")["input_ids"].to_pylist() == reference_ids(["the mill by the river"])
 
 
+def run_steps(*steps):
+    job = {"pipeline": {"transforms": list(steps)}, "providers": [{"include": beam_yaml.PROVIDERS}]}
+    Path("job.yaml").write_text(yaml.safe_dump(job))
+    run_yaml("job.yaml")
+
+
+def step(kind, source=None, name=None, **config):
+    return {"type": kind, "name": name or kind, "config": config} | ({"input": source} if source else {})
+
+
+def test_a_whole_job_and_batches_as_rows():
+    model = {"tokenizer": "samples/tokenizer.json"}
+    run_steps(
+        step("TokenizeFiles", inputs=["samples/corpus"], output="job", **model) | {"input": {}},
+        step("ReadCorpus", inputs="samples/corpus"),
+        step("Tokenize", "ReadCorpus", **model),
+        step("ToRows", "Tokenize"),
+        step("MapToFields", "ToRows", language="python", fields={"length": "len(input_ids)"}),
+        step("WriteShards", "MapToFields", output="out"),
+    )
+    assert pq.read_table("out")["length"].to_pylist() == list(map(len, pq.read_table("job")["input_ids"].to_pylist()))
+
+
+def test_spans_keep_the_schema_and_a_bad_row_comes_back_whole():
+    good, bad = ({"text": "a mill", "spans": [{"start": 2, "end": end, "label": "LOC"}]} for end in (6, 60))
+    tagging = {"span_column": "spans", "labels": ["LOC"], "error_handling": {"output": "bad"}}
+    run_steps(
+        step("Create", elements=[good, bad]),
+        step("Tokenize", "Create", tokenizer="whitespace", **tagging),
+        step("MapToFields", "Tokenize", language="python", fields={"labels": "labels"}),
+        step("WriteShards", "MapToFields", output="out"),
+        step("WriteShards", "Tokenize.bad", "Bad", output="bad"),
+    )
+    assert pq.read_table("out").to_pylist() == [{"labels": [0, 1]}]
+    assert pq.read_table("bad")["element"].to_pylist() == [bad]
+
+
 def test_error_handling_gives_bad_records_as_rows():
     Path("in.jsonl").write_bytes(b'{"text": "red"}\n{\xff\n{"text": "a text that is too long"}\n')
     errors = {"error_handling": {"output": "bad"}}
@@ -73,9 +111,7 @@ def test_error_handling_gives_bad_records_as_rows():
             "config": {"output": "bad"},
         },
     ]
-    job = {"pipeline": {"transforms": steps}, "providers": [{"include": "transforms/providers.yaml"}]}
-    Path("job.yaml").write_text(yaml.safe_dump(job))
-    run_yaml("job.yaml")
+    run_steps(*steps)
     assert pq.read_table("out")["input_ids"].to_pylist() == reference_ids(["red"])
     bad = pq.read_table("bad").to_pylist()
     assert sorted((row["position"], row["element"].strip()) for row in bad) == [

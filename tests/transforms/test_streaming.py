@@ -109,11 +109,14 @@ def test_going_back_to_a_checkpoint_repeats_no_row(tmp_path):
     assert run(["verify", str(tmp_path / "w")]) == 0
 
 
-def test_a_null_takes_its_type_from_the_window_and_a_new_type_is_refused(tmp_path):
+def test_a_window_gains_columns_and_types_late_and_can_still_go_back(tmp_path):
     folders = WindowFolders(OutputFolder(str(tmp_path), Storage()), WriteOptions())
-    folders.add("w", 0, [pa.record_batch({"text": [None]}), pa.record_batch({"text": ["a"]})])
-    folders.add("w", 1, [pa.record_batch({"text": [None]})])
-    assert texts(tmp_path / "w") == [None, "a", None]
-    for other in ({"text": [1]}, {"text": ["a"], "more": [1]}):
-        with pytest.raises(OutputError, match="one schema"):
-            folders.add("w", 2, [pa.record_batch(other)])
+    folders.add("w", 0, [pa.record_batch({"text": [None]})])
+    folders.add("w", 1, [pa.record_batch({"text": [None]}), pa.record_batch({"text": ["a"]})])
+    for text in "bc":
+        folders.add("w", 2, [pa.record_batch({"text": [text], "more": [1]})])
+    rows = pq.read_table(tmp_path / "w").to_pydict()
+    assert rows == {"text": [None, None, "a", "c"], "more": [None, None, None, 1]}
+    assert run(["verify", str(tmp_path / "w")]) == 0
+    with pytest.raises(OutputError, match="one schema"):
+        folders.add("w", 3, [pa.record_batch({"text": [1]})])

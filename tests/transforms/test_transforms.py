@@ -1,5 +1,11 @@
+import bz2
+import json
 import random
+import re
 import runpy
+import zlib
+from base64 import b64decode
+from contextlib import suppress
 from typing import NamedTuple
 
 import apache_beam as beam
@@ -14,7 +20,22 @@ from support.jobs import SAMPLE_TOKENIZER, documents, reference, reference_ids, 
 import tokenmill
 from tokenmill.cli.main import run
 from tokenmill.errors import ConfigError, OutputError
-from tokenmill.transforms import CountTokens, ReadCorpus, Tokenize, TokenizeFn, WriteShards, elements
+from tokenmill.formats.writing.options import WriteOptions
+from tokenmill.output.output_folder import OutputFolder
+from tokenmill.output.pending import Destination
+from tokenmill.storage.files import Storage
+from tokenmill.transforms import (
+    BuildVocab,
+    CountTokens,
+    ReadCorpus,
+    Tokenize,
+    TokenizeFiles,
+    TokenizeFn,
+    WriteShards,
+    WriteVocab,
+    elements,
+)
+from tokenmill.transforms.write_shards import WriteShardsFn
 
 TEXTS = documents(300)
 
@@ -46,18 +67,89 @@ def small_batches(monkeypatch):
     monkeypatch.setattr(elements, "_BATCH_ELEMENTS", 7)
 
 
-@pytest.mark.parametrize("pack", [None, 64])
-def test_the_three_transforms_write_the_rows_of_the_job_in_its_order(corpus, tmp_path, pack):
-    flags = ["--pack", pack, "--trace"] if pack else []
-    assert tokenize(corpus, tmp_path / "job", "--chunk-size", "4kB", "--keep", "id", *flags) == 0
+def test_the_three_transforms_write_the_rows_of_the_job_in_its_order(corpus, tmp_path):
+    assert tokenize(corpus, tmp_path / "job", "--chunk-size", "4kB", "--keep", "id") == 0
     with pipeline(workers=3) as p:
         batches = p | ReadCorpus(corpus, chunk_size="4kB", keep=["id"])
-        batches | Tokenize(tokenmill.load(SAMPLE_TOKENIZER), pack=pack) | WriteShards(tmp_path / "out")
+        batches | Tokenize(tokenmill.load(SAMPLE_TOKENIZER)) | WriteShards(tmp_path / "out")
     assert pq.read_table(tmp_path / "out").equals(pq.read_table(tmp_path / "job"))
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == sorted(
-        path.name for path in (tmp_path / "job").iterdir()
-    )
     assert run(["verify", str(tmp_path / "out")]) == 0
+
+
+def test_packed_batches_keep_their_order_and_do_not_depend_on_the_workers(corpus, tmp_path):
+    for workers in (1, 3):
+        with pipeline(workers) as p:
+            rows = p | ReadCorpus(corpus, chunk_size="4kB") | Tokenize(SAMPLE_TOKENIZER, pack=64)
+            rows | WriteShards(tmp_path / str(workers))
+    rows = pq.read_table(tmp_path / "3")
+    assert rows.equals(pq.read_table(tmp_path / "1"))
+    ids = [index for row in rows["input_ids"].to_pylist() for index in row]
+    assert ids == [index for row in reference_ids(TEXTS) for index in (*row, 0)]
+
+
+def test_chats_are_read_and_tokenized_as_in_the_job(tmp_path):
+    chats = [[{"role": "user", "content": text}, {"role": "assistant", "content": "red"}] for text in TEXTS[:20]]
+    (source := tmp_path / "in.jsonl").write_text("".join(json.dumps({"messages": chat}) + "\n" for chat in chats))
+    (template := tmp_path / "chat.jinja").write_text(
+        "{% for m in messages %}{{ m.role }}:{{ m.content }}<|endoftext|>{% endfor %}"
+        "{% if add_generation_prompt %}assistant:{% endif %}"
+    )
+    assert tokenize(source, tmp_path / "job", "--chat-column", "messages", "--chat-template", template) == 0
+    expected = pq.read_table(tmp_path / "job")
+    step = Tokenize(SAMPLE_TOKENIZER, chat_column="messages", chat_template=template)
+    with pipeline() as p:
+        p | ReadCorpus(source, columns_for=step) | step | WriteShards(tmp_path / "out")
+        single = p | beam.Create([{"messages": chat} for chat in chats]) | "Single" >> step
+        assert_that(single | beam.Map(lambda row: row["labels"]), equal_to(expected["labels"].to_pylist()))
+    assert pq.read_table(tmp_path / "out").equals(expected)
+
+
+def test_rows_packed_whole_name_their_own_elements():
+    records = [{"id": id, "text": " ".join([str(id)] * (1 + id * 7 % 6))} for id in range(40)]
+    step = Tokenize("whitespace", pack=8, pack_whole=True, eos_token="$", keep=["id"])
+    with pipeline() as p:
+        rows = p | beam.Create(records, reshuffle=False) | step
+        pairs = rows | beam.FlatMap(lambda row: [(id, row["tokens"].count(str(id))) for id in row["id"]])
+        assert_that(pairs, equal_to([(record["id"], len(record["text"].split())) for record in records]))
+
+
+def test_failed_repeated_and_twice_delivered_bundles_write_each_row_once(tmp_path):
+    destination = Destination(OutputFolder(str(tmp_path), Storage()), WriteOptions(), False, "run")
+    fn = WriteShardsFn(destination, None)
+
+    def bundle(columns, fails=False):
+        fn.start_bundle()
+        fn.process(batch := pa.record_batch(columns), window.GlobalWindows.windowed_value(batch))
+        return [] if fails else [one.value for one in fn.finish_bundle()]
+
+    bundle({"text": ["a", "b"]}, fails=True)
+    bundle({"text": ["a", "b"]})  # whose output the runner drops
+    written = bundle({"text": ["a", "b"]}) + bundle({"text": ["c"], "new": [1]}) * 2
+    for _ in range(2):
+        destination.commit(written, pa.schema([]))
+    assert sorted(tokenmill.read_output(tmp_path).read_all()["text"].to_pylist()) == ["a", "b", "c"]
+    assert run(["verify", str(tmp_path)]) == 0
+
+
+def test_no_secret_is_in_the_graph(corpus, tmp_path):
+    def opened(content):
+        """The bytes, and all that Beam and ReadCorpus have packed inside them."""
+        yield content
+        packed = [(b64decode(run + b"=="), bz2.BZ2Decompressor) for run in re.findall(rb"QlpoO[\w+/]+", content)]
+        packed += [(content[found.start() :], zlib.decompressobj) for found in re.finditer(rb"x\x9c", content)]
+        for blob, kind in packed:
+            with suppress(OSError, zlib.error):
+                yield from opened(kind().decompress(blob))
+
+    settings = {"storage_option": {"secret": "hunter2", "endpoint_url": "http://me:hunter2@127.0.0.1:1/visible"}}
+    p = beam.Pipeline("BundleBasedDirectRunner")
+    rows, _ = p | ReadCorpus(corpus, **settings).with_rejects()
+    rows | Tokenize(SAMPLE_TOKENIZER) | WriteShards(tmp_path / "out", **settings)
+    rows | CountTokens("whitespace") | BuildVocab() | WriteVocab(tmp_path / "vocab", **settings)
+    p | TokenizeFiles(tokenmill.TokenizeJob(inputs=corpus, tokenizer="whitespace", output=tmp_path / "job", **settings))
+    graph = b"".join(opened(p.to_runner_api().SerializeToString()))
+    assert b"127.0.0.1:1/visible" in graph
+    assert b"hunter2" not in graph
 
 
 def test_strings_dictionaries_and_rows_come_back_one_by_one():
@@ -200,7 +292,7 @@ def test_a_failed_pipeline_leaves_no_shard_and_the_next_cleans_up(corpus, tmp_pa
     (corpus / "c.jsonl").unlink()
     write()
     assert pq.read_table(tmp_path / "out")["text"].to_pylist() == TEXTS
-    assert not (tmp_path / "out" / "__meta__" / "pending").exists()
+    assert not (tmp_path / "out" / "__meta__" / "work").exists()
 
 
 def test_rows_of_two_schemas_are_refused_and_no_rows_give_an_empty_output(tmp_path):

@@ -5,7 +5,7 @@ import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -62,11 +62,11 @@ class Destination:
                 if done and done.identity == self.run:
                     return done
             self.check_free()
-            written = [self._conformed(one, schema, tokenizer) for one in written if one.shards]
+            writer = writer_for(self.folder, self.options, schema, tokenizer)
+            written = [self._conformed(one, writer) for one in written if one.shards]
             if not written:
-                empty = ShardWriter(self.options, schema, max_id=0, storage=self.folder.storage)
                 folder = f"{WORK}/{self.run}"
-                written = [Written(folder, (), None, schema, empty.write_empty(self.folder.path(folder)))]
+                written = [Written(folder, (), None, schema, writer.write_empty(self.folder.path(folder)))]
             entries: list[ShardEntry] = []
             sources: dict[str, str] = {}
             for number, one in enumerate(written):
@@ -75,40 +75,37 @@ class Destination:
                     sources |= {name: f"{one.folder}/{file.name}" for name, file in names.items()}
                     files = tuple(replace(file, name=name) for name, file in names.items())
                     entries.append(ShardEntry(files, shard.rows, shard.tokens))
-            manifest = rows_manifest(self.run, self.options, tokenizer, schema, entries)
+            manifest = rows_manifest(self.run, writer, tokenizer, entries)
             self.folder.commit(manifest, sources)
         return manifest
 
-    def writer(self, schema: pa.Schema, tokenizer: TokenizerEntry | None) -> ShardWriter:
-        max_id = tokenizer.max_id if tokenizer else None
-        return ShardWriter(self.options, schema, max_id=max_id, storage=self.folder.storage)
-
-    def _conformed(self, written: Written, schema: pa.Schema, tokenizer: TokenizerEntry | None) -> Written:
+    def _conformed(self, written: Written, writer: ShardWriter) -> Written:
         """Write again the shards that were finished before a column, or its type, was known."""
-        if written.schema.equals(schema) and (written.tokenizer == tokenizer or not self.options.ids_only):
+        if is_alike(old := writer_for(self.folder, self.options, written.schema, written.tokenizer), writer):
             return written
-        old, folder = self.writer(written.schema, written.tokenizer), f"{written.folder}-wider"
+        folder = f"{written.folder}-wider"
+        rows = (batch for shard in written.shards for batch in old.read(self.folder.path(written.folder), shard))
+        shards = writer.write(self.folder.path(folder), 0, widened(rows, writer.format.schema))
+        return written._replace(folder=folder, shards=shards)
 
-        def rows() -> Iterator[pa.RecordBatch]:
-            for shard in written.shards:
-                names = [file.name for file in shard.files]
-                with ExitStack() as stack:
-                    urls = (self.folder.path(f"{written.folder}/{name}") for name in names)
-                    files = [stack.enter_context(self.folder.storage.open(url)) for url in urls]
-                    yield from old.format.read(files, names, written.schema)
 
-        shards = self.writer(schema, tokenizer).write(self.folder.path(folder), 0, widened(rows(), schema))
-        return written._replace(folder=folder, schema=schema, shards=shards)
+def writer_for(
+    folder: OutputFolder, options: WriteOptions, schema: pa.Schema, tokenizer: TokenizerEntry | None
+) -> ShardWriter:
+    max_id, name = (tokenizer.max_id, tokenizer.name) if tokenizer else (None, "")
+    return ShardWriter(options, schema, max_id=max_id, storage=folder.storage, tokenizer_name=name)
+
+
+def is_alike(one: ShardWriter, other: ShardWriter) -> bool:
+    """Whether their shards can stand in one output."""
+    return bool(one.format.schema.equals(other.format.schema)) and one.format.id_type == other.format.id_type
 
 
 def rows_manifest(
-    identity: str,
-    options: WriteOptions,
-    tokenizer: TokenizerEntry | None,
-    schema: pa.Schema,
-    shards: Sequence[ShardEntry],
+    identity: str, writer: ShardWriter, tokenizer: TokenizerEntry | None, shards: Sequence[ShardEntry]
 ) -> Manifest:
     """The manifest of rows whose inputs are not known."""
+    options, schema = writer.format.options, writer.format.schema
     return Manifest(
         format_version=metadata.FORMAT_VERSION,
         tokenmill_version=tokenmill.__version__,
@@ -121,6 +118,8 @@ def rows_manifest(
         inputs=(),
         shards=tuple(shards),
         rejects=(),
+        id_type=writer.format.id_type,
+        packed=bool({"document_lengths", "seq_lengths"} & set(schema.names)),
     )
 
 
@@ -134,7 +133,7 @@ class Draft:
         self._folder = f"{WORK}/{uuid.uuid4().hex}"
         self._batches: queue.Queue[pa.RecordBatch | bool] = queue.Queue(maxsize=2)
         self._shards: Future[list[Shard]] = Future()
-        writer = destination.writer(schema, tokenizer)
+        writer = writer_for(destination.folder, destination.options, schema, tokenizer)
         threading.Thread(target=self._write, args=(writer, destination.folder.path(self._folder)), daemon=True).start()
 
     def add(self, batch: pa.RecordBatch) -> None:

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import pyarrow as pa
 
 from tokenmill.errors import OutputError
 from tokenmill.formats.writing.options import WriteOptions
-from tokenmill.formats.writing.shards import SHARD_NAME, ShardWriter, shard_stem
+from tokenmill.formats.writing.shards import SHARD_NAME, Shard, shard_stem
 from tokenmill.output import metadata
 from tokenmill.output.batch_notes import tokenizer_of
 from tokenmill.output.manifest import MANIFEST, Manifest, ShardEntry
 from tokenmill.output.output_folder import WORK, OutputFolder, some
-from tokenmill.output.pending import rows_manifest
-from tokenmill.output.widening import storable
+from tokenmill.output.pending import is_alike, rows_manifest, writer_for
+from tokenmill.output.widening import storable, widened, widest
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,22 @@ class WindowFolders:
         folder = OutputFolder(self.root.path(window).rstrip("/"), self.root.storage)
         earlier = metadata.load(folder.storage, folder.path(MANIFEST), Manifest) if number else None
         kept = [shard for shard in (earlier.shards if earlier else ()) if _is_before(shard, number)]
-        rows = _one_table([storable(b, self.options) for b in batches], earlier.schema if earlier and kept else None)
-        tokenizer = tokenizer_of(batches[0])
-        max_id = tokenizer.max_id if tokenizer else None
-        writer = ShardWriter(self.options, rows.schema, max_id=max_id, storage=folder.storage)
-        written = writer.write(folder.path(WORK), number, rows.to_batches())
-        new = [ShardEntry(shard.files, shard.rows, shard.tokens) for shard in written]
-        shards = (*kept, *new)
-        manifest = rows_manifest(metadata.digest(shards), self.options, tokenizer, rows.schema, shards)
-        folder.commit(manifest, {file.name: f"{WORK}/{file.name}" for shard in new for file in shard.files})
+        tokenizer, batches = tokenizer_of(batches[0]), [storable(batch, self.options) for batch in batches]
+        schema = widest([*([earlier.schema] if earlier and kept else []), *(batch.schema for batch in batches)])
+        writer = writer_for(folder, self.options, schema, tokenizer)
+        old = writer_for(folder, self.options, earlier.schema, earlier.tokenizer) if earlier and kept else writer
+        rewritten: list[Shard] = []
+        if not is_alike(old, writer):
+            # A column has appeared or got its type. Each addition keeps its number, for a return to a checkpoint.
+            for addition, shards in groupby(kept, _addition):
+                stored = (Shard(one.rows, one.tokens, one.files) for one in shards)
+                rows = (batch for shard in stored for batch in old.read(folder.url, shard))
+                rewritten += writer.write(folder.path(WORK), addition, widened(rows, schema))
+            kept = []
+        new = writer.write(folder.path(WORK), number, widened(batches, schema))
+        entries = (*kept, *(ShardEntry(shard.files, shard.rows, shard.tokens) for shard in (*rewritten, *new)))
+        sources = {file.name: f"{WORK}/{file.name}" for shard in (*rewritten, *new) for file in shard.files}
+        folder.commit(rows_manifest(metadata.digest(entries), writer, tokenizer, entries), sources)
         return [f"{window}/{file.name}".lstrip("/") for shard in new for file in shard.files]
 
 
@@ -55,15 +63,5 @@ def _is_before(shard: ShardEntry, number: int) -> bool:
     return all(file.name < shard_stem(number, 0) for file in shard.files)
 
 
-def _one_table(batches: Sequence[pa.RecordBatch], schema: pa.Schema | None) -> pa.Table:
-    """A bundle of a stream can be one record, so a column that is absent or null there takes its type from the rest."""
-    tables = [pa.table(batch.replace_schema_metadata()) for batch in batches]
-    advice = "give WriteShards a schema"
-    try:
-        rows = pa.concat_tables([schema.empty_table(), *tables] if schema else tables, promote_options="default")
-    except pa.ArrowException as error:
-        raise OutputError(f"shards need one schema: {error}; {advice}") from None
-    if schema and not rows.schema.equals(schema):
-        changed = [field.name for field in rows.schema if field not in list(schema)]
-        raise OutputError(f"shards need one schema, but {changed} is new or has a new type; {advice}")
-    return rows
+def _addition(shard: ShardEntry) -> str:
+    return shard.files[0].name.split("-")[1] if shard.files else ""

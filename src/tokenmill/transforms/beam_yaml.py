@@ -1,4 +1,4 @@
-"""The transforms that can set bad records aside, with Beam YAML's `error_handling` in place of `with_rejects`."""
+"""The transforms that Beam YAML makes in its own way: jobs from a config, and `error_handling` for `with_rejects`."""
 
 from collections.abc import Mapping
 from importlib.resources import files
@@ -8,14 +8,28 @@ import apache_beam as beam
 from apache_beam.pvalue import Row
 from apache_beam.typehints.row_type import RowTypeConstraint
 
+from tokenmill.config import TokenizeJob, TrainJob, VocabJob
 from tokenmill.errors import ConfigError
 from tokenmill.formats.reading.chunks import Reject
+from tokenmill.transforms.jobs import BuildVocabFromFiles, TokenizeFiles, TrainTokenizerFromFiles
 from tokenmill.transforms.read_corpus import ReadCorpus
 from tokenmill.transforms.schemas import row_fields
 from tokenmill.transforms.tokenize import Tokenize
 
 PROVIDERS = str(files("tokenmill.transforms") / "providers.yaml")
 """The file that a YAML pipeline includes to get tokenmill's transforms."""
+
+
+def tokenize_files(**config: Any) -> TokenizeFiles:
+    return TokenizeFiles(TokenizeJob.from_mapping(config))
+
+
+def build_vocab_from_files(**config: Any) -> BuildVocabFromFiles:
+    return BuildVocabFromFiles(VocabJob.from_mapping(config))
+
+
+def train_tokenizer_from_files(**config: Any) -> TrainTokenizerFromFiles:
+    return TrainTokenizerFromFiles(TrainJob.from_mapping(config))
 
 
 def read_corpus(error_handling: Mapping[str, str] | None = None, **config: Any) -> beam.PTransform[Any, Any]:

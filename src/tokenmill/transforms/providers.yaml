@@ -3,11 +3,14 @@
 #   providers:
 #     - include: path/to/providers.yaml
 #
-# and each transform's config holds its Python keyword arguments. ReadCorpus and Tokenize also take
-# error_handling.
+# and each transform's config holds its Python keyword arguments, or for a whole job, the job's options.
+# ReadCorpus and Tokenize also take error_handling.
 - type: python
   config: {}
   transforms:
+    TokenizeFiles: tokenmill.transforms.beam_yaml.tokenize_files
+    BuildVocabFromFiles: tokenmill.transforms.beam_yaml.build_vocab_from_files
+    TrainTokenizerFromFiles: tokenmill.transforms.beam_yaml.train_tokenizer_from_files
     ReadCorpus: tokenmill.transforms.beam_yaml.read_corpus
     Tokenize: tokenmill.transforms.beam_yaml.tokenize
     WriteShards: tokenmill.transforms.WriteShards

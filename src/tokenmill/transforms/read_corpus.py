@@ -1,8 +1,9 @@
 """Read a corpus as Arrow batches."""
 
+import os
 import pickle
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -21,9 +22,11 @@ from tokenmill.keywords import ReadKeywords
 from tokenmill.runners import beam_metrics as metrics
 from tokenmill.runners.dask_runner import adapt_to_dask, is_dask
 from tokenmill.signatures import spelled_out
+from tokenmill.storage.credentials import guarded
 from tokenmill.transforms.places import Place
 from tokenmill.transforms.rejects import WithRejects
 from tokenmill.transforms.schemas import batch_schemas
+from tokenmill.transforms.tokenize import Tokenize
 
 
 class ReadCorpus(beam.PTransform[PBegin, PCollection[pa.RecordBatch]]):
@@ -34,6 +37,8 @@ class ReadCorpus(beam.PTransform[PBegin, PCollection[pa.RecordBatch]]):
 
     Args:
         inputs: Files, folders, globs or URLs.
+        columns_for: A `Tokenize`, or its keywords. The batches then have the columns that it needs, in place of the
+            text column, read as a job reads them. Use it for chats, pairs, spans and tagged words.
         **options: The options of `tokenmill tokenize` that concern input, such as `text_column` and `keep`.
 
     >>> with beam.Pipeline("FnApiRunner") as p:
@@ -42,9 +47,18 @@ class ReadCorpus(beam.PTransform[PBegin, PCollection[pa.RecordBatch]]):
     """
 
     @spelled_out(ReadOptions)
-    def __init__(self, inputs: Inputs, **options: Unpack[ReadKeywords]) -> None:
+    def __init__(
+        self,
+        inputs: Inputs,
+        *,
+        columns_for: Tokenize | Mapping[str, Any] | None = None,
+        **options: Unpack[ReadKeywords],
+    ) -> None:
         super().__init__()
-        self._inputs, self._options = inputs, ReadOptions.from_mapping(options)
+        names = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+        self._inputs, self._options = [guarded(os.fspath(name)) for name in names], ReadOptions.from_mapping(options)
+        step = Tokenize(**columns_for) if isinstance(columns_for, Mapping) else columns_for
+        self._wanted = step.input_columns if step else None
         if self._options.on_error == "skip":
             raise ConfigError("to skip bad records use ReadCorpus(...).with_rejects(), which hands them to you")
 
@@ -57,7 +71,7 @@ class ReadCorpus(beam.PTransform[PBegin, PCollection[pa.RecordBatch]]):
         return WithRejects(self.label, lambda begin: self._read(begin, skipping), self._described)
 
     def _read(self, begin: PBegin, options: ReadOptions) -> PCollection[Any]:
-        reading, chunks = plan_chunks(self._inputs, options)
+        reading, chunks = plan_chunks(self._inputs, options, wanted=self._wanted)
         self._schema = reading.schema
         adapt_to_dask(begin.pipeline, one_element_a_task=True)
         if is_dask(begin.pipeline.runner):  # which cannot redistribute

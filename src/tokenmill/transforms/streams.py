@@ -12,8 +12,8 @@ from apache_beam.utils.windowed_value import WindowedValue
 from tokenmill.arrays.lists import numbers
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.formats.reading.chunks import Reject
+from tokenmill.jobs.sources import describe_tokenizer
 from tokenmill.output.batch_notes import with_tokenizer
-from tokenmill.output.manifest import TokenizerEntry
 from tokenmill.output.rejects import reject_row
 from tokenmill.rows.builder import ExampleBuilder
 from tokenmill.rows.stale import FIRST_COLUMNS
@@ -62,8 +62,7 @@ class BatchStream(Stream):
     def __init__(self, builder: ExampleBuilder, emit_rejects: bool) -> None:
         super().__init__(builder, emit_rejects)
         self._last: WindowedValue | None = None
-        tokenizer = builder.tokenizer
-        self._tokenizer = TokenizerEntry(tokenizer.name, tokenizer.fingerprint, builder.max_id, (tokenizer.path_used,))
+        self._tokenizer = describe_tokenizer(builder, [builder.tokenizer.path_used])
 
     def add(self, element: WindowedValue) -> Iterator[WindowedValue]:
         if self._last and place_at(self._last.timestamp_micros).chunk != place_at(element.timestamp_micros).chunk:
@@ -184,7 +183,7 @@ class ElementStream(Stream):
             lists = {name: [one[name] for one in self._kept(records, values)] for name in self._keep or ()}
             yield self._held[max(owners) - first].with_value(elements.shaped_like(values[-1], lists | made))
             earliest = owners[-1]  # it may go on in the next row
-        if not getattr(self._builder.options, "pack_whole", False):  # which takes documents in any order
+        if not self._builder.options.pack_whole:  # which takes documents in any order
             self._forget(earliest - first)
 
     def _kept(self, records: Sequence[Mapping[str, Any]], values: list[Any]) -> Sequence[Mapping[str, Any]]:

@@ -49,6 +49,7 @@ class Tokenize(beam.PTransform[PCollection[Any], PCollection[Any]]):
     def __init__(self, tokenizer: TokenizerOrName, **options: Unpack[TokenizeKeywords]) -> None:
         super().__init__()
         self._builder = _ship(tokenizer, options)
+        self.input_columns = self._builder.open().inputs
 
     def expand(self, records: PCollection[Any]) -> PCollection[Any]:
         step = self._step(records, False).with_output_types(self._result_type(records.element_type))
