@@ -6,8 +6,8 @@ import numpy as np
 
 from tokenmill.arrays.batch import Int32s, Texts, Tokens, allocate
 from tokenmill.engine.characters import CharacterSet
-from tokenmill.kernels.intrinsics import bytes_between, choose, count_bits, i64, u
-from tokenmill.kernels.jit import inline, tight_loop
+from tokenmill.kernels.intrinsics import bytes_between, count_bits, i64, u
+from tokenmill.kernels.jit import inline, loop, tight_loop
 from tokenmill.kernels.utf8 import Bytes, decode, starts_character
 
 BY_TEXT = -1
@@ -25,7 +25,8 @@ class Trimming(NamedTuple):
 
     def apply(self, texts: Texts, tokens: Tokens) -> None:
         """In place. The offsets must count characters."""
-        _trim(self, texts, tokens)
+        longest = int(np.diff(tokens.splits).max(initial=0))
+        _trim(self, texts, tokens, allocate(longest, np.int32), allocate(longest, np.int32))
 
 
 def count_in_bytes(texts: Texts, tokens: Tokens) -> None:
@@ -71,41 +72,41 @@ def _white_edges(white: CharacterSet, data: Bytes, at: int, end: int, characters
     return leading, trailing
 
 
-@inline
-def _move_in(tokens: Tokens, token: int, leading: int, trailing: int) -> None:
-    start, end = i64(tokens.starts[u(token)]) + leading, i64(tokens.ends[u(token)])
-    start = choose(start < end, start, end)
-    tokens.starts[u(token)] = start
-    tokens.ends[u(token)] = choose(end < trailing, end, choose(end - trailing > start, end - trailing, start))
+@loop
+def _move_in(starts: Int32s, ends: Int32s, leading: Int32s, trailing: Int32s) -> None:
+    """A loop of its own, so that it is vectorised."""
+    for token in range(len(starts)):
+        start, end = min(np.int32(starts[token] + leading[token]), ends[token]), np.int32(ends[token] - trailing[token])
+        starts[token], ends[token] = start, ends[token] if end < 0 else max(end, start)
 
 
 @tight_loop
-def _trim(self: Trimming, texts: Texts, tokens: Tokens) -> None:
+def _trim(self: Trimming, texts: Texts, tokens: Tokens, leading: Int32s, trailing: Int32s) -> None:
     checks = len(self.real) > 0
     for row in range(len(texts.bounds) - 1):
+        first, last = tokens.splits[row], tokens.splits[row + 1]
+        ids, starts, ends, every = tokens.ids[first:last], tokens.starts[first:last], tokens.ends[first:last], 0
+        for token in range(len(ids)):
+            spaces = i64(self.spaces[u(ids[token])])
+            leading[token], trailing[token], every = spaces >> 16, spaces & 0xFFFF, every | spaces
         at, offset, stop = texts.bounds[row], 0, texts.bounds[row + 1]
-        first, token, last = tokens.splits[row], tokens.splits[row], tokens.splits[row + 1]
-        while token < last:
-            start, end = i64(tokens.starts[u(token)]), i64(tokens.ends[u(token)])
-            spaces = i64(self.spaces[u(tokens.ids[u(token)])])
-            leading, trailing = spaces >> 16, spaces & 0xFFFF
-            if leading:
+        for token in range(len(ids)):
+            start = i64(starts[token])
+            opens = token == 0 or start == 0
+            if not (opens or checks or every < 0):
+                break
+            if leading[token] == BY_TEXT or (checks and leading[token]):
                 at, offset = _skip_characters(texts.data, at, stop, start - offset), max(start, offset)
-                if spaces == BY_TEXT:
-                    leading, trailing = _white_edges(self.white, texts.data, at, stop, end - start)
-                elif checks and at < stop:
-                    point = decode(texts.data, at, stop)[0]
-                    leading *= has(self.real, point) or (leading == trailing and has(self.spacing, point))
-            spared = self.spares_first and leading == 1 and (start == 0 or token == first)
-            _move_in(tokens, token, 0 if spared else leading, trailing)
-            token += 1
-            # Past the text's first character, most tokens need only the table.
-            while start > 0 and not checks and token < last:
-                spaces = i64(self.spaces[u(tokens.ids[u(token)])])
-                if spaces == BY_TEXT:
-                    break
-                _move_in(tokens, token, spaces >> 16, spaces & 0xFFFF)
-                token += 1
+                if leading[token] == BY_TEXT:
+                    leading[token], trailing[token] = _white_edges(
+                        self.white, texts.data, at, stop, ends[token] - start
+                    )
+                elif at < stop:
+                    point, blank = decode(texts.data, at, stop)[0], leading[token] == trailing[token]
+                    leading[token] *= has(self.real, point) or (blank and has(self.spacing, point))
+            if self.spares_first and opens and leading[token] == 1:
+                leading[token] = 0
+        _move_in(starts, ends, leading, trailing)
 
 
 @tight_loop
