@@ -11,6 +11,7 @@ from tokenmill.formats.reading.chunks import ReadCounts
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import Plan, plan_chunks
 from tokenmill.formats.reading.read import read_chunk
+from tokenmill.rows.kind import InputColumn
 
 
 class Read(NamedTuple):
@@ -29,7 +30,8 @@ class Read(NamedTuple):
 
 def read(inputs, *, compiled=None, texts=(), wanted=None, binary=False, **options):
     """Also checks what must hold for any input: one schema, valid strings, and counts that add up."""
-    plan = plan_chunks(inputs, ReadOptions(**options), texts=texts, wanted=wanted, binary=binary)
+    wanted = list(map(InputColumn, (options.get("text_column", "text"), *texts))) if texts else wanted
+    plan = plan_chunks(inputs, ReadOptions(**options), wanted=wanted, binary=binary)
     reading = plan.reading if compiled is None else replace(plan.reading, compiled=compiled)
     batches = [batch for chunk in plan.chunks for batch in read_chunk(chunk, reading)]
     table = pa.Table.from_batches([batch.records for batch in batches], reading.schema)

@@ -53,8 +53,6 @@ def plan_files(
     options: ReadOptions,
     *,
     wanted: Sequence["InputColumn"] | None = None,
-    texts: Sequence[str] = (),
-    columns: Sequence[str] = (),
     binary: bool = False,
     arrivals: Sequence[int] = (),
     earlier: Container[str] = (),
@@ -66,16 +64,14 @@ def plan_files(
     Args:
         files: What `list_inputs` gave.
         options: How to read them. The batches hold the columns in `options.keep` too.
-        wanted: The columns to read. By default these are `options.text_column`, `texts` and `columns`.
-        texts: Further columns to tokenize, which each record must have.
-        columns: Further columns of any type, which may be null.
+        wanted: The columns to read. By default that is `options.text_column`.
         binary: Whether text may be any bytes. If not, it must be UTF-8 and becomes strings.
         arrivals: The lengths of consecutive groups of files. Each is cut alone, so a later one moves no earlier chunk.
         earlier: The identities of an earlier run's chunks. A file stays cut as it was then.
         known_types: The types that an earlier run found, which shorten the search and never change what it finds.
         spread: Shares that search among workers.
     """
-    needs = WantedColumns(options, wanted, texts, columns)
+    needs = WantedColumns(options, wanted)
     reading = needs.untyped()
     spans = pairwise((0, *accumulate(arrivals), len(files)))
     groups = [whole_pieces(files[start:end], reading, needs.names) for start, end in spans]

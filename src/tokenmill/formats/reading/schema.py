@@ -49,15 +49,12 @@ class KnownTypes(NamedTuple):
 class WantedColumns:
     """The columns that a job reads, and the steps that give them their types. See `plan_files` for the arguments."""
 
-    def __init__(
-        self, options: ReadOptions, wanted: Sequence["InputColumn"] | None, texts: Sequence[str], others: Sequence[str]
-    ) -> None:
-        self._options = options
-        if wanted is None:
-            wanted, texts = (), (options.text_column, *texts)
-        texts = [*texts, *(column.name for column in wanted if column.form == "text" and not column.optional)]
+    def __init__(self, options: ReadOptions, wanted: Sequence["InputColumn"] | None) -> None:
+        self._options, wanted = options, wanted or ()
+        texts = [column.name for column in wanted if column.form == "text" and not column.optional]
+        texts = texts if wanted else [options.text_column]
         self._texts = sorted(dict.fromkeys(texts), key=lambda name: name != options.text_column)
-        self.names = list(dict.fromkeys((*self._texts, *options.keep, *others, *(column.name for column in wanted))))
+        self.names = list(dict.fromkeys((*self._texts, *options.keep, *(column.name for column in wanted))))
         self._optional = {column.name for column in wanted if column.optional} - set(options.keep)
         self._json = [column.name for column in wanted if column.form == "json" and column.name not in self._texts]
         self._main = next(chain(self._texts, (column.name for column in wanted if not column.optional), self.names))
