@@ -20,7 +20,7 @@ from tokenmill.formats.reading.contract import BadRecord, FoundColumns, Rows, ar
 from tokenmill.formats.reading.json_structure import is_deeper_than
 from tokenmill.formats.reading.places import place_in
 from tokenmill.formats.reading.source import Source
-from tokenmill.formats.reading.values import rows_from_values
+from tokenmill.formats.reading.values import FLAT_LISTS, rows_from_values
 
 SAMPLED_RECORDS = 100
 
@@ -68,8 +68,10 @@ class FieldParser:
 _cached_parser = functools.cache(FieldParser)
 
 
-def parser_for(names: tuple[str, ...], reading: Reading) -> FieldParser:
-    return _cached_parser(names, tuple(field.name for field in reading.fields if field.type == JSON_TEXT))
+def parser_for(names: tuple[str, ...], reading: Reading, typed: Iterable[pa.Field] = ()) -> FieldParser:
+    """In a large job, it leaves the flat lists among `typed` as JSON text, for `build_column` to parse."""
+    lists = [field.name for field in typed if reading.compiled and field.type in FLAT_LISTS]
+    return _cached_parser(names, (*(field.name for field in reading.fields if field.type == JSON_TEXT), *lists))
 
 
 class _Parsed(NamedTuple):
@@ -82,7 +84,7 @@ class _Parsed(NamedTuple):
 def json_rows(source: Source, raw: RawRecords) -> Rows:
     reading = source.reading
     blank = {field.name: "" for field in reading.texts} if source.options.keep_blank_lines else None
-    columns, rows, bad = _parse(raw, tuple(field.name for field in reading.fields), reading, blank)
+    columns, rows, bad = _parse(raw, tuple(field.name for field in reading.fields), reading, blank, reading.fields)
     made = rows_from_values(reading, columns, raw.positions[rows], lambda row: raw.records[rows[row]].rstrip(b"\r"))
     return made._replace(bad=[*bad, *made.bad], blank_lines=len(raw.records) - len(rows) - len(bad))
 
@@ -117,13 +119,23 @@ class TypeFinder:
 
     def covers(self, lines: memoryview) -> bool:
         """A quick test that these JSON lines would change no type."""
-        parser = parser_for(self._names, self._source.reading)
+        known = [pa.field(name, self._types.get(name, pa.null())) for name in self._names]
+        parser = parser_for(self._names, self._source.reading, known)
         try:
             records = parser.decoder.decode_lines(lines)
-            known = [self._types.get(name, pa.null()) for name in self._names]
-            return all(unify(kind, type_of(parser.column(records, index))) == kind for index, kind in enumerate(known))
+            return all(_holds(field.type, parser.column(records, index)) for index, field in enumerate(known))
         except (ValueError, RecursionError):
             return False
+
+
+def _holds(kind: pa.DataType, values: list[Any]) -> bool:
+    if kind in FLAT_LISTS and msgspec.Raw in map(type, values):
+        from tokenmill.formats.reading.json_lists import parse_lists
+
+        if parse_lists([value for value in values if value is not None], kind) is not None:
+            return True
+        values = [value and msgspec.json.decode(value) for value in values]
+    return bool(unify(kind, type_of(values)) == kind)
 
 
 def sample_types(source: Source, raw: RawRecords, names: Sequence[str]) -> FoundColumns:
@@ -171,10 +183,16 @@ def _keys(records: Iterable[bytes]) -> list[str]:
     return list(keys)
 
 
-def _parse(raw: RawRecords, names: tuple[str, ...], reading: Reading, blank: dict[str, Any] | None = None) -> _Parsed:
+def _parse(
+    raw: RawRecords,
+    names: tuple[str, ...],
+    reading: Reading,
+    blank: dict[str, Any] | None = None,
+    typed: Iterable[pa.Field] = (),
+) -> _Parsed:
     """Blank records are left out, unless there is an object to stand for them."""
     distinct, options = tuple(dict.fromkeys(names)), reading.options
-    parser, limit, depth = parser_for(distinct, reading), options.record_limit, options.max_json_depth
+    parser, limit, depth = parser_for(distinct, reading, typed), options.record_limit, options.max_json_depth
     decode, records, rows, bad = parser.decoder.decode, [], [], []
     for row, record in enumerate(raw.records):
         try:

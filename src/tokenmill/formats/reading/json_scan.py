@@ -87,7 +87,7 @@ def _onto_lines(data: Bytes, end: int, lines: Bytes) -> int:
             commas += byte == _COMMA
         elif depth == 0:
             break
-        at = _after_string(data, at + 1)[0] if byte == _QUOTE else _after_space(data, at + 1)
+        at = _after_string(data, at + 1)[0] if byte == _QUOTE else after_space(data, at + 1)
         depth += (byte | 0x20 == _OPEN_BRACE) - (byte | 0x20 == _CLOSE_BRACE)
     return used
 
@@ -111,7 +111,7 @@ def _scan(
     at = rows = blank_lines = written = rest_size = bounds[0] = 0
     while at < end:
         start = uncopied = at
-        at = _after_space(data, at)
+        at = after_space(data, at)
         is_blank, depth, found = data[u(at)] == _LINE_FEED, 0, False
         if not is_blank and data[u(at)] != _OPEN_BRACE:
             return -1, 0, 0
@@ -124,17 +124,17 @@ def _scan(
                 if at < 0:
                     return -1, 0, 0
                 length = at - 1 - first
-                at = _after_space(data, at)
+                at = after_space(data, at)
                 if depth != key_depth or data[u(at)] != _COLON:
                     continue
                 if is_escaped:
                     return -1, 0, 0
                 if _spells(data, first, length, key):
-                    at = _after_space(data, at + 1)
+                    at = after_space(data, at + 1)
                     if found or data[u(at)] != _QUOTE:
                         return -1, 0, 0
                     rest_size = copy_bytes(rest, rest_size, data, uncopied, at + 1)
-                    uncopied, written = _unescape(data, at + 1, text, written)
+                    uncopied, written = unescape(data, at + 1, text, written)
                     if uncopied < 0:
                         return -1, 0, 0
                     at, found = uncopied + 1, True
@@ -148,7 +148,7 @@ def _scan(
                     break
             elif byte == _LINE_FEED:
                 return -1, 0, 0
-        at = _after_space(data, at)
+        at = after_space(data, at)
         if data[u(at)] != _LINE_FEED or at - start > longest or not (found or is_blank):
             return -1, 0, 0
         at += 1
@@ -162,7 +162,7 @@ def _scan(
 
 
 @inline
-def _after_space(data: Bytes, at: int) -> int:
+def after_space(data: Bytes, at: int) -> int:
     while data[u(at)] == 0x20 or data[u(at)] == 0x09 or data[u(at)] == 0x0D:
         at += 1
     return at
@@ -200,7 +200,7 @@ def _after_string(data: Bytes, at: int) -> tuple[int, bool]:
 
 
 @inline
-def _unescape(data: Bytes, at: int, text: Bytes, written: int) -> tuple[int, int]:
+def unescape(data: Bytes, at: int, text: Bytes, written: int) -> tuple[int, int]:
     """Append the string at `at` to `text`. Gives the position of its closing quote, or -1, and the new size."""
     while True:
         for step in range(0, 64, 16):

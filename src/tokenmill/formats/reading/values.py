@@ -16,6 +16,9 @@ from tokenmill.formats.reading.chunks import Reading
 from tokenmill.formats.reading.column_types import JSON_TEXT, type_of, unify
 from tokenmill.formats.reading.contract import BadRecord, Rows
 
+FLAT_LISTS = tuple(map(pa.list_, (pa.string(), pa.int64(), pa.int32())))
+"""The types that `json_lists` can make from JSON text."""
+
 _JSON_NAMES = {
     int: "a number",
     float: "a number",
@@ -51,6 +54,12 @@ def _build_part(build: Callable[[list[Any]], pa.Array], values: list[Any], start
 
 def build_column(reading: Reading, field: pa.Field, values: list[Any]) -> pa.Array:
     """Raises a ValueError that says, after the column's name, what is wrong with a value."""
+    if field.type in FLAT_LISTS and msgspec.Raw in map(type, values):
+        from tokenmill.formats.reading.json_lists import parse_lists
+
+        if (lists := parse_lists(values, field.type)) is not None:
+            return lists
+        values = [json.loads(bytes(value)) if type(value) is msgspec.Raw else value for value in values]
     is_text = field in reading.texts
     declared = None if is_text else reading.options.declared_types.get(field.name)
     if declared in ("json", "string"):
@@ -97,7 +106,8 @@ def _array(values: list[Any], kind: pa.DataType, is_text: bool) -> pa.Array:
     try:
         if kinds == {int} and kind == pa.int64():
             return to_arrow(np.array(values, np.int64))
-        if unify(type_of(values), kind) == kind:
+        wide = pa.list_(pa.int64()) if kind == pa.list_(pa.int32()) else kind  # Arrow refuses what overflows
+        if unify(type_of(values), wide) == wide:
             return refuse_null_items(pa.array(values, kind)) if is_text else pa.array(values, kind)
     except UnicodeEncodeError:
         raise
