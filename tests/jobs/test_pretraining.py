@@ -137,6 +137,14 @@ def test_a_budget_chooses_by_hash_and_seed_and_not_by_place(tmp_path):
     assert abs(sum(map(len, chosen("same", ["the mill wheel"] * 9000))) - 9000) <= 5
 
 
+def test_splits_share_one_budget_and_text_with_few_tokens_is_measured_again(tmp_path, out):
+    path = tmp_path / "padded.jsonl"
+    path.write_text("".join(json.dumps({"text": text, "html": "x" * 3000}) + "\n" for text in TEXTS))
+    job(out, inputs=path, token_budget=9000, split="test=0.2", chunk_size="1MB")
+    job(whole := tmp_path / "whole", inputs=write_jsonl(tmp_path / "bare.jsonl", TEXTS), token_budget=9000)
+    assert ids(out / "test") and sorted(ids(out / "train") + ids(out / "test")) == sorted(ids(whole))
+
+
 def test_a_source_that_is_too_small_is_refused_or_repeated(sources, out):
     held = sum(map(len, reference_ids(TEXTS[:400])))
     with pytest.raises(

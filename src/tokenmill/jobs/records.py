@@ -7,21 +7,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from tokenmill.arrays.threads import in_background
 from tokenmill.formats.reading.chunks import UNPACKED_FORM, Chunk, ReadBatch, ReadCounts, Reading, Reject
 from tokenmill.formats.reading.read import read_chunk
-from tokenmill.jobs.selection import Hashes, chosen_rows, draw, hash_column, hash_key
+from tokenmill.jobs.selection import Choose, Hashes, chosen_rows, draw, hash_column, hash_key
 from tokenmill.jobs.steps import Steps
 from tokenmill.output.manifest import RecordCounts
 from tokenmill.rows.builder import ExampleBuilder
 from tokenmill.runners.progress import Report
 
 _BYTES_WORTH_THREADS = 8 << 20
-
-Choose = Callable[[NDArray[np.float64]], NDArray[np.bool_]]
-"""Given each record's draw, says which are within the token budget."""
 
 
 @dataclass(frozen=True)
@@ -86,22 +82,24 @@ class RecordStream:
             hashes = hash_column(records[text]) if hashes is None else hashes
             return hashes
 
-        def keep(chosen: NDArray[np.bool_], reason: str) -> None:
-            nonlocal records, hashes
-            self._counts[reason] += len(records) - int(chosen.sum())
-            records, hashes = chosen_rows(records, chosen), None if hashes is None else hashes[chosen]
-
         if wanted.sample is not None:
-            keep(draw(text_hashes(), "sample", wanted.seed) < wanted.sample, "not_sampled")
+            sampled = draw(text_hashes(), "sample", wanted.seed) < wanted.sample
+            self._counts["not_sampled"] += len(records) - int(sampled.sum())
+            records, hashes = chosen_rows(records, sampled), text_hashes()[sampled]
         if source.steps.functions:
             before, records, hashes = len(records), source.steps(records), None
             self._counts["added" if len(records) > before else "filtered"] += abs(len(records) - before)
+        chosen = np.ones(len(records), np.bool_)
+        if self._choose:  # before the split, since all splits share one budget
+            chosen = self._choose(draw(text_hashes(), "budget", wanted.seed))
+            self._counts["over_budget"] += len(records) - int(chosen.sum())
         if wanted.split:
             keys = hash_key(records[wanted.split_key], records[text]) if wanted.split_key else text_hashes()
             draws = draw(keys, "split", wanted.seed)
-            keep((wanted.split[0] <= draws) & (draws < wanted.split[1]), "other_splits")
-        if self._choose:
-            keep(self._choose(draw(text_hashes(), "budget", wanted.seed)), "over_budget")
+            is_ours = (wanted.split[0] <= draws) & (draws < wanted.split[1])
+            self._counts["other_splits"] += int((chosen & ~is_ours).sum())
+            chosen &= is_ours
+        records = chosen_rows(records, chosen)
         return records
 
     def counts(self, tokenized: int, rejected: int) -> RecordCounts:

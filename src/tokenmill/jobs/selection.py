@@ -1,7 +1,9 @@
 """Choose records by a seeded hash of their text, so that a record's fate does not depend on its file or its place."""
 
 import json
+from collections.abc import Callable
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,8 @@ from tokenmill.arrays.batch import Texts
 from tokenmill.arrays.lists import is_list, list_items, numbers, present, to_arrow
 
 Hashes = NDArray[np.uint64]
+Choose = Callable[[NDArray[np.float64]], NDArray[np.bool_]]
+"""Given each record's draw, says which are within the token budget."""
 
 
 def hash_column(column: pa.Array) -> Hashes:
@@ -45,3 +49,31 @@ def draw(hashes: Hashes, purpose: str, seed: int) -> NDArray[np.float64]:
 
 def chosen_rows(records: pa.RecordBatch, chosen: NDArray[np.bool_]) -> pa.RecordBatch:
     return records if chosen.all() else records.take(to_arrow(np.flatnonzero(chosen)))
+
+
+def bins_of(draws: NDArray[np.float64]) -> NDArray[np.int64]:
+    """A draw's exponent and first ten bits: few bins for any corpus, and as fine for a millionth of it as for half."""
+    return draws.view(np.int64) >> 42
+
+
+class Quota(NamedTuple):
+    """Under a budget, a chunk gives its records in the bins below `last_bin`, and its first `from_last_bin` in that."""
+
+    last_bin: int
+    from_last_bin: int
+
+    @classmethod
+    def below(cls, share: float) -> "Quota":
+        return cls(int(bins_of(np.array([min(share, 1)], np.float64))[0]), 0)
+
+    def chooser(self) -> Choose:
+        left = self.from_last_bin
+
+        def choose(draws: NDArray[np.float64]) -> NDArray[np.bool_]:
+            nonlocal left
+            chosen = (bins := bins_of(draws)) < self.last_bin
+            on_edge = np.flatnonzero(bins == self.last_bin)[:left]
+            chosen[on_edge], left = True, left - len(on_edge)
+            return chosen
+
+        return choose

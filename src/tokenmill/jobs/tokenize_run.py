@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
-from itertools import count, groupby
+from itertools import groupby
 from typing import NamedTuple
 
 import msgspec
@@ -15,13 +15,13 @@ from tokenmill.errors import ConfigError, OutputError
 from tokenmill.formats.reading.schema import KnownTypes
 from tokenmill.formats.writing.shards import ShardFile, ShardWriter, two_schemas_error
 from tokenmill.jobs import trainer_files
-from tokenmill.jobs.budget import Measure, load_tables, share_out
+from tokenmill.jobs.budget import allot, allotted
 from tokenmill.jobs.checks import check_rejected, refuse_inputs_inside
 from tokenmill.jobs.records import Selection
 from tokenmill.jobs.shard_sizes import ShardSizer
 from tokenmill.jobs.shuffle import Shuffle
-from tokenmill.jobs.sources import ListedSource, list_sources, without_offsets
-from tokenmill.jobs.stage import Ending, StagedJob, Stages
+from tokenmill.jobs.sources import ListedSource, list_sources
+from tokenmill.jobs.stage import Ending, StagedJob, Stages, Unfinished
 from tokenmill.jobs.steps import Steps, load_step
 from tokenmill.jobs.tokenize_stages import InputChunk, JoinTails, RowSink, Tails, Tokenize
 from tokenmill.output import metadata
@@ -35,7 +35,7 @@ from tokenmill.output.manifest import (
     encode_schema,
 )
 from tokenmill.output.output_folder import PLAN, OutputFolder, some
-from tokenmill.output.plan import NEXT_PLAN, EarlierRuns, Plan, input_file, load_plan, place_of
+from tokenmill.output.plan import NEXT_PLAN, Allotment, EarlierRuns, Plan, input_file, load_plan, place_of
 from tokenmill.output.receipts import Receipt, as_committed
 from tokenmill.output.settings import Settings, recorded_options
 from tokenmill.rows.builder import ExampleBuilder
@@ -64,6 +64,7 @@ class TokenizeRun(StagedJob):
     builder: ExampleBuilder
     _tokenizer: TokenizerEntry
     _dated: TokenizeJob
+    _train: "TokenizeRun | None"
 
     def __init__(
         self,
@@ -78,6 +79,7 @@ class TokenizeRun(StagedJob):
         self._root = OutputFolder(absolute(job.output), Storage(job.storage_option))
         self.folder = folder or (self._root.below(split) if split else self._root)
         self.job, self.split, self.overwrite = job, split, job.overwrite
+        self._train = like if like and like.split != split else None
         self._dated = like._dated if like else self._with_date(job)
         self.steps: Steps = like.steps if like else Steps([load_step(step) for step in job.steps])
         self.sources, self.builder, self._tokenizer = (
@@ -103,7 +105,7 @@ class TokenizeRun(StagedJob):
         sizing = 1 if job.shards is None and job.shard_size is None else 2
         later = bool(job.pack) + 3 * (job.shuffle is not None) + sizing + job.ids_only
         # The first stage may come twice: for new input, and then for shards that were joined with the old.
-        return bool(finds_types) * len(self.sources) + bool(job.budget) + 2 + later
+        return bool(finds_types) * len(self.sources) + 2 * bool(job.budget) + 2 + later
 
     def run_stages(self, stages: Stages) -> Ending:
         job, folder = self.job, self.folder
@@ -119,10 +121,8 @@ class TokenizeRun(StagedJob):
         if changed := earlier.changed(earlier.recognise(self.files)):
             stages.note_once(f"{some(changed)} changed since the last run, and will be read again")
         if job.budget:
-            chunks = self._within_budget(stages, stage, chunks)
-            plan = msgspec.structs.replace(
-                plan, quotas={item.chunk.number: item.quota for item in chunks if item.quota}
-            )
+            plan = msgspec.structs.replace(plan, budget=(allotment := self._allotment(stages, stage, chunks)))
+            chunks = allotted(chunks, allotment)
         if stages.may_write:
             metadata.save(folder.storage, folder.path(NEXT_PLAN), plan)
 
@@ -206,7 +206,7 @@ class TokenizeRun(StagedJob):
             readers.append(reader)
             for chunk in chunks:
                 name = metadata.digest(source.options.name, chunk.identity) if job.sources else chunk.identity
-                item = InputChunk(index, chunk, metadata.digest(identity, name))
+                item = InputChunk(index, chunk, name, metadata.digest(identity, name))
                 found.append((arrival[chunk.pieces[0].file.name], name, item))
         found.sort(key=_first)
         numbers = earlier.numbers(name for _, name, _ in found)
@@ -242,30 +242,16 @@ class TokenizeRun(StagedJob):
         plans = (load_plan(self.folder, name) for name in ([NEXT_PLAN] if job.overwrite else [PLAN, NEXT_PLAN]))
         return replace(job, chat_date=next((plan.date for plan in plans if plan and plan.date), str(date.today())))
 
-    def _within_budget(self, stages: Stages, stage: Tokenize, chunks: list[InputChunk]) -> list[InputChunk]:
-        """The chunks with their quotas. A source that is repeated has its chunks again, after all the others."""
-        job = self.job
-        measuring = [replace(source, builder=without_offsets(source.builder)) for source in stage.sources]
-        receipts = stages.run(Measure(measuring, self.limits), chunks)
-        stages.require(file for receipt in receipts for file in receipt.spills)
-        tables, numbers = (
-            load_tables(self.folder, receipts),
-            count(max((c.chunk.number for c in chunks), default=0) + 1),
-        )
-        start, end = job.splits.get(self.split or "", (0, 1))
-        weights = [source.options.weight or 1 for source in self.sources]
-        chosen = []
-        for index, source in enumerate(self.sources):
-            own = [(item, table) for item, table in zip(chunks, tables, strict=True) if item.source == index]
-            wanted = round((job.budget or 0) * (end - start) * weights[index] / sum(weights))
-            name = f"the source {source.options.name}" if job.sources else "the input"
-            name += f", in the split {self.split}," if self.split else ""
-            passes, quotas = share_out(name, [table for _, table in own], wanted, job.allow_repeats)
-            items = [item for item, _ in own] * passes
-            items += [item._replace(quota=quota) for (item, _), quota in zip(own, quotas, strict=False)]
-            chosen += items[: len(own)]
-            chosen += [item._replace(chunk=item.chunk._replace(number=next(numbers))) for item in items[len(own) :]]
-        return sorted(chosen, key=lambda item: item.chunk.number)
+    def _allotment(self, stages: Stages, stage: Tokenize, chunks: list[InputChunk]) -> Allotment:
+        """`train` measures the sources for all the splits, and the others find the result in its plan."""
+        train = self._train or self
+        identity = metadata.digest(train.identity, self.limits, [item.name for item in chunks])
+        for name in (NEXT_PLAN, PLAN) if self._train or not self.overwrite else (NEXT_PLAN,):
+            if (plan := load_plan(train.folder, name)) and plan.budget and plan.budget.identity == identity:
+                return plan.budget
+        if self._train and self.job.task:  # other tasks are still measuring
+            raise Unfinished(stage, [], [])
+        return allot(stages, self.job, stage.sources, chunks, identity)
 
     def _join_tails(self, stages: Stages, stage: Tokenize, runs: list[list[Receipt]], number: int) -> list[Receipt]:
         """Pack the chunks' tails, and add the rows to the end of `runs`: of each source's own, in a blend."""

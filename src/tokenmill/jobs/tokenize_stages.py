@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from tokenmill.formats.reading.chunks import Chunk
 from tokenmill.formats.writing.shards import ShardFile, ShardWriter
-from tokenmill.jobs.budget import Quota
 from tokenmill.jobs.records import RecordStream, SourceReader, is_long, sizes_of
+from tokenmill.jobs.selection import Quota
 from tokenmill.jobs.shuffle import Shuffle
 from tokenmill.jobs.stage import Planned, Stage, Workspace
 from tokenmill.output import metadata
@@ -37,10 +37,11 @@ class RowSink:
 
 
 class InputChunk(NamedTuple):
-    """A chunk of one source. `identity` stands for its input, the tokenizer, the options and the schema."""
+    """A chunk of one source. `name` stands for its input, and `identity` for that, the options and the schema."""
 
     source: int
     chunk: Chunk
+    name: str
     identity: str
     quota: Quota | None = None
     leaves_tail: bool = False

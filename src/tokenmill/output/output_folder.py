@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, TypeVar
 
@@ -171,7 +171,15 @@ class OutputFolder:
         wanted = {*sources, *(file.name for file in files)}
         self._remove([name for name in listing if (_is_disposable(name) or name == PLAN) and name not in wanted])
         self._remove(sorted(ours.intersection(listing) - wanted))
-        self.each(lambda name: self.storage.move(self.path(moves[name]), self.path(name)), list(moves))
+        # The last move into each folder waits for the disk, on behalf of all before it.
+        last, quick = (
+            {*{name.rpartition("/")[0]: name for name in moves}.values()},
+            replace(self.storage, durable=False),
+        )
+        self.each(
+            lambda name: (self.storage if name in last else quick).move(self.path(moves[name]), self.path(name)),
+            [*moves],
+        )
         metadata.save(self.storage, self.path(record_name), record)
         self.clear_work()
 

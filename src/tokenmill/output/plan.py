@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 
+import msgspec
+
 from tokenmill.errors import OutputError
 from tokenmill.output import metadata
 from tokenmill.output.manifest import MANIFEST, InputFile, Manifest
@@ -16,6 +18,14 @@ NEXT_PLAN = f"{WORK}/next/plan.json"
 """Where a plan waits for its job's commit, so that the output which it replaces stays whole until then."""
 
 _START_AGAIN = "pass --overwrite to start again, or choose another --output"
+
+
+class Allotment(msgspec.Struct, frozen=True):
+    """The records that fill a token budget: `passes` over all of each source, and then a quota of each chunk."""
+
+    identity: str
+    passes: list[int]
+    quotas: dict[str, tuple[int, int]]
 
 
 class Plan(metadata.Versioned, frozen=True):
@@ -33,8 +43,7 @@ class Plan(metadata.Versioned, frozen=True):
     """The date that a chat template is given."""
     reads_outputs: bool = False
     """Whether the input files are the shards of earlier outputs."""
-    quotas: dict[int, tuple[int, int]] = {}  # noqa: RUF012
-    """Under a token budget, how much each chunk gives, by its number."""
+    budget: Allotment | None = None
 
     @property
     def files(self) -> list[InputFile]:

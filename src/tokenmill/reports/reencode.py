@@ -15,7 +15,7 @@ from tokenmill.config import TokenizeJob
 from tokenmill.errors import ConfigError, InputError, ModelError, OutputError
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION
 from tokenmill.formats.writing.shards import counted_column
-from tokenmill.jobs.budget import Quota
+from tokenmill.jobs.budget import allotted
 from tokenmill.jobs.records import RecordStream, SourceReader
 from tokenmill.jobs.tokenize_run import TokenizeRun
 from tokenmill.jobs.tokenize_stages import InputChunk, Tokenize
@@ -114,8 +114,7 @@ def _plan_again(
     stage, chunks, _, _ = run.plan_input(earlier, None)
     if not stage.sink.writer.format.schema.equals(manifest.schema):
         raise OutputError(f"the inputs no longer give the columns that {folder} has")
-    quotas = {number: Quota(*quota) for number, quota in plan.quotas.items()}
-    return stage, [item._replace(quota=quotas.get(item.chunk.number)) for item in chunks]
+    return stage, allotted(chunks, plan.budget) if plan.budget else chunks
 
 
 def _records(source: SourceReader, item: InputChunk) -> Iterator[pa.RecordBatch]:

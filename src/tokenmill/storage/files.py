@@ -207,7 +207,8 @@ class Storage:
             if is_local(source):
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 os.replace(source, target)
-                _sync(os.path.dirname(target))
+                if self.durable:
+                    _sync(os.path.dirname(target))
                 return
             # Copied and removed apart, since each step can be repeated and a whole move cannot.
             self._remote(source).copy_to(self._remote(target))
