@@ -19,6 +19,14 @@ def _download(what, fetch):
         pytest.skip(f"cannot download {what}: {type(error).__name__}")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _small_jobs_use_the_engine():
+    """As they do once any job has compiled it."""
+    from tokenmill.kernels.first_run import note_engine_ran
+
+    note_engine_ran()
+
+
 @pytest.fixture(scope="session")
 def hub_file():
     """`hub_file(repo, filename)` is the path of one file of a hub model."""

@@ -56,5 +56,6 @@ COMMANDS = {
     "show": Command("tokenmill.cli.show", "show a text's tokens, with their ids and spans"),
     "inspect": Command("tokenmill.cli.inspect", "describe a job's output, as text, JSON or a page of charts"),
     "verify": Command("tokenmill.cli.verify", "check an output folder against its manifest"),
+    "warm": Command("tokenmill.cli.warm", "compile kernels now, so that the first job need not"),
     "completion": Command("tokenmill.cli.completion", "print a completion script for bash, zsh or fish"),
 }

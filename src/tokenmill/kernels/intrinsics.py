@@ -9,7 +9,6 @@ from typing import Any, cast
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 u = cast(Callable[[Any], int], np.uint64)
@@ -35,6 +34,8 @@ class _Call:
         array = self.context.make_array(self.types[argument])(self.context, self.builder, self.values[argument])
         position = self.integer(argument + 1)
         if self.context.enable_boundscheck and size:
+            from numba.core import cgutils  # only the tests turn these checks on
+
             last = self.builder.add(position, _I64(size * 8 // self.types[argument].dtype.bitwidth - 1))
             for index in (position, last):
                 cgutils.do_boundscheck(self.context, self.builder, index, array.nitems, 0)
@@ -64,14 +65,15 @@ class _Call:
 
     def llvm(self, name: str, result: Any, *values: Any) -> Any:
         kind = ir.FunctionType(result, [value.type for value in values])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), values)
+        module = self.builder.module
+        return self.builder.call(module.globals.get(name) or ir.Function(module, kind, name), values)
 
 
 def _operation(result: Any) -> Callable[[Callable[[_Call], Any]], Callable[..., int]]:
     def define(generate: Callable[[_Call], Any]) -> Any:
         def typer(_context: Any, *arguments: Any) -> Any:
             def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-                unpacked = cgutils.unpack_tuple(builder, values[0])
+                unpacked = [builder.extract_value(values[0], place) for place in range(len(signature.args[0]))]
                 value = generate(_Call(context, builder, result(*signature.args[0]), unpacked))
                 return context.get_dummy_value() if value is None else value
 

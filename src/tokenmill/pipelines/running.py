@@ -3,11 +3,12 @@
 import glob
 import os
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tokenmill.errors import ConfigError, TokenmillError
 from tokenmill.job import Job
+from tokenmill.kernels.first_run import small_job
 from tokenmill.run_options import LOCAL
 from tokenmill.runners import startup
 from tokenmill.runners.pool import SMALL_JOB_BYTES, Pool
@@ -30,13 +31,18 @@ def run_job(job: Job, make_runs: Callable[[], Sequence["StagedJob"]], progress: 
     progress = progress or Progress()
     if (job.task or job.runner != LOCAL) and any(map(is_stream, job.all_inputs)):
         raise ConfigError("standard input reaches one process only, so it cannot be used with --task or --runner")
-    with Pool(job.local_workers, progress) as pool, announce_compiling(progress.note):
-        if job.runner == LOCAL and _may_be_large(job.all_inputs):
+    is_large = _may_be_large(job.all_inputs)
+    with Pool(job.local_workers, progress) as pool, nullcontext() if is_large else small_job():
+        if job.runner == LOCAL and is_large:
             pool.start()
+            # The engine's core is the same for every model, and a worker starts on the model's own kernels.
+            files = ["jsonl", *{getattr(job, "format", "")} & {"parquet", "tfrecord"}]
+            pool.when_compiling("tokenmill.pipelines.warm", [["engine"], files])
         startup.preload()
-        if job.runner != LOCAL:
-            return _on_beam(job, make_runs(), progress)
-        return [(_one_task if job.task else _in_pool)(job, run, pool, progress) for run in make_runs()]
+        with announce_compiling(pool.compiling):
+            if job.runner != LOCAL:
+                return _on_beam(job, make_runs(), progress)
+            return [(_one_task if job.task else _in_pool)(job, run, pool, progress) for run in make_runs()]
 
 
 def _in_pool(job: Job, run: "StagedJob", pool: Pool, progress: Progress) -> Ran:

@@ -27,8 +27,6 @@ SMALL_JOB_BYTES = 2_000_000
 FORKS = sys.platform == "linux"
 EXIT_WAIT_SECONDS = 2
 
-_BOOT = "import sys; sys.path[:] = {path!r}; from tokenmill.runners.worker_process import main; main({fds!r})"
-
 
 class WorkerError(TokenmillError):
     """A worker process ended without a result."""
@@ -41,6 +39,9 @@ class Pool:
         self._workers, self._progress = workers, progress
         self._connections: list[Connection[Any, Any]] = []
         self._processes: list[subprocess.Popen[bytes]] = []
+        self._compilers: list[subprocess.Popen[bytes]] = []
+        self._compiler_commands: list[list[str]] = []
+        self._has_announced = self._has_forked = False
 
     def __enter__(self) -> Self:
         return self
@@ -54,6 +55,24 @@ class Pool:
             self._processes = [_start(group) for group in ([fds] if FORKS else [[fd] for fd in fds])]
             for _, theirs in pipes:
                 theirs.close()
+
+    def when_compiling(self, module: str, argument_lists: list[list[str]]) -> None:
+        """If it turns out that kernels must be compiled, run `module` once with each of these, to share that work."""
+        if self._workers > 1:
+            code = f"{_set_path()}; import runpy; runpy.run_module({module!r}, run_name='__main__')"
+            self._compiler_commands = [[sys.executable, "-c", code, *arguments] for arguments in argument_lists]
+
+    def compiling(self, message: str) -> None:
+        """A worker, or this process, needs a kernel that is not stored."""
+        if not self._has_announced:
+            self._has_announced = True
+            self._progress.note(message)
+            # They only save time: a worker compiles whatever they fail to, and reports any error itself.
+            quiet = subprocess.DEVNULL
+            self._compilers = [
+                subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
+                for command in self._compiler_commands
+            ]
 
     def map(
         self, task: Callable[[Item, Report], Result], items: Sequence[Item], *, sizes: Sequence[int], label: str
@@ -87,8 +106,10 @@ class Pool:
                 running[connection] = item[0]
                 _checked(connection.send, (new_task, item[1]))
 
-        for connection in self._connections:
-            hand_over(connection, first)
+        # Workers that are yet to be forked inherit the task, and sending it to them would block until they exist.
+        for number, connection in enumerate(self._connections):
+            hand_over(connection, None if number and FORKS and not self._has_forked else first)
+        self._has_forked |= bool(items)
         while running:
             ready: Any
             for ready in wait(running):
@@ -99,9 +120,12 @@ class Pool:
                     yield running.pop(ready), value
                     hand_over(ready, None)
                 else:
-                    getattr(self._progress, kind)(*value)
+                    (self.compiling if kind == "compiling" else self._progress.advance)(*value)
 
     def __exit__(self, *error: object) -> None:
+        for process in self._compilers:
+            process.kill()
+            process.wait()
         for process in self._processes:
             if process.stdin is not None:
                 process.stdin.close()
@@ -116,9 +140,13 @@ class Pool:
             connection.close()
 
 
+def _set_path() -> str:
+    return f"import sys; sys.path[:] = {[str(folder) for folder in sys.path]!r}"
+
+
 def _start(fds: list[int]) -> "subprocess.Popen[bytes]":
     # A worker ends when its stdin closes, as it does however the driver ends. Its own group keeps Ctrl-C from it.
-    command = [sys.executable, "-c", _BOOT.format(path=[str(folder) for folder in sys.path], fds=fds)]
+    command = [sys.executable, "-c", f"{_set_path()}; from tokenmill.runners.worker_process import main; main({fds!r})"]
     return subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=fds, process_group=0)
 
 

@@ -20,7 +20,7 @@ def main(fds: list[int]) -> NoReturn:
     """Serve the first connection, and fork a process for each other one once the first task is prepared."""
     startup.own_process()
     worker = _Worker(fds)
-    with suppress(EOFError, ConnectionError), announce_compiling(worker.note):
+    with suppress(EOFError, ConnectionError), announce_compiling(worker.compiling):
         worker.serve()
     worker.end()
 
@@ -49,8 +49,8 @@ class _Worker:
             except Exception as error:
                 self._connection.send(("error", _portable(error)))
 
-    def note(self, message: str) -> None:
-        self._connection.send(("note", (message,)))
+    def compiling(self, message: str) -> None:
+        self._connection.send(("compiling", (message,)))
 
     def end(self) -> NoReturn:
         with self._ending:  # both threads may notice that the driver is gone, and a reaped id must not be signalled
@@ -66,7 +66,7 @@ class _Worker:
         self._connection.send(("advance", (input_bytes, tokens)))
 
     def _load(self, secrets: dict[str, str], pickled_task: bytes) -> None:
-        if pickled_task == self._pickled_task:  # this process was forked with it
+        if pickled_task == self._pickled_task:
             return
         credentials.adopt(secrets)
         self._task = pickle.loads(pickled_task)

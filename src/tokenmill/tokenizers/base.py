@@ -14,6 +14,7 @@ import pyarrow as pa
 from tokenmill.arrays.batch import Encoded, OffsetUnit, Texts, Wanted
 from tokenmill.engine.unsupported import Unsupported
 from tokenmill.errors import ConfigError, RowError
+from tokenmill.kernels import first_run
 from tokenmill.tokenizers import columns
 from tokenmill.tokenizers.columns import Pieces
 from tokenmill.tokenizers.numbering import Numbering
@@ -112,12 +113,19 @@ class Tokenizer(Numbering):
     # How it runs.
 
     @property
+    def engine_is_on(self) -> bool:
+        """The `engine` option."""
+        return self._use_engine
+
+    @property
     def path_used(self) -> str:
         """`engine`, or `library` and why. Asking builds the engine."""
-        if self._engine is not None:
-            return "engine"
         if not self._use_engine:
             return "library (the engine is off)"
+        if self._engine_can_wait(0):
+            return "library (the input is too small to be worth compiling the engine)"
+        if self._engine is not None:
+            return "engine"
         return f"library (the engine does not cover {self._built.get('_not_covered') or 'this tokenizer'})"
 
     @property
@@ -182,7 +190,7 @@ class Tokenizer(Numbering):
             wanted = wanted._replace(tokens=True)
         if texts.bounds[-1] == texts.bounds[0]:  # as when a schema is worked out: not worth building the engine
             return self.encode_with_library(texts, wanted)
-        if self._engine is None:
+        if self._engine_can_wait(int(texts.bounds[-1] - texts.bounds[0])) or self._engine is None:
             return self.encode_with_library(texts, wanted)
         self._check_sizes(texts, self.max_text_bytes)
         return self._encode_with_engine(self._engine, texts, wanted)
@@ -212,6 +220,9 @@ class Tokenizer(Numbering):
                 "split the text, or raise the tokenizer option max_text_bytes",
             )
 
+    def _engine_can_wait(self, size: int) -> bool:
+        return "_engine" not in self._built and first_run.can_wait(size) and size <= self.max_library_bytes
+
     def _engine_pays(self, size: int) -> bool:
         """Whether a call from Python should use the engine. It is loaded once such calls have added up."""
         if size < self._worth_calling:
@@ -233,6 +244,7 @@ class Tokenizer(Numbering):
         needs_spans = wanted.tokens and wanted.offsets == "none" and len(self.ids_spelled_by_text()) > 0
         asked = wanted._replace(offsets="char") if needs_spans else wanted
         encoded = engine.encode(texts, asked)
+        first_run.note_engine_ran()
         if wanted.tokens and encoded.tokens is None:
             from tokenmill.tokenizers.spelling import spell
 

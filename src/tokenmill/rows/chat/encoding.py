@@ -122,7 +122,7 @@ class ChatEncoder:
                 flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
                 added.append({"id": matching.max_id + 1, "content": _SEAM, **flags})
                 content = msgspec.json.encode({**matching.config, "added_tokens": added})
-                engine = matching.path_used == "engine"
+                engine = matching.engine_is_on
                 _plain_tokenizers.clear()
                 _plain_tokenizers[key] = HuggingFaceTokenizer.from_content(content, matching.name, engine=engine)
             return _plain_tokenizers[key], _SEAM.encode()
