@@ -1,6 +1,7 @@
 """The config of each job. Flags, YAML keys and Python arguments are all these fields."""
 
 from dataclasses import dataclass, fields
+from typing import Literal
 
 from tokenmill.counting.options import BuildOptions, CountOptions, TrainOptions
 from tokenmill.errors import ConfigError
@@ -71,6 +72,21 @@ class TokenizeJob(Job, TokenizerOptions, ReadOptions, RecordOptions, ExampleOpti
     @property
     def is_traced(self) -> bool:
         return not (self.ids_only or self.pack) if self.trace is None else self.trace
+
+
+@dataclass(frozen=True, kw_only=True)
+class PassagesJob(TokenizeJob):
+    """Plain text files
+
+    This is a `TokenizeJob` that must have `max_tokens`, which makes its rows passages.
+    """
+
+    text_unit: Literal["line", "paragraph", "file"] = option("file", "what a document is in a plain text file")
+
+    def __post_init__(self) -> None:
+        if self.max_tokens is None:
+            raise ConfigError("--max-tokens is needed: the most tokens that a passage may have, such as 256")
+        super().__post_init__()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,6 +41,10 @@ class ExampleKeywords(TypedDict, total=False):
     tools_column: str | None
     chat_variable: Sequence[str] | Mapping[str, Any]
     chat_date: str | None
+    max_tokens: int | None
+    markdown: bool
+    fill: bool
+    ids: bool
     offsets: Literal["auto", "char", "byte", "none"] | None
     tokens: bool
     word_ids: bool

@@ -2,6 +2,7 @@
 
 A command's module has a docstring, which is its help, `add_arguments(parser)` and `execute(arguments)`.
 A job's module has `CONFIG`, its config class, and `run_job(config, quiet)` in place of those two.
+Its `HIDDEN`, if it has one, names the fields that get no flag.
 """
 
 import argparse
@@ -23,7 +24,7 @@ class Command(NamedTuple):
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         if self.is_job:
-            add_job_arguments(parser, self.load().CONFIG)
+            add_job_arguments(parser, self.load().CONFIG, getattr(self.load(), "HIDDEN", ()))
         else:
             self.load().add_arguments(parser)
 
@@ -49,6 +50,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "tokenize": Command("tokenmill.cli.tokenize", "turn a corpus into shards of token ids and offsets", is_job=True),
+    "passages": Command("tokenmill.cli.passages", "cut a corpus into passages for retrieval (chunking)", is_job=True),
     "vocab": Command("tokenmill.cli.vocab", "count a corpus's tokens and build a vocabulary", is_job=True),
     "train": Command("tokenmill.cli.train", "train a subword tokenizer on a whole corpus", is_job=True),
     "watch": Command("tokenmill.cli.watch", "tokenize files as they arrive in a folder", is_job=True),

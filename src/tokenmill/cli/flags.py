@@ -12,11 +12,11 @@ from tokenmill.job import Job
 from tokenmill.options import Options
 
 
-def add_job_arguments(parser: argparse.ArgumentParser, config: type[Job]) -> None:
+def add_job_arguments(parser: argparse.ArgumentParser, config: type[Job], hidden: Collection[str] = ()) -> None:
     """A flag for each field, under the first line of its group's docstring. A flag not given sets nothing."""
     parser.usage = "%(prog)s INPUT... --output DIR [OPTION]... [-- BEAM OPTION...]"
     hints = get_type_hints(config)
-    declared = {field.name: field for field in fields(config)}
+    declared = {field.name: field for field in fields(config) if field.name not in hidden}
     del declared["beam_options"]
     main = parser.add_argument_group("main options")
     for name in filter(declared.__contains__, config.main_options):

@@ -42,6 +42,7 @@ def record_balance(
         "in other splits": records.other_splits,
         "beyond the budget": records.over_budget,
         "too short": tokens.too_short if tokens else 0,
+        "blank": tokens.blank if tokens else 0,
         "with no trained token": tokens.untrained if tokens else 0,
     }
     came = f"{records.read:,} read{those_not_zero({'added by steps': records.added}, ' +')}"

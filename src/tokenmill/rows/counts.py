@@ -19,6 +19,7 @@ class TokenCounts:
     documents: int = 0  # good records, apart from those that are left out
     too_short: int = 0  # records left out by `min_length`
     untrained: int = 0  # records left out because no token with a label remains
+    blank: int = 0  # records of only white space, which have no passage
     rows: int = 0
     special_text: int = 0  # texts that spell a special token
     unplaced_spans: int = 0  # spans and answers that no written token stands for
@@ -44,7 +45,7 @@ class TokenCounts:
     @property
     def left_out(self) -> int:
         """The good records that the options leave out."""
-        return self.too_short + self.untrained
+        return self.too_short + self.untrained + self.blank
 
     def __add__(self, other: Self) -> Self:
         return type(self)(**{name: count + getattr(other, name) for name, count in vars(self).items()})

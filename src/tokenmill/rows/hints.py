@@ -18,6 +18,8 @@ HINTS = {
     "src_lang": "use source_language",
     "tgt_lang": "use target_language",
     "split_special_tokens": "that is the default here; match_special_tokens=True turns it off",
+    "chunk_size": "use max_tokens, which cuts texts into passages",
+    "chunk_overlap": "use overlap, with max_tokens",
     "batched": "records are always tokenized in batches",
     "batch_size": "batches are sized for you",
 }

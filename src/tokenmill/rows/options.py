@@ -9,6 +9,7 @@ from tokenmill.options import option
 from tokenmill.rows.chat.options import ChatOptions
 from tokenmill.rows.hints import HINTS
 from tokenmill.rows.kind_options import IdsOptions, LengthOptions, TargetOptions, WordOptions
+from tokenmill.rows.passages.options import PassageOptions
 from tokenmill.vocab.options import LookupOptions
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ _CLASHES = (
 
 @dataclass(frozen=True, kw_only=True)
 class ExampleOptions(
+    PassageOptions,
     ChatOptions,
     IdsOptions,
     WordOptions,
@@ -62,7 +64,9 @@ class ExampleOptions(
 
     min_length: int | None = option(None, "leave out, and count, a text of fewer tokens than this", metavar="N")
     max_length: int | None = option(None, "cut each example to this many tokens, markers included", metavar="N")
-    overlap: int | None = option(None, "keep what max_length cuts, as windows that share N tokens", metavar="N")
+    overlap: int | None = option(
+        None, "the tokens that neighbouring passages, or windows of max_length, share", metavar="N"
+    )
     truncation: Literal["auto", "longest_first", "only_first", "only_second"] = option(
         "auto", "which text of a pair to cut; auto is longest_first, but only_second for windows"
     )
@@ -165,6 +169,8 @@ class ExampleOptions(
                 raise ConfigError(f"{name} needs one text in each record, but the text column holds lists")
 
     def _is_set(self, name: str) -> bool:
+        if name == "overlap" and self.max_tokens:  # passages overlap by rules of their own
+            return False
         value = getattr(self, name)
         return bool(value) or type(value) is int
 

@@ -18,6 +18,8 @@ from tokenmill.kernels import first_run
 from tokenmill.tokenizers import columns
 from tokenmill.tokenizers.columns import Pieces
 from tokenmill.tokenizers.numbering import Numbering
+from tokenmill.tokenizers.passages.cutter import as_lists, cut_passages
+from tokenmill.tokenizers.passages.rules import Rules
 from tokenmill.tokenizers.state import derived
 
 _WORTH_BUILDING = 1_000_000  # characters that the library takes about as long for as the engine takes to load
@@ -300,12 +302,7 @@ class Tokenizer(Numbering):
         if output_type is int and not self.has_ids:
             self._required_vocab()
         wanted = forms[output_type]
-        texts = [text] if isinstance(text, str | bytes) else list(text)
-        size = 0
-        for item in texts:
-            if not isinstance(item, str):
-                raise TypeError(f"expected a string or a list of strings, found {type(item).__name__}")
-            size += len(item)
+        texts, size = _python_texts(text)
         try:
             if self._engine_pays(size):
                 return _as_pieces(self.encode_flat(Texts.from_strings(texts), wanted), output_type)
@@ -319,6 +316,48 @@ class Tokenizer(Numbering):
         except (TypeError, UnicodeError, RuntimeError):
             _refuse_surrogates(texts)
             raise
+
+    def passages(
+        self,
+        text: str | Sequence[str],
+        max_tokens: int,
+        *,
+        overlap: int = 0,
+        markdown: bool = False,
+        fill: bool = False,
+        prefix: str = "",
+        add_special_tokens: bool = True,
+    ) -> list[Any]:
+        """Cut text into passages (chunks) for retrieval. Each has `text`, `start`, `end` and `token_count`.
+
+        Args:
+            text: One text, which gives a list of passages, or several, which give a list for each and are faster.
+            max_tokens: The most tokens that a passage has when it is encoded alone, markers included.
+            overlap: The most tokens that a passage repeats of the one before.
+            markdown: Start a passage at each Markdown heading, and keep fenced code whole.
+            fill: End a passage at the last sentence or line that fits, even past a blank line.
+            prefix: Text that you will put before each passage, such as `passage: `. It counts towards `max_tokens`.
+            add_special_tokens: Whether the model's markers, such as `[CLS]` and `[SEP]`, count too.
+
+        >>> import tokenmill
+        >>> tokenmill.load("whitespace").passages("The mill turns. Rye goes in.", max_tokens=4)[1]
+        Passage(text='Rye goes in.', start=16, end=28, token_count=3)
+        """
+        around = self.markers.single
+        markers = len(around.before) + len(around.after) if add_special_tokens else 0
+        rules = Rules(max_tokens, markers, overlap, markdown, fill, prefix, len(self.encode(prefix.rstrip())))
+        texts, size = _python_texts(text)
+        try:
+            flat = Texts.from_strings(texts)
+        except UnicodeError:
+            _refuse_surrogates(texts)
+            raise
+        uses_engine = self._engine_pays(size) or size * 4 > self.max_library_bytes
+        found = as_lists(cut_passages(self.encode_flat if uses_engine else self._encode_small, flat, rules), texts)
+        return found[0] if isinstance(text, str) else found
+
+    def _encode_small(self, texts: Texts, wanted: Wanted) -> Encoded:
+        return self.encode_with_library(texts, wanted._replace(tokens=not self.has_ids))
 
     def decode(self, tokens: Any, skip_special_tokens: bool | None = None) -> Any:
         """Turn ids or token strings back into text. The label -100 is passed over, so `labels` decode too.
@@ -372,6 +411,17 @@ class Tokenizer(Numbering):
 def check_probability(name: str, value: float | None) -> None:
     if value is not None and not 0 <= value <= 1:
         raise ConfigError(f"{name} must be between 0 and 1, not {value!r}")
+
+
+def _python_texts(text: str | Sequence[str]) -> tuple[list[str], int]:
+    """One text or several as a list, and their number of characters."""
+    texts = [text] if isinstance(text, str | bytes) else list(text)
+    size = 0
+    for item in texts:
+        if not isinstance(item, str):
+            raise TypeError(f"expected a string or a list of strings, found {type(item).__name__}")
+        size += len(item)
+    return texts, size
 
 
 def _as_list(tokens: Any) -> list[Any]:

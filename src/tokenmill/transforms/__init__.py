@@ -4,6 +4,7 @@ from tokenmill.formats.reading.chunks import Reject
 from tokenmill.transforms.convert import ToDicts, ToRows, ToTFExamples
 from tokenmill.transforms.counts import CountTokens
 from tokenmill.transforms.jobs import BuildVocabFromFiles, TokenizeFiles, TrainTokenizerFromFiles
+from tokenmill.transforms.passages import CutPassages
 from tokenmill.transforms.read_corpus import ReadCorpus
 from tokenmill.transforms.tokenize import Tokenize, TokenizeFn
 from tokenmill.transforms.vocabularies import ApplyVocab, ApplyVocabFn, BuildVocab, TrainTokenizer
@@ -16,6 +17,7 @@ __all__ = [
     "BuildVocab",
     "BuildVocabFromFiles",
     "CountTokens",
+    "CutPassages",
     "ReadCorpus",
     "Reject",
     "ToDicts",

@@ -13,6 +13,7 @@
     TrainTokenizerFromFiles: tokenmill.transforms.beam_yaml.train_tokenizer_from_files
     ReadCorpus: tokenmill.transforms.beam_yaml.read_corpus
     Tokenize: tokenmill.transforms.beam_yaml.tokenize
+    CutPassages: tokenmill.transforms.CutPassages
     WriteShards: tokenmill.transforms.WriteShards
     ToRows: tokenmill.transforms.ToRows
     ToDicts: tokenmill.transforms.ToDicts
