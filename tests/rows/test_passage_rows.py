@@ -35,7 +35,7 @@ def corpus(tmp_path):
 
 
 def rows_of(folder, columns=COLUMNS):
-    return tokenmill.read_output(folder).select(columns).to_pylist()
+    return tokenmill.read_output(folder, columns).read_all().to_pylist()
 
 
 @pytest.mark.parametrize("format", ["parquet", "tfrecord"])
