@@ -2,10 +2,13 @@
 
 import json
 import random
+import runpy
 
 import apache_beam as beam
 import datasets
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tokenizers
 from apache_beam.testing.util import assert_that, equal_to
@@ -49,7 +52,8 @@ def test_the_command_writes_passages_that_verify_and_inspect(
     assert run(["verify", out, "--sample", "30"]) == run(["inspect", out]) == 0
     said = "".join(capsys.readouterr())
     assert "30 read = 29 tokenized + 1 blank + 0 rejected" in said
-    assert f"{len(expected)} rows and {tokens:,} tokens match the manifest" in said
+    assert f"= {tokens:,} written" in said
+    assert f"1 shard and {len(expected)} rows match the manifest" in said
     assert f"the same for {len(expected)} sampled rows" in said
     assert "to 32 tokens in a passage" in said
     assert run(["passages", corpus, *common, *FLAGS, "--fill"]) != 0  # other passages cannot join these
@@ -58,14 +62,18 @@ def test_the_command_writes_passages_that_verify_and_inspect(
 def test_a_text_file_is_one_document(tmp_path):
     (tmp_path / "mill.txt").write_text("The mill\nturns. Rye goes in.\n")
     out = str(tmp_path / "out")
-    assert run(["passages", str(tmp_path / "mill.txt"), "--tokenizer=whitespace", "--max-tokens=9", "--output", out]) == 0
+    assert (
+        run(["passages", str(tmp_path / "mill.txt"), "--tokenizer=whitespace", "--max-tokens=9", "--output", out]) == 0
+    )
     assert rows_of(out, ["text"]) == [{"text": "The mill\nturns. Rye goes in."}]
     assert run(["verify", out, "--sample", "1"]) == 0
 
 
 def test_datasets_give_the_same_passages(sample_tokenizer, expected):
     dataset = datasets.Dataset.from_list(RECORDS)
-    assert tokenmill.tokenize_dataset(dataset, sample_tokenizer, **OPTIONS).select_columns(COLUMNS).to_list() == expected
+    assert (
+        tokenmill.tokenize_dataset(dataset, sample_tokenizer, **OPTIONS).select_columns(COLUMNS).to_list() == expected
+    )
     mapper = tokenmill.Mapper(sample_tokenizer, **OPTIONS)
     assert dataset.map(mapper, batched=True, batch_size=7).select_columns(COLUMNS).to_list() == expected
     streamed = tokenmill.tokenize_dataset(dataset.to_iterable_dataset(), sample_tokenizer, **OPTIONS)
@@ -79,8 +87,10 @@ def test_beam_gives_the_same_passages(sample_tokenizer, expected):
         assert_that(good, equal_to(expected), label="good")
         assert_that(bad | beam.Map(lambda reject: reject.element["id"]), equal_to([-1]), label="bad")
         bodies = pipeline | "Bodies" >> beam.Create([{"id": 1, "body": "a b"}])
-        cut = bodies | "Cut" >> CutPassages("whitespace", max_tokens=1, text_column="body")
-        wanted = [{"id": 1, "text": text, "start": at, "end": at + 1, "token_count": 1} for text, at in [("a", 0), ("b", 2)]]
+        cut = bodies | "Cut" >> CutPassages("whitespace", max_tokens=1, text_column="body", keep=["id"])
+        wanted = [
+            {"id": 1, "text": text, "start": at, "end": at + 1, "token_count": 1} for text, at in [("a", 0), ("b", 2)]
+        ]
         assert_that(cut, equal_to(wanted), label="bodies")
 
 
@@ -116,3 +126,17 @@ def test_a_record_that_cannot_be_cut_is_bad_alone(sample_tokenizer):
 def test_options_that_cannot_work_are_refused(options, message):
     with pytest.raises(ConfigError, match=message):
         tokenmill.ExampleBuilder.from_keywords("whitespace", **options)
+
+
+def test_the_example_embeds_passages_that_a_search_can_tell_apart(repo_root, hub_file, tmp_path, monkeypatch):
+    pytest.importorskip("onnxruntime")
+    hub_file("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    text = "The mill grinds rye into flour.\n\nOur server lost its network link.\n\nWheat is ground at a watermill."
+    (tmp_path / "in.jsonl").write_text(json.dumps({"id": 7, "text": text}))
+    monkeypatch.syspath_prepend(repo_root / "pipelines")
+    main = runpy.run_path(str(repo_root / "pipelines" / "embed_passages.py"))["main"]
+    main(["--input", str(tmp_path / "in.jsonl"), "--output", str(tmp_path / "out"), "--max-tokens", "14"])
+    rows = pq.read_table(tmp_path / "out").sort_by("start")
+    assert rows["text"].to_pylist() == text.split("\n\n")
+    rye, server, wheat = np.array(rows["embedding"].to_pylist())
+    assert rye @ wheat > 0.4 > 0.2 > rye @ server

@@ -30,7 +30,9 @@ def test_every_kind_of_tokenizer_keeps_the_contract(make, name):
     scripts = [(text * 8, 24, {"overlap": overlap}) for text in SCRIPTS.values() for overlap in (0, 6)]
     for text, max_tokens, options in [*scripts, *random_cases(name, 8)]:
         passages = tokenizer.passages(text, max_tokens, **options)
-        check_contract(text, passages, lambda part: len(tokenizer.encode(part)), markers, max_tokens, options["overlap"])
+        check_contract(
+            text, passages, lambda part: len(tokenizer.encode(part)), markers, max_tokens, options["overlap"]
+        )
 
 
 @pytest.mark.parametrize("repo", ["sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base"])

@@ -69,6 +69,7 @@ def _check_result(folder: "OutputFolder", summary: "Summary") -> tuple[list[str]
 
 
 def _check_shards(folder: "OutputFolder", manifest: "Manifest", arguments: argparse.Namespace) -> tuple[list[str], str]:
+    from tokenmill.formats.writing.shards import counted_column
     from tokenmill.output.verify import find_problems
     from tokenmill.reports.reencode import Sample
 
@@ -86,4 +87,6 @@ def _check_shards(folder: "OutputFolder", manifest: "Manifest", arguments: argpa
     rows, tokens = sum(shard.rows for shard in manifest.shards), sum(shard.tokens for shard in manifest.shards)
     sampled = f"; the library gives the same for {counted(sample.size, 'sampled row')}" if sample else ""
     shards = counted(len(manifest.shards), "shard")
+    if counted_column(manifest.schema) is None:  # passages and lengths hold no tokens to count
+        return problems, f"{shards} and {counted(rows, 'row')} match the manifest{sampled}"
     return problems, f"{shards}, {counted(rows, 'row')} and {counted(tokens, 'token')} match the manifest{sampled}"

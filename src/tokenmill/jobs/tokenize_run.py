@@ -299,7 +299,12 @@ class TokenizeRun(StagedJob):
             split=self.split,
             label_names=first.builder.kind.label_names(first.reading.schema),
             sources=tuple(
-                SourceTotals(source.name, source.weight, one.records.tokenized, one.tokens.written + one.tokens.carried)
+                SourceTotals(
+                    source.name,
+                    source.weight,
+                    one.records.tokenized,
+                    (one.tokens.written + one.tokens.carried) or one.tokens.written_extra,
+                )
                 for source, one in zip(self.job.sources, by_source, strict=False)
             ),
             extras=extras,

@@ -22,6 +22,7 @@ from tokenmill.jobs.tokenize_stages import InputChunk, Tokenize
 from tokenmill.output.manifest import Manifest
 from tokenmill.output.output_folder import OutputFolder, some
 from tokenmill.output.plan import EarlierRuns, Plan, input_file, load_plan
+from tokenmill.rows.lengths import TOKEN_COUNT
 
 _CHUNKS_SAMPLED = 8
 
@@ -69,6 +70,10 @@ class Sample:
             keys += np.diff(splits)
             if pa.types.is_integer(items.type):
                 keys += np.diff(np.concatenate([[0], np.cumsum(numbers(items), dtype=np.int64)])[splits]) << 16
+        elif TOKEN_COUNT in rows.schema.names:
+            keys += numbers(rows[TOKEN_COUNT].fill_null(0))
+            if "end" in rows.schema.names and rows["end"].type == pa.int32():
+                keys += numbers(rows["end"].fill_null(0), np.int64) << 16
         if SOURCE_POSITION in rows.schema.names and rows[SOURCE_POSITION].type == pa.int64():
             keys ^= numbers(rows[SOURCE_POSITION]) << 24
         return keys

@@ -17,6 +17,7 @@ from tokenmill.output.output_folder import OutputFolder
 from tokenmill.output.read_output import read_shard
 from tokenmill.reports.figures import Frequencies, Lengths, Report, Row
 from tokenmill.reports.marking import Decoder, Marked, Token, is_loss_mask, mark_trained, mark_words
+from tokenmill.rows.lengths import TOKEN_COUNT
 from tokenmill.rows.packing import DOCUMENT_LENGTHS
 from tokenmill.rows.packing_whole import SEQ_LENGTHS
 
@@ -25,6 +26,7 @@ T = TypeVar("T")
 _MASK = "attention_mask"
 _SHARDS_SAMPLED = 32
 _TOKENS_SHOWN, _MASKED_TOKENS_SHOWN = 100, 600
+_CHARACTERS_SHOWN = 500
 _LABELS = {"input_ids": "labels", "chosen_ids": "chosen_labels", "rejected_ids": "rejected_labels"}
 _TOKENS_DECODED = 100_000
 _TABLES_BEFORE_MERGING = 16
@@ -48,6 +50,8 @@ class Scan:
         self._shards = [shard for shard in manifest.shards if shard.rows]
 
     def fill(self, report: Report, rows: int, most_tokens: int | None) -> None:
+        if self._column is None and TOKEN_COUNT in self._manifest.schema.names and self._shards:
+            self._fill_from_counts(report, rows, most_tokens is not None)
         if self._column is None or not self._shards:
             return
         tokens, lengths, for_decoding = _ValueCounts(), _ValueCounts(), []
@@ -63,6 +67,23 @@ class Scan:
         self._add_frequencies(report, *tokens.ordered_by("counts", "descending"))
         report.text_bytes_per_token = self._bytes_per_token(spread(for_decoding, 10))
         report.samples = list(self._samples(rows))
+
+    def _fill_from_counts(self, report: Report, rows: int, sampled: bool) -> None:
+        """For rows that have a number of tokens in place of the tokens."""
+        shards, lengths = spread(self._shards, _SHARDS_SAMPLED) if sampled else self._shards, _ValueCounts()
+        for batch in (batch for shard in shards for batch in self._read(shard, TOKEN_COUNT)):
+            lengths.add(batch[TOKEN_COUNT].drop_null())
+        values, counts = lengths.ordered_by("values", "ascending")
+        if len(values):
+            report.lengths = Lengths.of(self._unit(), numbers(values, np.int64), counts)
+        if len(shards) < len(self._shards):
+            report.notes.append(f"lengths are from {len(shards)} of the shards; --all reads every one")
+        report.tokens = report.token_balance.written_extra if report.token_balance else int(counts @ numbers(values))
+        if {"text", "start", "end"} <= set(self._manifest.schema.names):
+            for name, number, row in self._first_rows(rows, "text", TOKEN_COUNT):
+                text = row["text"][0].as_py()
+                shown = Marked(text[:_CHARACTERS_SHOWN] + "…" * (len(text) > _CHARACTERS_SHOWN), [])
+                report.samples.append(Row(name, number, row[TOKEN_COUNT][0].as_py(), _source(row), shown))
 
     def _batches(self, most_tokens: int | None) -> Iterator[pa.RecordBatch]:
         shards = self._shards if most_tokens is None else spread(self._shards, _SHARDS_SAMPLED)
@@ -90,6 +111,8 @@ class Scan:
         options = self._manifest.options
         if self._piece_lengths:
             return "packed piece of a document"
+        if options.get("max_tokens"):
+            return "passage"
         is_whole = self._manifest.totals and not options.get("pack") and options.get("overlap") is None
         is_whole = is_whole and not options.get("chat_column")
         return "document" if is_whole else "row"
@@ -114,18 +137,22 @@ class Scan:
         runs = [run for ids in stretches for is_text, run in decoder.runs(ids.tolist()) if is_text]
         return sum(len(decoder.text(run).encode()) for run in runs) / sum(map(len, runs)) if runs else None
 
-    def _samples(self, count: int) -> Iterator[Row]:
-        """The first rows of shards from all over the output."""
+    def _first_rows(self, count: int, *columns: str) -> Iterator[tuple[str, int, pa.RecordBatch]]:
+        """The first rows of shards from all over the output, each with its shard's name and its number there."""
         shards = spread(self._shards, count)
         for place, shard in enumerate(shards):
-            batches = self._read(shard, _MASK, SOURCE_FILE, SOURCE_POSITION, *_LABELS, *_LABELS.values())
+            batches = self._read(shard, SOURCE_FILE, SOURCE_POSITION, *columns)
             rows = (batch[row : row + 1] for batch in batches for row in range(len(batch)))
             with closing(rows):
                 for number, row in enumerate(islice(rows, len(range(place, count, len(shards))))):
-                    for column in ("chosen_ids", "rejected_ids") if self._column == "chosen_ids" else (self._column,):
-                        name = shard_name(shard) + (f", {column}" if self._column == "chosen_ids" else "")
-                        items = self._unpadded(row, column)[1]
-                        yield Row(name, number, len(items), _source(row), self._mark_row(row, str(column), items))
+                    yield shard_name(shard), number, row
+
+    def _samples(self, count: int) -> Iterator[Row]:
+        for shard, number, row in self._first_rows(count, _MASK, *_LABELS, *_LABELS.values()):
+            for column in ("chosen_ids", "rejected_ids") if self._column == "chosen_ids" else (self._column,):
+                name = shard + (f", {column}" if self._column == "chosen_ids" else "")
+                items = self._unpadded(row, column)[1]
+                yield Row(name, number, len(items), _source(row), self._mark_row(row, str(column), items))
 
     def _mark_row(self, row: pa.RecordBatch, column: str, items: pa.Array) -> Marked:
         name = _LABELS.get(column)

@@ -133,6 +133,6 @@ def _vocabulary(report: "Report") -> Iterator[str]:
 
 def row_heading(row: "Row") -> str:
     first = "" if row.decoded.has_mask else "the first "
-    shown = f", {first}{len(row.decoded.tokens)} shown" if len(row.decoded.tokens) < row.length else ""
+    shown = f", {first}{len(row.decoded.tokens)} shown" if 0 < len(row.decoded.tokens) < row.length else ""
     source = f", from {row.source}" if row.source else ""
     return f"{row.shard}, row {row.number}: {counted(row.length, 'token')}{shown}{source}"
