@@ -85,6 +85,7 @@ def test_a_bad_record_stops_it_or_is_counted_as_in_the_job(tmp_path, capsys):
 def test_every_job_has_one(name, texts, tmp_path, capsys):
     corpus = write_jsonl(tmp_path / "in" / "a.jsonl", texts).parent
     flags = ["--algorithm", "bpe", "--vocab-size", "9"] if name == "train" else ["--tokenizer", "whitespace"]
+    flags += ["--max-tokens", "2"] * (name == "passages")
     assert run([name, str(corpus), "--output", str(tmp_path / "out"), "--dry-run", *flags]) == 0
     assert line(capsys, "Tokens").startswith("5" if texts else "0")
     assert not (tmp_path / "out").exists()

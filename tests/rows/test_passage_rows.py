@@ -17,7 +17,7 @@ from support.passages import mixed_text
 import tokenmill
 from tokenmill.cli.main import run
 from tokenmill.errors import ConfigError
-from tokenmill.transforms import CutPassages
+from tokenmill.transforms import CutPassages, TokenizeFn
 
 OPTIONS = {"max_tokens": 32, "overlap": 8, "markdown": True}
 FLAGS = ["--max-tokens", "32", "--overlap", "8", "--markdown"]
@@ -87,7 +87,7 @@ def test_beam_gives_the_same_passages(sample_tokenizer, expected):
         assert_that(good, equal_to(expected), label="good")
         assert_that(bad | beam.Map(lambda reject: reject.element["id"]), equal_to([-1]), label="bad")
         bodies = pipeline | "Bodies" >> beam.Create([{"id": 1, "body": "a b"}])
-        cut = bodies | "Cut" >> CutPassages("whitespace", max_tokens=1, text_column="body", keep=["id"])
+        cut = bodies | "Cut" >> CutPassages("whitespace", max_tokens=1, text_column="body")
         wanted = [
             {"id": 1, "text": text, "start": at, "end": at + 1, "token_count": 1} for text, at in [("a", 0), ("b", 2)]
         ]
@@ -140,3 +140,12 @@ def test_the_example_embeds_passages_that_a_search_can_tell_apart(repo_root, hub
     assert rows["text"].to_pylist() == text.split("\n\n")
     rye, server, wheat = np.array(rows["embedding"].to_pylist())
     assert rye @ wheat > 0.4 > 0.2 > rye @ server
+
+
+def test_beam_rows_keep_a_schema_and_never_lose_a_field_of_their_own():
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        rows = pipeline | beam.Create([beam.Row(url="u", body="a b")])
+        cut = rows | CutPassages("whitespace", max_tokens=2, text_column="body") | beam.Map(lambda row: row._asdict())
+        assert_that(cut, equal_to([{"url": "u", "text": "a b", "start": 0, "end": 3, "token_count": 2}]))
+    with pytest.raises(ConfigError, match="passages have a 'start' of their own"):
+        list(TokenizeFn("whitespace", max_tokens=2).process({"text": "a", "start": 1.5}))

@@ -12,6 +12,7 @@ from tokenmill.config import TokenizeJob, TrainJob, VocabJob
 from tokenmill.errors import ConfigError
 from tokenmill.formats.reading.chunks import Reject
 from tokenmill.transforms.jobs import BuildVocabFromFiles, TokenizeFiles, TrainTokenizerFromFiles
+from tokenmill.transforms.passages import CutPassages
 from tokenmill.transforms.read_corpus import ReadCorpus
 from tokenmill.transforms.schemas import row_fields
 from tokenmill.transforms.tokenize import Tokenize
@@ -39,6 +40,11 @@ def read_corpus(error_handling: Mapping[str, str] | None = None, **config: Any) 
 
 def tokenize(error_handling: Mapping[str, str] | None = None, **config: Any) -> beam.PTransform[Any, Any]:
     transform = Tokenize(**config)
+    return transform if error_handling is None else _WithErrors(transform, error_handling)
+
+
+def cut_passages(error_handling: Mapping[str, str] | None = None, **config: Any) -> beam.PTransform[Any, Any]:
+    transform = CutPassages(**config)
     return transform if error_handling is None else _WithErrors(transform, error_handling)
 
 

@@ -4,7 +4,7 @@
 #     - include: path/to/providers.yaml
 #
 # and each transform's config holds its Python keyword arguments, or for a whole job, the job's options.
-# ReadCorpus and Tokenize also take error_handling.
+# ReadCorpus, Tokenize and CutPassages also take error_handling.
 - type: python
   config: {}
   transforms:
@@ -13,7 +13,7 @@
     TrainTokenizerFromFiles: tokenmill.transforms.beam_yaml.train_tokenizer_from_files
     ReadCorpus: tokenmill.transforms.beam_yaml.read_corpus
     Tokenize: tokenmill.transforms.beam_yaml.tokenize
-    CutPassages: tokenmill.transforms.CutPassages
+    CutPassages: tokenmill.transforms.beam_yaml.cut_passages
     WriteShards: tokenmill.transforms.WriteShards
     ToRows: tokenmill.transforms.ToRows
     ToDicts: tokenmill.transforms.ToDicts

@@ -16,6 +16,7 @@ from tokenmill.jobs.sources import describe_tokenizer
 from tokenmill.output.batch_notes import with_tokenizer
 from tokenmill.output.rejects import reject_row
 from tokenmill.rows.builder import ExampleBuilder
+from tokenmill.rows.passages.fields import beside_passages
 from tokenmill.rows.stale import FIRST_COLUMNS
 from tokenmill.runners import beam_metrics as metrics
 from tokenmill.transforms import elements
@@ -164,7 +165,9 @@ class ElementStream(Stream):
             records = records and [records[place] for place in places]
         rows = rows.drop_columns(elements.NUMBER)
         results: Iterable[Any]
-        if records is None:
+        if records is None and self._builder.options.max_tokens:
+            results = elements.to_records(rows)
+        elif records is None:
             results = elements.to_records(rows, **{self._builder.text_column: values})
         else:
             kept = self._kept(records, values)
@@ -188,6 +191,9 @@ class ElementStream(Stream):
 
     def _kept(self, records: Sequence[Mapping[str, Any]], values: list[Any]) -> Sequence[Mapping[str, Any]]:
         """The fields to carry over: those named, or else all but any about the tokens of an earlier tokenizing."""
+        if self._keep is None and self._builder.options.max_tokens:
+            beside = {names: beside_passages(names, self._builder.text_column) for names in set(map(tuple, records))}
+            records = [{name: record[name] for name in beside[tuple(record)]} for record in records]
         if self._keep is None:
             if not any(str(name).endswith(FIRST_COLUMNS) for name in set().union(*records)):
                 return records

@@ -17,6 +17,7 @@ from tokenmill.formats.reading.chunks import Reject
 from tokenmill.keywords import TokenizeKeywords
 from tokenmill.rows.builder import ExampleBuilder, TokenizerOrName
 from tokenmill.rows.options import ExampleOptions
+from tokenmill.rows.passages.fields import beside_passages
 from tokenmill.runners.dask_runner import adapt_to_dask
 from tokenmill.signatures import spelled_out
 from tokenmill.tokenizers.options import TokenizerOptions
@@ -91,6 +92,8 @@ class Tokenize(beam.PTransform[PCollection[Any], PCollection[Any]]):
             # `labels` goes only if it holds a list of ids, which here the type has to say.
             stale = builder.stale_fields({name: [0] if is_id_list(hint) else None for name, hint in given.items()})
             names = [name for name in given if name not in stale] if builder.keep is None else builder.keep
+            if builder.keep is None and builder.options.max_tokens:
+                names = beside_passages(names, builder.text_column)
             kept = {name: given[name] for name in names}
         made = builder.keeping([]).schema(builder.input_schema())
         return RowTypeConstraint.from_fields(list((kept | {f.name: python_type(f.type, False) for f in made}).items()))
