@@ -200,6 +200,15 @@ def test_a_stop_token_that_opens_the_next_message(model):
     assert model.marked([chat], NO_STOP, append_eos=True) == ["<|user|>a<|bot|>«b<|user|>»c<|bot|>«d<|user|>»"]
 
 
+def test_a_header_that_takes_in_white_space_is_not_trained(model, sample_tokenizer, tmp_path):
+    library = tokenizers.Tokenizer.from_file(str(sample_tokenizer))
+    library.add_special_tokens([tokenizers.AddedToken(token, rstrip=True) for token in ("<|user|>", "<|bot|>")])
+    library.save(str(tmp_path / "tokenizer.json"))
+    (row,), counts, _ = model.run([say(" a", " b")], NO_STOP, tokenizer=tokenmill.load(tmp_path, engine=False))
+    assert row["input_ids"] == library.encode("<|user|> a<|bot|> b").ids
+    assert (row["labels"], counts.special_text) == ([-100, -100, -100, library.token_to_id("b")], 0)
+
+
 def test_a_chat_that_the_assistant_opens(model):
     assert model.marked([say("", "a", "b", "c")[1:]])[0].count("<|open|>assistant\n«") == 2
 

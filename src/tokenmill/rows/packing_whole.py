@@ -24,7 +24,8 @@ def best_fit(lengths: Indices, room: int) -> Indices:
     Rows are numbered by where their longest piece stands in the input, so that they do not come sorted by length.
     """
     order = np.argsort(-lengths, kind="stable")
-    rows, openers = [], []
+    rows: list[int] = []
+    openers: list[int] = []  # the first piece of each row
     # A row is the number `space << 32 | row`. Pieces only get shorter, so a row that is newly able to take one has
     # less space than those that were able before, and `able` stays sorted with the fullest last.
     able: list[int] = []
@@ -110,7 +111,7 @@ class WholePacker(Packer):
         filled = np.bincount(rows, lengths)
         chosen = np.zeros(len(filled), np.bool_)
         chosen[np.argsort(filled, kind="stable")[:count]] = True
-        return (chosen & (filled < self._length))[rows]  # type: ignore[no-any-return]
+        return (chosen & (filled < self._length))[rows]
 
     def _remove(self, lengths: Indices, rows: Indices, chosen: NDArray[np.bool_]) -> pa.RecordBatch:
         pieces = np.flatnonzero(chosen)
@@ -164,5 +165,5 @@ def pad_rows(rows: pa.RecordBatch, padding: Mapping[str, pa.Array], length: int)
         columns[name] = nest(np.arange(len(gaps) + 1) * length, items)
     piece_splits, pieces = list_items(rows[SEQ_LENGTHS])
     pieces = np.insert(numbers(pieces), piece_splits[1:][gaps > 0], gaps[gaps > 0])
-    columns[SEQ_LENGTHS] = nest(piece_splits + splits_of(gaps > 0), to_arrow(pieces))
+    columns[SEQ_LENGTHS] = nest(piece_splits + splits_of(np.sign(gaps)), to_arrow(pieces))
     return pa.RecordBatch.from_pydict(columns), int(gaps.sum())

@@ -23,12 +23,19 @@ _lock = threading.Lock()
 
 
 class Masked(NamedTuple):
-    """Row `i` has tokens `splits[i]:splits[i + 1]`."""
+    """Row `i` has tokens `splits[i]:splits[i + 1]`. Those from each of `opening` up to its `closing` are trained."""
 
     splits: Indices
     ids: Int32s
-    trained: NDArray[np.bool_]
-    forging: Indices  # the rows in which a message spells a control token
+    opening: Indices
+    closing: Indices
+    forging: Indices  # the row of each control token that a message spells
+
+    def trained_before(self, places: Indices) -> Indices:
+        """How many trained tokens come before each place."""
+        begun = np.searchsorted(self.opening, places)
+        unfinished = np.maximum(np.append(0, self.closing)[begun] - places, 0)
+        return splits_of(self.closing - self.opening)[begun] - unfinished  # type: ignore[no-any-return]
 
 
 class ChatEncoder:
@@ -56,18 +63,20 @@ class ChatEncoder:
         if forged.any():
             splits, ids, starts, ends = self._mend(texts, splits, [ids, starts, ends], controls, rows, forged)
 
-        trained = _trained(bounds, flags, splits_of(row_sizes), splits, starts, ends)
-        return Masked(splits, ids, trained, np.unique(rows[forged]))
+        opening, closing, early = _trained(bounds, flags, splits_of(row_sizes), splits, starts, ends)
+        # A prompt's last control token may take in the white space that starts the turn.
+        opening[early] += np.isin(ids[opening[early]], list(self._ranks))
+        return Masked(splits, ids, opening, closing, rows[forged])
 
     def _find_controls(self, ids: Int32s) -> tuple[Indices, NDArray[np.uint8]]:
         if not self._ranks:
             return np.zeros(0, np.int64), np.zeros(0, np.uint8)
-        known = np.fromiter(self._ranks, np.int64)
-        table = np.zeros(known.max() + 2, np.uint8)
-        table[known] = list(self._ranks.values())
-        ranks = table.take(ids, mode="clip")
-        places = np.flatnonzero(ranks.view(np.bool_))
-        return places, ranks[places]
+        lowest, highest = min(self._ranks), max(self._ranks)
+        table = np.zeros(highest + 1, np.uint8)
+        table[list(self._ranks)] = list(self._ranks.values())
+        places = np.flatnonzero((ids >= lowest) & (ids <= highest))  # they tend to be numbered together
+        ranks = table[ids[places]]
+        return places[ranks > 0], ranks[ranks > 0]
 
     def _mend(
         self,
@@ -130,8 +139,8 @@ class ChatEncoder:
 
 def _trained(
     bounds: Indices, flags: NDArray[np.uint8], first_pieces: Indices, splits: Indices, starts: Int32s, ends: Int32s
-) -> NDArray[np.bool_]:
-    """Whether each token has any part in a trained piece."""
+) -> tuple[Indices, Indices, NDArray[np.bool_]]:
+    """The ranges of the tokens that have any part in a trained piece, and whether each starts before its piece."""
     is_trained = np.concatenate([[False], flags >= TRAINED, [False]])
     opens = is_trained[1:-1] & ~is_trained[:-2]
     closes = is_trained[1:-1] & ~is_trained[2:]
@@ -141,15 +150,20 @@ def _trained(
     origins = bounds[first_pieces[rows_of_spans]]
     first, last = splits[rows_of_spans], splits[rows_of_spans + 1]
     lows, highs = bounds[:-1][opens] - origins, bounds[1:][closes] - origins
+    closing = _first_from(starts, first, last, highs)
+    opening = _first_from(ends, first, closing, lows + 1)
     # An offset may be trimmed of its space, which can leave a token with no width at the start of a span.
-    opening = np.minimum(_first_from(ends, first, last, lows + 1), _first_from(starts, first, last, lows))
-    closing = _first_from(starts, opening, last, highs)
-    return in_ranges(opening, closing, splits[-1])
+    while len(starts) and (blank := (opening > first) & (starts[opening - 1] >= lows)).any():
+        opening = opening - blank
+    opening = np.maximum(opening, np.append(0, closing[:-1]))
+    early = opening < closing
+    early[early] = starts[opening[early]] < lows[early]
+    return opening, closing, early
 
 
 def in_ranges(starts: Indices, stops: Indices, size: int) -> NDArray[np.bool_]:
     """Whether each of `size` places is in one of these ranges, which are in order."""
-    edges = np.maximum.accumulate(np.concatenate([[0], np.stack([starts, stops], axis=1).ravel(), [size]]))
+    edges = np.concatenate([[0], np.stack([starts, stops], axis=1).ravel(), [size]])
     return np.repeat(np.arange(len(edges) - 1) % 2 == 1, np.diff(edges))
 
 

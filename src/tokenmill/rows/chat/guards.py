@@ -7,7 +7,7 @@ memory. The budget does. It counts work, not time, so a template fails on every 
 import json
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, MappingView, Sized
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, Sized, ValuesView
 from typing import Any
 
 from jinja2.exceptions import SecurityError
@@ -18,7 +18,7 @@ from tokenmill.rows.chat.placeholders import PLACEHOLDER, NeedsText, Sealed, Wat
 STEP = 16
 """What one node of a template or one item of a list costs. A character costs 1."""
 
-_CONTAINERS = (list, tuple, set, frozenset, MappingView)
+_CONTAINERS = (list, tuple, set, frozenset, ItemsView, KeysView, ValuesView)
 _LARGEST_NUMBER = 4096  # bits
 _WIDE_FIELD = re.compile(r"\d{5}")
 _STRIPS = frozenset({"strip", "lstrip", "rstrip", "trim"})
@@ -187,7 +187,7 @@ class Guards:
         self.spend(len(text))
         if not arguments or not isinstance(arguments[0], str | tuple) or arguments[0] == "":
             return self._check_any(name, text, arguments)
-        if name == "replace" and len(arguments) > 1:
+        if name == "replace" and len(arguments) > 1 and isinstance(arguments[0], str):
             self.spend(text.count(arguments[0]) * _size(self.printed(arguments[1])))
         if self.watcher and self.holds_placeholder([text, arguments[0]]):
             if name.endswith("with") and len(arguments) > 1:  # positions

@@ -1,6 +1,6 @@
 """Chats as a kind of row."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -88,7 +88,7 @@ class ChatRows(RowKind):
             raise BadRows({int(owners[error.row]): error.reason}) from None
         counts = TokenCounts(
             made=len(masked.ids),
-            special_text=len(np.unique(owners[masked.forging])),
+            special_text=_distinct(owners[masked.forging]),
             split_chats=int(np.count_nonzero(rows_of_chats > 1)),
             unstopped_chats=sum(form.unstopped for form in pieces.forms),
             incomplete_chats=sum(form.omits for form in pieces.forms),
@@ -104,8 +104,11 @@ class ChatRows(RowKind):
 
     def _render(self, records: pa.RecordBatch) -> Pieces:
         pieces, reasons = Pieces(), {}
+        add_if_known = self._model.renderer.add_if_known
         for row, record in enumerate(self._source.records(records)):
             try:
+                if isinstance(record, str) and add_if_known(record, pieces):
+                    continue
                 chats, tools = self._source.read(record)
                 renderer = self._model.tool_renderer if tools else self._model.renderer
                 if isinstance(renderer, str):
@@ -129,21 +132,24 @@ class ChatRows(RowKind):
         if options.truncation_side == "left":
             starts = starts + whole - lengths
         # Nothing comes before a row's first token to predict it from.
-        places = np.flatnonzero(masked.trained)
-        trained = np.searchsorted(places, starts + lengths) - np.searchsorted(places, starts + 1)
+        trained = masked.trained_before(starts + lengths) - masked.trained_before(starts + 1)
         long_enough, has_trained = (
             np.repeat(test.reshape(-1, sides).all(axis=1), sides)
             for test in (whole >= (options.min_length or 0), trained > 0)
         )
         kept = long_enough & has_trained
-        records, long_records, kept_records = (len(np.unique(o)) for o in (owners, owners[long_enough], owners[kept]))
+        records, long_records, kept_records = (_distinct(owners[rows]) for rows in (slice(None), long_enough, kept))
         counts.too_short, counts.untrained = records - long_records, long_records - kept_records
         counts.untrained_rows = int(np.count_nonzero(long_enough & ~kept)) // sides
         counts.filtered, counts.truncated = int(whole[~kept].sum()), int((whole - lengths)[kept].sum())
-        if options.pack:
-            masked.trained[starts[kept]] = False
-        counts.trained = int(trained[kept].sum() + masked.trained[starts[kept]].sum())
+        counts.trained = int(trained[kept].sum())
+        if not options.pack:  # which takes the first token's label off
+            counts.trained += int((masked.trained_before(starts + 1) - masked.trained_before(starts))[kept].sum())
         return starts[kept], lengths[kept], kept
+
+
+def _distinct(ordered: Indices) -> int:
+    return int(np.count_nonzero(np.diff(ordered, prepend=-1)))
 
 
 def _fills(pad_id: int) -> dict[str, tuple[int, type[np.generic]]]:
@@ -162,14 +168,20 @@ class _Rows(NamedTuple):
         starts, lengths = self.starts[rows], self.lengths[rows]
         splits = splits_of(lengths)
         window = slice(starts[0], starts[-1] + lengths[-1]) if len(starts) else slice(0, 0)
-        ids, trained = self.masked.ids[window], self.masked.trained[window]
+        ids = self.masked.ids[window]
+        opening, closing = np.clip(np.stack([self.masked.opening, self.masked.closing]) - window.start, 0, len(ids))
+        trained = in_ranges(opening, closing, len(ids))
         if len(ids) != splits[-1]:
             taken = in_ranges(starts - starts[0], starts - starts[0] + lengths, len(ids))
             ids, trained = ids[taken], trained[taken]
         labels = allocate(len(ids), np.int32)
         labels.fill(IGNORED)
         np.copyto(labels, ids, where=trained)
-        items = {"input_ids": ids, "labels": labels, "attention_mask": np.ones(len(ids), np.int8)}
+        items: dict[str, NDArray[Any]] = {
+            "input_ids": ids,
+            "labels": labels,
+            "attention_mask": np.ones(len(ids), np.int8),
+        }
         if self.width:
             splits = np.arange(len(splits)) * self.width
             firsts = splits[1:] - lengths if self.padding_side == "left" else splits[:-1]

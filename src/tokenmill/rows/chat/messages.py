@@ -25,6 +25,7 @@ _OTHER_NAMES = {
 _MESSAGE_FIELDS = ({"role", "content"}, {"role", "tool_calls"}, {"from", "value"})
 _SHARE_GPT = {"from": "role", "value": "content"}
 _TEXT_PARTS = ("text", "input_text", "output_text")
+_decode = msgspec.json.Decoder().decode
 
 
 class BadChat(Exception):
@@ -33,14 +34,14 @@ class BadChat(Exception):
 
 def parse_json(text: str | bytes, what: str) -> Any:
     try:
-        return msgspec.json.decode(text)
+        return _decode(text)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise BadChat(f"{what} is not valid JSON: {error}") from None
 
 
 def parse_or_keep(text: str) -> Any:
     try:
-        return msgspec.json.decode(text)
+        return _decode(text)
     except (msgspec.DecodeError, RecursionError):
         return text
 
@@ -67,7 +68,7 @@ def read_messages(value: Any, column: str, text_role: str | None = None) -> list
             return [{"role": text_role, "content": value}]
         value = parsed
     elif isinstance(value, str):
-        if not value.lstrip().startswith(("[", "{")):
+        if value[:1] != "[" and not value.lstrip().startswith(("[", "{")):
             raise BadChat(f"{column!r} is text, not a list of messages; for a prompt, also give target_column")
         value = parse_json(value, repr(column))
     if text_role and _is_message(value):

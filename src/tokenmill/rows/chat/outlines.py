@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
@@ -33,6 +33,14 @@ class Numbered(NamedTuple):
     messages: list[Message]
     tools: list[Any] | None
     owners: list[int]  # the message of each placeholder, or -1 for the tools
+
+
+class _PlainMessage(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    role: Literal["system", "user", "assistant"]
+    content: Annotated[str, msgspec.Meta(min_length=1)]
+
+
+_decode_plain = msgspec.json.Decoder(list[_PlainMessage]).decode
 
 
 class _Speaker(NamedTuple):
@@ -72,6 +80,22 @@ class Outliner:
             outline.append(self._message(message, texts, replace=True))
         return tuple(outline), texts
 
+    def outline_of_plain(self, written: str) -> tuple[Outline, list[bytes]] | None:
+        """`outline` straight from JSON, twice as fast, if each message is a role and one placeholder."""
+        try:
+            messages = _decode_plain(written)
+        except (msgspec.DecodeError, RecursionError):
+            return None
+        texts = [message.content for message in messages]
+        if self._strips and texts != list(map(str.strip, texts)):
+            return None
+        if sought := self._sought["assistant"]:  # which has all that the other roles' have
+            joined = "".join(texts)
+            for wanted in sought:
+                if wanted[0] in joined and wanted in joined:
+                    return None
+        return (b"null", *[message.role for message in messages]), list(map(str.encode, texts))
+
     def in_full(self, messages: Sequence[Message], tools: list[Any] | None) -> tuple[Outline, list[bytes]]:
         """An outline that keeps the texts, for a template that needs them. Only control tokens are hidden."""
         texts: list[bytes] = []
@@ -93,7 +117,7 @@ class Outliner:
         return {_SEALED: [kind, ANY]}
 
     def _call(self, fields: dict[str, Any], speaker: _Speaker, texts: list[bytes]) -> dict[str, Any]:
-        outlined = {}
+        outlined: dict[str, Any] = {}
         for name, value in fields.items():
             if name in _NAMES and isinstance(value, str):
                 outlined[name] = self._replace(value, speaker, texts)

@@ -29,13 +29,20 @@ class ChatColumns:
             if name
         ]
 
-    def records(self, batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:
-        """Each record, without the columns that are null throughout."""
+    def records(self, batch: pa.RecordBatch) -> Iterator[dict[str, Any] | str]:
+        """Each record, without the columns that are all null. One that is just a chat in JSON is given as that text."""
         names = [name for name in batch.schema.names if name == self._chat or batch[name].null_count < len(batch)]
-        return (dict(zip(names, row, strict=True)) for row in zip(*(_values(batch[n]) for n in names), strict=True))
+        may_be_alone = not (self._target or self._rejected)
+        for row in zip(*(_values(batch[name]) for name in names), strict=True):
+            if may_be_alone and type(row[0]) is str and (len(row) == 1 or not any(row[1:])):
+                yield row[0]
+            else:
+                yield dict(zip(names, row, strict=True))
 
-    def read(self, record: dict[str, Any]) -> tuple[list[list[Message]], list[Any] | None]:
+    def read(self, record: dict[str, Any] | str) -> tuple[list[list[Message]], list[Any] | None]:
         """The record's chat, or its chosen and rejected ones, and its tools."""
+        if isinstance(record, str):
+            return [read_messages(record, self._chat)], None
         tools = read_tools(record[self._tools], self._tools) if self._tools in record else None
         if self._target:
             prompt = self._prompt(record, self._chat)

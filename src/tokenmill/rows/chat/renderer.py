@@ -40,6 +40,15 @@ class Pieces:
     texts: list[bytes] = field(default_factory=list)
     forms: list[Form] = field(default_factory=list)  # of each chat
 
+    def add(self, form: Form, texts: list[bytes]) -> None:
+        if len(form.row_sizes) > 1 and len(form.row_sizes) * sum(map(len, texts)) > 2 * _LONGEST_CHAT:
+            raise BadChat(f"a row for each of its {len(form.row_sizes):,} turns would make over 1 GiB of text")
+        texts += form.fixed
+        for text, how in form.escaped:
+            texts.append(placeholders.in_form(texts[text], how))
+        self.texts += form.fill(texts)
+        self.forms.append(form)
+
 
 class Renderer:
     """Renders chats with one template. Threads may share it.
@@ -73,28 +82,30 @@ class Renderer:
     def add(self, messages: Sequence[Message], tools: list[Any] | None, pieces: Pieces) -> None:
         """Add a chat's rows to `pieces`, or raise `BadChat`."""
         with self._lock:
-            while True:
-                outline, texts = self._outliner.outline(messages, tools)
-                try:
-                    form = self._forms[outline]
-                except KeyError:
-                    try:
-                        form = self._keep(outline, texts)
-                    except Learned:
-                        self._start_over()
-                        continue
-                break
+            form, texts = self._outlined(messages, tools)
             if form is None or (self._watcher.compares and len(set(texts)) < len(texts)):
                 outline, texts = self._outliner.in_full(messages, tools)
                 chat, texts = number(outline, texts, None)
                 form = self._form(chat, sum(map(len, outline)), None)
-        if len(form.row_sizes) > 32 and len(form.row_sizes) * sum(map(len, texts)) > 2 * _LONGEST_CHAT:
-            raise BadChat(f"a row for each of its {len(form.row_sizes):,} turns would make over 1 GiB of text")
-        texts += form.fixed
-        for text, how in form.escaped:
-            texts.append(placeholders.in_form(texts[text], how))
-        pieces.texts += form.fill(texts)
-        pieces.forms.append(form)
+        pieces.add(form, texts)
+
+    def add_if_known(self, written: str, pieces: Pieces) -> bool:
+        """Add a chat from its JSON, if it is of the commonest kind and its outline has been rendered."""
+        with self._lock:
+            found = None if self._watcher.compares else self._outliner.outline_of_plain(written)
+            form = found and self._forms.get(found[0])
+        if not (found and form):
+            return False
+        pieces.add(form, found[1])
+        return True
+
+    def _outlined(self, messages: Sequence[Message], tools: list[Any] | None) -> tuple[Form | None, list[bytes]]:
+        while True:
+            outline, texts = self._outliner.outline(messages, tools)
+            try:
+                return self._forms[outline] if outline in self._forms else self._keep(outline, texts), texts
+            except Learned:
+                self._start_over()
 
     def _keep(self, outline: Outline, texts: list[bytes]) -> Form | None:
         size = sum(map(len, outline))

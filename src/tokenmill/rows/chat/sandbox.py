@@ -18,7 +18,7 @@ from tokenmill.rows.chat.guards import STEP, Guards
 from tokenmill.rows.chat.placeholders import BLOCK_END, BLOCK_START, Sealed
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
-_PLAIN_METHODS = {
+_PLAIN_METHODS: dict[type, set[str]] = {
     dict: {"get", "items", "keys", "values"},
     str: {"strip", "lstrip", "rstrip", "split", "startswith", "endswith"},
 }
@@ -196,8 +196,9 @@ class _AddGuards(NodeTransformer):
                 test = _guard("within" if operand.op.endswith("in") else "equal", node.expr, operand.expr)
                 return nodes.Not(test, lineno=node.lineno) if operand.op.startswith("n") else test
             case nodes.Compare():
-                for side in (node, *node.ops):
-                    side.expr = _guard("read", side.expr)
+                node.expr = _guard("read", node.expr)
+                for operand in node.ops:
+                    operand.expr = _guard("read", operand.expr)
             case nodes.Call() | nodes.Filter() | nodes.Test() if node.dyn_args is not None:
                 node.dyn_args = _guard("listed", node.dyn_args)
             case nodes.EvalContextModifier():

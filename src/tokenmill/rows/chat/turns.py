@@ -232,5 +232,5 @@ def _shown(message: Message) -> str:
 
 
 def _kind(message: Message) -> Hashable:
-    filled = [(name, type(value), bool(value)) for name, value in message.items()]
+    filled = [(name, type(value).__name__, bool(value)) for name, value in message.items()]
     return message["role"], _shown(message), len(message.get("tool_calls", ())), *filled
