@@ -67,7 +67,7 @@ def _batches(file: Any, metadata: Any, group: int, names: list[str]) -> Iterator
         file,
         metadata=metadata,
         read_dictionary=[path for path in repeated if "." not in path],
-        buffer_size=_BUFFER_BYTES,
+        buffer_size=_BUFFER_BYTES if size > BATCH_BYTES else 0,
         pre_buffer=False,
         page_checksum_verification=True,
     )

@@ -30,6 +30,7 @@ from tokenmill.formats.reading.source import Source
 from tokenmill.storage.files import StorageError, as_input_errors, is_local
 
 _REJECTS_BEFORE_JUDGING = 1000
+_BYTES_NOT_WORTH_JOINING = 1 << 19  # joining is a copy
 _MOST_BATCHES_JOINED = 1024
 _BYTES_CHECKED_FOR_DAMAGE = 64 << 20
 # To count the lines before its piece, each worker would download most of a huge file.
@@ -53,9 +54,10 @@ def read_chunk(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
         if batch.rejects and total.rejected >= _REJECTS_BEFORE_JUDGING:
             total.check_rejected(reading.options, batch.rejects[0])
         waiting.append(batch)
-        size += batch.records.get_total_buffer_size() + sum(len(reject.raw) for reject in batch.rejects)
+        size += (own := batch.records.get_total_buffer_size()) + sum(len(reject.raw) for reject in batch.rejects)
         rows += batch.counts.records
-        if 2 * size >= BATCH_BYTES or 2 * rows >= BATCH_ROWS or len(waiting) >= _MOST_BATCHES_JOINED:
+        is_full = own >= _BYTES_NOT_WORTH_JOINING or 2 * size >= BATCH_BYTES or 2 * rows >= BATCH_ROWS
+        if is_full or len(waiting) >= _MOST_BATCHES_JOINED:
             yield _joined(waiting)
             size = rows = 0
     if waiting:
