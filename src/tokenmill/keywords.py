@@ -32,7 +32,7 @@ class ExampleKeywords(TypedDict, total=False):
     words_column: str | None
     tags_column: str | None
     label_all_tokens: bool
-    space_words: bool
+    space_words: bool | None
     ids_column: str | None
     token_columns: Sequence[str]
     chat_column: str | None

@@ -1,6 +1,7 @@
 """Tokenize an `IterableDataset` as it is read. Its shards, epochs and checkpoints go on working.
 
-`IterableDataset.map` cannot hold back an unfinished packed row, and is slower, so this uses private parts of datasets.
+`IterableDataset.map` cannot hold back an unfinished packed row, and gives Python rows more slowly, so this
+uses private parts of datasets.
 `scripts/benchmarks/datasets_map.py` measures the gain, and `fallback` takes over where those parts are missing.
 """
 

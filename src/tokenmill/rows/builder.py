@@ -20,7 +20,6 @@ from tokenmill.rows.packing import DOCUMENT_LENGTHS
 from tokenmill.rows.packing_whole import SEQ_LENGTHS
 from tokenmill.rows.plain import PlainRows
 from tokenmill.rows.run import ExampleRun, Prepared
-from tokenmill.rows.stale import FIRST_COLUMNS as FIRST_COLUMNS
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.options import TokenizerOptions, make_tokenizer
 from tokenmill.vocab.vocab import Vocab
@@ -241,18 +240,6 @@ class ExampleBuilder:
     def build(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """All rows of a stream of records, stopping at the first bad one."""
         return self.start().build(batches)
-
-    # TEMPORARY
-    @property
-    def recipes(self) -> dict[str, Any]:
-        return dict(zip(self._prefixes, getattr(self.kind, "recipes", ()), strict=False))
-
-    @property
-    def main(self) -> Any:
-        return self.recipes[""]
-
-    def stale_names(self, names: Iterable[str]) -> list[str]:
-        return self._stale(list(names), lambda name: False)
 
 
 def _no_column(name: str, names: list[str]) -> ConfigError:

@@ -35,7 +35,9 @@ class WordOptions(KindOptions):
     words_column: str | None = option(None, "column of text that is already split into words", metavar="COLUMN")
     tags_column: str | None = option(None, "column with a tag for each word; gives labels", metavar="COLUMN")
     label_all_tokens: bool = option(False, "label every token of a word, not only its first")
-    space_words: bool = option(True, "put a space before each word, for a model such as GPT-2 that expects one")
+    space_words: bool | None = option(
+        None, "put a space before each word; by default only for GPT-2, RoBERTa and their kin"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

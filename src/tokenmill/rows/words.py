@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from tokenizers.pre_tokenizers import ByteLevel
 
 from tokenmill.arrays.batch import Int32s, Texts, Wanted, allocate
 from tokenmill.arrays.lists import Indices, is_list, item_rows, list_items, numbers, present, row_of
@@ -21,6 +22,7 @@ from tokenmill.rows.options import ExampleOptions
 from tokenmill.rows.plain import PlainRows
 from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.columns import as_texts, rows_of, string_array
+from tokenmill.tokenizers.huggingface.tokenizer import HuggingFaceTokenizer
 
 _STRINGS = (pa.string(), pa.large_string(), pa.null())
 
@@ -58,7 +60,7 @@ class _WordRecipe(Recipe):
         own = replace(options, offsets=offsets, word_ids=False)
         super().__init__(tokenizer, own, [str(options.words_column)], ids_only)
         self.names += ["word_ids"] * (options.word_ids or not ids_only) + ["labels"] * bool(options.tags_column)
-        self._adds_space = options.space_words and _needs_space(tokenizer)
+        self._adds_space = _needs_space(tokenizer) if options.space_words is None else options.space_words
         self._is_random = _is_random(tokenizer)
 
     def tokenize(self, batch: pa.RecordBatch) -> tuple[list[Tokenized], TokenCounts]:
@@ -189,7 +191,14 @@ def _refuse_items(bad: NDArray[np.bool_], problem: str, tags: pa.Array, splits: 
 
 
 def _needs_space(tokenizer: Tokenizer) -> bool:
-    """Whether the model, like GPT-2, knows the start of a word only by the space before it."""
+    """Whether the model, like GPT-2, knows the start of a word only by the space before it.
+
+    transformers' recipe sets `add_prefix_space` for the models that follow GPT-2 exactly, and for no others.
+    """
+    if isinstance(tokenizer, HuggingFaceTokenizer):
+        library = tokenizer.library
+        if library.normalizer is not None or not isinstance(library.pre_tokenizer, ByteLevel):
+            return False
     both, bare, spaced = _try(tokenizer, "the the", "the", " the")
     return both != bare + bare and both == bare + spaced
 
