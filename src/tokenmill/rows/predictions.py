@@ -23,11 +23,21 @@ def spans_from_tags(
     texts: Any = None,
     side: int = 1,
 ) -> pa.Array:
-    """Each row's list of `{start, end, label}`, from a tag id for each of its tokens.
+    """Turn a tag id for each token into each row's list of `{start, end, label}`.
 
-    `tags` has a list for each row, or is a matrix padded on the right. An inner tag with no opening tag before it
-    opens a span. Given each row's `texts`, spans lose the white space that tokens such as GPT-2's take in.
-    In a pair, only the text numbered `side` counts.
+    An inner tag with no opening tag before it opens a span.
+
+    Args:
+        rows: Rows with `token_starts` and `token_ends`.
+        tags: A list of tag ids for each row, or a matrix padded on the right.
+        labels: The kinds of span, as given to the option `labels`.
+        scheme: The option `label_scheme`.
+        texts: Each row's text. With it, spans lose the white space that tokens such as GPT-2's take in.
+        side: In a pair, the text that spans point into: 0 or 1.
+
+    >>> rows = pa.table({"token_starts": [[0, 4]], "token_ends": [[3, 7]]})
+    >>> spans_from_tags(rows, [[0, 1]], ["PER"]).to_pylist()
+    [[{'start': 4, 'end': 7, 'label': 'PER'}]]
     """
     splits, starts, ends, in_text = _offsets(rows, side)
     tags = _flat_tags(tags, splits)
@@ -51,10 +61,20 @@ def spans_from_tags(
 def spans_from_positions(
     rows: pa.Table | pa.RecordBatch, start_positions: Any, end_positions: Any, *, texts: Any = None, side: int = 1
 ) -> pa.Array:
-    """Each row's `{start, end}`, from the positions of an answer's first and last token.
+    """Turn the positions of an answer's first and last token into each row's `{start, end}` in characters.
 
-    It is null where they point at a marker, at padding, into the question or backwards. `texts` and `side`
-    are as for `spans_from_tags`.
+    It is null where they point at a marker, at padding, into the question or backwards.
+
+    Args:
+        rows: Rows with `token_starts` and `token_ends`.
+        start_positions: The place of the first token in each row.
+        end_positions: The place of the last token in each row.
+        texts: Each row's text. With it, answers lose the white space that tokens such as GPT-2's take in.
+        side: In a pair, the text that holds the answer: 0 or 1.
+
+    >>> rows = pa.table({"token_starts": [[0, 4]], "token_ends": [[3, 7]]})
+    >>> spans_from_positions(rows, [1], [1]).to_pylist()
+    [{'start': 4, 'end': 7}]
     """
     splits, starts, ends, in_text = _offsets(rows, side)
     first, last = (np.asarray(positions, np.int64) for positions in (start_positions, end_positions))

@@ -40,7 +40,15 @@ class Tokens(NamedTuple):
 
 
 def tag_names(labels: Sequence[str], scheme: str = "bio") -> list[str]:
-    """The name of each tag id: `["O", "B-PER", "I-PER"]` for `["PER"]`, or `["O", "PER"]` in the io scheme."""
+    """The name of each tag id that `span_column` gives.
+
+    Args:
+        labels: The kinds of span, as given to the option `labels`.
+        scheme: `bio` has a tag for a span's first token and one for the rest; `io` has one for both.
+
+    >>> tag_names(["PER"]), tag_names(["PER"], "io")
+    (['O', 'B-PER', 'I-PER'], ['O', 'PER'])
+    """
     if scheme not in ("bio", "io"):
         raise ConfigError(f"the scheme must be bio or io, not {scheme!r}")
     return ["O", *(prefix + label for label in labels for prefix in (("B-", "I-") if scheme == "bio" else ("",)))]
