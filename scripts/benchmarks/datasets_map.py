@@ -162,9 +162,10 @@ KINDS = {
 def _kinds(bench: Bench, model: str) -> None:
     """The same text in each shape, from one Parquet file."""
     documents = bench.texts("en", 1 if bench.quick else 140)
-    words = [text[at : at + 1000].split() for text in documents for at in range(0, len(text) - 100, 1000)]
-    texts = pa.array(map(" ".join, words))
-    columns = {"text": texts, "words": words, "tags": [[len(word) % 9 for word in row] for row in words]}
+    texts = pa.array(" ".join(text[at : at + 1000].split()) for text in documents for at in range(0, len(text), 1000))
+    words = pc.split_pattern(texts, " ")
+    tags = pa.ListArray.from_arrays(words.offsets, pc.bit_wise_and(pc.binary_length(words.values), 7))
+    columns = {"text": texts, "words": words, "tags": tags}
     columns |= {"first": pc.utf8_slice_codeunits(texts, 0, 500), "second": pc.utf8_slice_codeunits(texts, 500, 1000)}
     path, megabytes = bench.scratch / "kinds.parquet", texts.nbytes / MB
     pq.write_table(pa.table(columns), path, row_group_size=2000)

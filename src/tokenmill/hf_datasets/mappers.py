@@ -71,7 +71,9 @@ def tokenize_dataset(
                 "for an Arrow table or reader, call Mapper(tokenizer) on it"
             )
         if split.features is not None:
-            TableBuilder(builder, split.features.arrow_schema).schema()
+            TableBuilder(builder, schema := split.features.arrow_schema).schema()
+            if builder.keep is None and "labels" in builder.stale_columns(schema):
+                log.warning("'labels' is left out, as it seems to belong to the old input_ids; keep= can keep it")
 
     for name, split in splits.items():
         place = f"split {name!r}, " if several else ""
