@@ -226,7 +226,7 @@ def test_the_fingerprint_follows_every_option_and_survives_pickling(tok):
     [
         ({"overlap": 0}, "overlap needs max_length"),
         ({"max_length": 0}, "max_length must be a whole number"),
-        ({"max_length": "9"}, "max_length has the wrong type"),
+        ({"max_length": "nine"}, "max_length has the wrong type"),
         ({"max_length": 4, "overlap": 4}, "must be less than max_length"),
         ({"max_length": 4, "overlap": 3, "append_eos": True}, "it must be at least 5"),
         ({"max_length": 4, "overlap": 1, "pack": 4}, "pack cannot be used with overlap"),

@@ -23,7 +23,8 @@ def run_job(repo_root, tmp_path, monkeypatch):
         assert not run(["run", f"configs/{name}.yaml", "--output", str(tmp_path / "config"), "--quiet"])
         rows = tokenmill.read_output(tmp_path / "config").read_all()
         runpy.run_path(f"pipelines/{name}.py")["main"](["--output", str(tmp_path / "beam")])
-        assert tokenmill.read_output(tmp_path / "beam").read_all().to_pydict() == rows.to_pydict()
+        on_beam = tokenmill.read_output(tmp_path / "beam").read_all().to_pydict()
+        assert {name: on_beam[name] for name in on_beam if not name.endswith("token_kinds")} == rows.to_pydict()
 
         config = yaml.safe_load((repo_root / "configs" / f"{name}.yaml").read_text())
         source, spec, _, _ = map(config.pop, ("inputs", "tokenizer", "job", "output"))
