@@ -9,14 +9,15 @@ from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.job import Job
 from tokenmill.options import option
-from tokenmill.record_options import RecordOptions, Source, checked_sources
+from tokenmill.record_options import MixOptions, SourceOptions
 from tokenmill.rows.options import ExampleOptions
+from tokenmill.run_options import LOCAL
 from tokenmill.storage.files import absolute
 from tokenmill.tokenizers.options import TokenizerOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class TokenizeJob(Job, TokenizerOptions, ReadOptions, RecordOptions, ExampleOptions, WriteOptions):
+class TokenizeJob(Job, TokenizerOptions, SourceOptions, MixOptions, ExampleOptions, WriteOptions):
     """Tracing and resuming
 
     The options of `tokenmill tokenize`, for `run_tokenize` and `TokenizeFiles`. A wrong one raises `ConfigError` here.
@@ -37,9 +38,6 @@ class TokenizeJob(Job, TokenizerOptions, ReadOptions, RecordOptions, ExampleOpti
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.sources and self.inputs:
-            raise ConfigError("name the inputs in `sources`, or on their own, but not both")
-        object.__setattr__(self, "sources", checked_sources(self.sources, self))
         is_weighted = any(source.weight for source in self.sources)
         if self.budget and len(self.sources) > 1 and not is_weighted:
             raise ConfigError("--token-budget shares its tokens by weight, so give each source a weight")
@@ -47,17 +45,6 @@ class TokenizeJob(Job, TokenizerOptions, ReadOptions, RecordOptions, ExampleOpti
             raise ConfigError("--shuffle would mix the sources that the blend file weighs; leave it to Megatron")
         if self.trace and self.ids_only:
             raise ConfigError(f"--trace cannot be used with --format {self.format}, which holds ids alone")
-
-    @property
-    def all_sources(self) -> tuple[Source, ...]:
-        """The sources, or one without a name that has the job's own inputs."""
-        return self.sources or (
-            Source(inputs=self.inputs, **{f.name: getattr(self, f.name) for f in fields(ReadOptions)}),
-        )
-
-    @property
-    def all_inputs(self) -> tuple[str, ...]:
-        return self.inputs or tuple(name for source in checked_sources(self.sources, self) for name in source.inputs)
 
     @property
     def is_blended(self) -> bool:
@@ -116,6 +103,38 @@ class WatchJob(TokenizeJob):
     def each_pass(self) -> TokenizeJob:
         """The very job that `tokenize` would run, so that either command can carry on from the other."""
         return TokenizeJob(**{field.name: getattr(self, field.name) for field in fields(TokenizeJob)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountJob(Job, SourceOptions):
+    """What to count
+
+    The options of `tokenmill count`, for `run_count` and `CountTokensInFiles`. It needs an `output` only to keep its
+    result, to resume, or to run on more than one machine.
+
+    >>> CountJob(inputs="corpus", tokenizer=["openai-community/gpt2", "google-t5/t5-small"], by="language").by
+    'language'
+    """
+
+    main_options = ("inputs", "tokenizer", "by", "json", "html", "text_column", "vocab", "output")
+    needs_output = False
+
+    tokenizer: tuple[str, ...] = option(
+        (), "a Hub name, a model file or folder, or a name such as jieba", metavar="SPEC"
+    )
+    by: str | None = option(None, "count apart for each value of this column, or for each `source`", metavar="COLUMN")
+    vocab: str | None = option(None, "a vocabulary for the tokenizers that have none", metavar="FILE")
+    tokenizer_option: tuple[str, ...] = option((), "an option of every tokenizer", metavar="KEY=VALUE")
+    match_special_tokens: bool = option(False, "turn text that spells a special token into that token")
+    json: bool = option(False, "print the figures as JSON")
+    html: str | None = option(None, "also draw the comparison on a page", metavar="FILE")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.tokenizer:
+            raise ConfigError("no tokenizer is named: give --tokenizer once for each that you want to compare")
+        if not self.output and (self.task or self.runner != LOCAL):
+            raise ConfigError("--task and --runner need an --output that all the workers can reach")
 
 
 @dataclass(frozen=True, kw_only=True)

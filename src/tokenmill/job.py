@@ -16,12 +16,9 @@ class Job(RunOptions):
     A job's config inherits from this class first, and then from the option groups it takes.
     """
 
-    main_options: ClassVar[tuple[str, ...]] = (
-        "inputs",
-        "output",
-        "tokenizer",
-        "text_column",
-    )  # `--help` shows these first
+    main_options: ClassVar[tuple[str, ...]] = ("inputs", "output", "tokenizer", "text_column")
+    """Those that `--help` shows first."""
+    needs_output: ClassVar[bool] = True
 
     inputs: tuple[str, ...] = option((), "files, folders, globs or URLs", metavar="INPUT")
     output: str = option("", "the folder or URL to write to", metavar="DIR")
@@ -33,12 +30,12 @@ class Job(RunOptions):
             object.__setattr__(self, name, convert(name, getattr(self, name), hints[name]))
         object.__setattr__(self, "inputs", tuple(map(guarded, self.inputs)))
         object.__setattr__(self, "output", guarded(self.output))
-        if not self.all_inputs:
+        if not (self.inputs or getattr(self, "sources", ())):
             raise ConfigError("no input: name at least one file, folder, glob or URL")
-        if not self.output:
+        if self.needs_output and not self.output:
             raise ConfigError("no output: name a folder with --output")
         super().__post_init__()
 
     @property
     def all_inputs(self) -> tuple[str, ...]:
-        return self.inputs
+        return self.inputs or tuple(name for source in getattr(self, "sources", ()) for name in source.inputs)

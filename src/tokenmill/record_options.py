@@ -28,40 +28,62 @@ class Source(ReadOptions):
         if self.weight is not None and not 0 < self.weight < math.inf:
             raise ConfigError(f"a weight must be above zero, not {self.weight}")
 
+    @property
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(**_read_options(self))
+
 
 @dataclass(frozen=True, kw_only=True)
-class RecordOptions(Options):
-    """Choosing records"""
+class SourceOptions(ReadOptions):
+    """Choosing records
 
+    For a job, which has `inputs` unless it has `sources`.
+    """
+
+    sources: tuple[Any, ...] = option((), "corpora, each with a name, inputs, a weight and any input option", flag=None)
     steps: tuple[Any, ...] = option(
         (), "a function of yours to run on each Arrow batch before tokenizing", metavar="MODULE:FUNCTION", flag="--step"
     )
     sample: float | None = option(None, "use this share of the records, chosen by a hash of the text", metavar="SHARE")
+    seed: int = option(0, "the seed of the hashes that choose records", metavar="N")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sources and vars(self)["inputs"]:
+            raise ConfigError("name the inputs in `sources`, or on their own, but not both")
+        object.__setattr__(self, "sources", _checked(self.sources, self))
+        check_number("--seed", self.seed, 0)
+        if self.sample is not None and not 0 < self.sample <= 1:
+            raise ConfigError(f"--sample is a share above 0 and up to 1, such as 0.1, not {self.sample}")
+        for step in self.steps:
+            if not (callable(step) or (isinstance(step, str) and re.fullmatch(r".+:[\w.]+", step))):
+                raise ConfigError(f"a step is a function, or MODULE:FUNCTION such as clean:drop_spam, not {step!r}")
+
+    @property
+    def all_sources(self) -> tuple[Source, ...]:
+        """The sources, or one without a name that has the job's own inputs."""
+        return self.sources or (Source(inputs=vars(self)["inputs"], **_read_options(self)),)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixOptions(Options):
+    """Splits and a token budget"""
+
     split: tuple[str, ...] = option(
         (), "hold out a share of the records in DIR/NAME, and write the rest to DIR/train", metavar="NAME=SHARE"
     )
     split_key: str | None = option(None, "split by a hash of this column, not of the text", metavar="COLUMN")
-    sources: tuple[Any, ...] = option(
-        (), "corpora to mix, each with a name, inputs, a weight and any input option", flag=None
-    )
     token_budget: str | None = option(
         None, "write this many tokens, such as 10B, shared among the sources by weight", metavar="N"
     )
     allow_repeats: bool = option(False, "repeat a source that is too small for its share of the budget")
-    seed: int = option(0, "the seed of the hashes that choose a sample, a split and a budget's records", metavar="N")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_number("--seed", self.seed, 0)
-        if self.sample is not None and not 0 < self.sample <= 1:
-            raise ConfigError(f"--sample is a share above 0 and up to 1, such as 0.1, not {self.sample}")
         if self.split_key and not self.split:
             raise ConfigError("--split-key has no effect without --split")
         if self.allow_repeats and not self.budget:
             raise ConfigError("--allow-repeats has no effect without --token-budget")
-        for step in self.steps:
-            if not (callable(step) or (isinstance(step, str) and re.fullmatch(r".+:[\w.]+", step))):
-                raise ConfigError(f"a step is a function, or MODULE:FUNCTION such as clean:drop_spam, not {step!r}")
         _ = self.budget, self.splits
 
     @property
@@ -86,9 +108,13 @@ class RecordOptions(Options):
         return {TRAIN: (start, 1.0)} | ranges if ranges else {}
 
 
-def checked_sources(given: tuple[Any, ...], job: ReadOptions) -> tuple[Source, ...]:
+def _read_options(options: ReadOptions) -> dict[str, Any]:
+    return {field.name: getattr(options, field.name) for field in fields(ReadOptions)}
+
+
+def _checked(given: tuple[Any, ...], job: ReadOptions) -> tuple[Source, ...]:
     """The sources of a config, each with the job's input options as its defaults."""
-    shared = {field.name: getattr(job, field.name) for field in fields(ReadOptions)}
+    shared = _read_options(job)
     sources: list[Source] = []
     for number, source in enumerate(given, 1):
         try:

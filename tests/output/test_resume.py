@@ -327,8 +327,8 @@ def test_an_output_that_cannot_be_written_has_the_status_of_bad_output(corpus, t
 def test_only_new_files_are_searched_for_the_types_of_kept_columns(corpus, out, monkeypatch):
     assert tokenize(corpus, out, "--keep", "id") == 0
     (corpus / "a.jsonl").write_text('{"id": 0.5, "text": "a"}\n')
-    searched, search = [], schema._survey_chunk
-    monkeypatch.setattr(schema, "_survey_chunk", lambda *given: searched.extend(given[2].pieces) or search(*given))
+    searched, search = [], schema._columns_of_chunk
+    monkeypatch.setattr(schema, "_columns_of_chunk", lambda *given: searched.extend(given[2].pieces) or search(*given))
     assert tokenize(corpus, out, "--keep", "id", "--workers", "1") == 0
     assert [piece.file.name for piece in searched] == [str(corpus / "a.jsonl")]
     assert pq.read_table(out)["id"].to_pylist() == [*range(60), *range(60), 0.5]

@@ -1,23 +1,30 @@
-"""The records of one chunk on their way to the row builder: read, sampled, put through the steps, and split."""
+"""The records of one chunk: read, sampled, put through the steps, and split."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from tokenmill.arrays.threads import in_background
+from tokenmill.errors import ConfigError
 from tokenmill.formats.reading.chunks import UNPACKED_FORM, Chunk, ReadBatch, ReadCounts, Reading, Reject
+from tokenmill.formats.reading.plan import plan_files
 from tokenmill.formats.reading.read import read_chunk
 from tokenmill.jobs.selection import Choose, Hashes, chosen_rows, draw, hash_column, hash_key
 from tokenmill.jobs.steps import Steps
 from tokenmill.output.manifest import RecordCounts
+from tokenmill.record_options import Source
 from tokenmill.rows.builder import ExampleBuilder
+from tokenmill.rows.kind import InputColumn
 from tokenmill.runners.progress import Report
+from tokenmill.storage.files import StoredFile
 
 _BYTES_WORTH_THREADS = 8 << 20
+_BATCHES_TRIED = 64
 
 
 @dataclass(frozen=True)
@@ -31,14 +38,44 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class SourceReader:
-    """All that a worker needs to make rows from the chunks of one source."""
+class RecordReader:
+    """All that a worker needs to get the chosen records from the chunks of one source."""
 
     reading: Reading
-    builder: ExampleBuilder
     steps: Steps
     selection: Selection
+    text_column: str
     read_chunk: Callable[[Chunk, Reading], Iterator[ReadBatch]] = read_chunk
+
+    def after_trying_steps(self, chunks: Iterable[Chunk]) -> Self:
+        """The columns that the steps give are found by running them on the first records."""
+        first = (batch.records for chunk in chunks for batch in self.read_chunk(chunk, self.reading))
+        return replace(self, steps=self.steps.tried_on(islice(first, _BATCHES_TRIED), self.reading.schema))
+
+
+@dataclass(frozen=True)
+class SourceReader(RecordReader):
+    """A source's records, and what makes rows of them."""
+
+    builder: ExampleBuilder = field(kw_only=True)
+
+
+def plan_records(
+    source: Source,
+    files: Sequence[StoredFile],
+    steps: Steps,
+    selection: Selection,
+    columns: Sequence[InputColumn] = (),
+    binary: bool = False,
+) -> tuple[RecordReader, list[Chunk]]:
+    """Plan the reading of a source's text, its kept columns and any further `columns`."""
+    wanted = [InputColumn(source.text_column), *(column for column in columns if column.name != source.text_column)]
+    reading, chunks = plan_files(files, source.read_options, wanted=wanted, binary=binary)
+    reader = RecordReader(reading, steps, selection, source.text_column).after_trying_steps(chunks)
+    assert reader.steps.schema is not None
+    if source.text_column not in reader.steps.schema.names:
+        raise ConfigError(f"the steps drop the column {source.text_column!r}, which the job needs")
+    return reader, chunks
 
 
 def is_long(chunk: Chunk) -> bool:
@@ -57,7 +94,7 @@ def sizes_of(chunks: Iterable[Chunk]) -> Iterator[int]:
 class RecordStream:
     """The chosen records of a chunk, and the counts of what became of the others."""
 
-    def __init__(self, source: SourceReader, choose: Choose | None = None) -> None:
+    def __init__(self, source: RecordReader, choose: Choose | None = None) -> None:
         self.read = ReadCounts()
         self._source, self._choose = source, choose
         self._counts: Counter[str] = Counter()
@@ -74,7 +111,7 @@ class RecordStream:
 
     def select(self, records: pa.RecordBatch) -> pa.RecordBatch:
         source, wanted = self._source, self._source.selection
-        text = source.builder.input_columns[0]
+        text = source.text_column
         hashes: Hashes | None = None
 
         def text_hashes() -> Hashes:
@@ -99,8 +136,7 @@ class RecordStream:
             is_ours = (wanted.split[0] <= draws) & (draws < wanted.split[1])
             self._counts["other_splits"] += int((chosen & ~is_ours).sum())
             chosen &= is_ours
-        records = chosen_rows(records, chosen)
-        return records
+        return chosen_rows(records, chosen)
 
     def counts(self, tokenized: int, rejected: int) -> RecordCounts:
         read = self.read

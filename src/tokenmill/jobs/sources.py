@@ -1,8 +1,7 @@
 """A tokenize job's input, source by source: its files, its row builder and its chunks."""
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
-from itertools import islice
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +11,6 @@ from tokenmill.errors import ConfigError
 from tokenmill.formats.reading.chunks import TRACE_FIELDS, Chunk, Reading
 from tokenmill.formats.reading.contract import FoundColumns
 from tokenmill.formats.reading.listing import list_inputs
-from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.reading.plan import plan_files
 from tokenmill.formats.reading.read import read_chunk
 from tokenmill.formats.reading.schema import KnownTypes
@@ -34,7 +32,6 @@ from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.options import make_tokenizer
 
 _TRACE = [field.name for field in TRACE_FIELDS]
-_BATCHES_TRIED = 64
 
 
 def make_builder(job: TokenizeJob, tokenizer: Tokenizer | None = None, source: Source | None = None) -> ExampleBuilder:
@@ -88,7 +85,7 @@ class ListedSource:
     ) -> tuple[SourceReader, list[Chunk]]:
         """Cut the files into chunks and find the type of each column, with the help of `stages` if there are many."""
         files, builder = [file for arrived in arrivals for file in arrived], self.builder
-        options = ReadOptions(**{field.name: getattr(self.options, field.name) for field in fields(ReadOptions)})
+        options = self.options.read_options
 
         def spread(task: Any, chunks: Sequence[Chunk]) -> list[Any]:
             assert stages
@@ -109,13 +106,14 @@ class ListedSource:
                 spread=spread if stages else None,
                 earlier=earlier,
             )
-        builder = builder.for_input(reading.schema)
-        read = self.ids.read_chunk if self.ids else read_chunk
-        first = (batch.records for chunk in chunks for batch in read(chunk, reading))
-        steps = steps.tried_on(islice(first, _BATCHES_TRIED), reading.schema)
+        read, builder = self.ids.read_chunk if self.ids else read_chunk, builder.for_input(reading.schema)
+        reader = SourceReader(reading, steps, selection, builder.input_columns[0], read, builder=builder)
+        reader = reader.after_trying_steps(chunks)
         if steps.functions:
-            builder = builder.keeping(_kept_after_steps(builder, reading, steps, selection))
-        return SourceReader(reading, builder, steps, selection, read), chunks
+            reader = replace(
+                reader, builder=builder.keeping(_kept_after_steps(builder, reading, reader.steps, selection))
+            )
+        return reader, chunks
 
 
 def list_sources(
