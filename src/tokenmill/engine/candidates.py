@@ -7,7 +7,7 @@ import numpy as np
 
 from tokenmill.arrays.batch import Int64s, allocate
 from tokenmill.engine.cut import Sections
-from tokenmill.kernels.bits import list_few_bits
+from tokenmill.kernels.bits import list_bits
 from tokenmill.kernels.intrinsics import bytes_between, i64, u
 from tokenmill.kernels.jit import inline, tight_loop
 from tokenmill.kernels.utf8 import Bytes
@@ -65,7 +65,7 @@ def _scan(self: Filter, data: Bytes, at: int, end: int, found: Int64s) -> tuple[
         while at + 64 <= stop:
             bits = bytes_between(data, at, low[0], high[0]) | bytes_between(data, at, low[1], high[1])
             bits |= bytes_between(data, at, low[2], high[2]) | bytes_between(data, at, low[3], high[3])
-            listed, at = list_few_bits(bits, at, found, listed), at + 64
+            listed, at = list_bits(bits, at, found, listed), at + 64
         while at < stop:
             found[u(listed)] = at
             listed, at = listed + 1, at + 1

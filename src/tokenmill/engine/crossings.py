@@ -8,7 +8,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tokenmill.kernels.intrinsics import i64, u
+from tokenmill.arrays.batch import CODE_POINTS
+from tokenmill.kernels.intrinsics import i64, load8_big_endian, u
 from tokenmill.kernels.jit import inline
 from tokenmill.kernels.utf8 import Bytes
 
@@ -41,8 +42,21 @@ def build_crossings(
 
 
 @inline
-def is_crossed(crossings: Bytes, data: Bytes, at: int) -> int:
-    """1 or 0, for a boundary between two characters outside ASCII."""
-    before = (i64(data[u(at - 2)]) & 63) << 6 | i64(data[u(at - 1)]) & 63
-    bit = before << 12 | (i64(data[u(at)]) & 63) << 6 | i64(data[u(at + 1)]) & 63
-    return i64(crossings[u(bit >> 3)]) >> (bit & 7) & 1
+def low_sixes(data: Bytes, at: int) -> int:
+    """The low six bits of each of the two bytes before `at` and the four from it, in a row. Reads six from it."""
+    bits = i64(load8_big_endian(data, at - 2) >> u(16))
+    bits = bits & 0x003F003F003F | bits >> 2 & 0x0FC00FC00FC0
+    return bits & 0xFFF | bits >> 4 & 0xFFF000 | bits >> 8 & 0xFFF000000
+
+
+@inline
+def code_point(lead: int, sixes: int) -> int:
+    """For a character outside ASCII, from its first byte and its `low_sixes`."""
+    more = (lead >= 0xE0) + (lead >= 0xF0)
+    return min(sixes >> 12 - 6 * more & (0x800 << 5 * more) - 1, CODE_POINTS - 1)
+
+
+@inline
+def is_crossed(crossings: Bytes, sixes: int) -> int:
+    """1 or 0, for the `low_sixes` at a boundary between two characters outside ASCII."""
+    return i64(crossings[u(sixes >> 15)]) >> (sixes >> 12 & 7) & 1

@@ -11,22 +11,21 @@ from numpy.typing import NDArray
 
 from tokenmill.arrays.batch import Int32s, Int64s, UInt32s
 from tokenmill.engine.characters import Classes
-from tokenmill.engine.crossings import NO_CROSSINGS, is_crossed
-from tokenmill.kernels.bits import list_bits
+from tokenmill.engine.crossings import NO_CROSSINGS, code_point, is_crossed, low_sixes
+from tokenmill.kernels.bits import list_bits, list_bytes
 from tokenmill.kernels.intrinsics import (
     bytes_between,
     choose,
+    copy64,
     count_up32,
     i64,
-    load8,
-    lowest_bit,
     translate32,
     u,
     unpack4,
     windows32,
 )
 from tokenmill.kernels.jit import inline, tight_loop
-from tokenmill.kernels.utf8 import Bytes, decode
+from tokenmill.kernels.utf8 import Bytes, starts_character
 
 # The kinds of section and span. A span has its section's kind if it is the first, and is otherwise INNER.
 INNER, OPENS_TEXT, AFTER_ADDED, ADDED = range(4)
@@ -43,6 +42,7 @@ _APART = 16  # added to a character's class if no token can cross from the one b
 BLOCK_SPANS = 1 << 17
 _BLOCK_BYTES = 1 << 20
 _WINDOW = 2048  # bytes classified at a time
+_MARGIN = 64
 
 
 class Rule(NamedTuple):
@@ -103,9 +103,11 @@ class Block(NamedTuple):
 
 
 class _Window(NamedTuple):
+    text: Bytes  # a copy after `_MARGIN` bytes, so that reads may run over both ends
     classes: Bytes  # by character, after two that are unseen
-    positions: NDArray[np.uint16]  # by character, its first byte
-    cuts: NDArray[np.uint64]  # a bit for each character
+    leads: Bytes  # by character, its first byte
+    positions: NDArray[np.uint16]  # by character, where that is in `text`
+    wide: NDArray[np.uint16]  # the numbers of the characters outside ASCII
 
 
 class Cutter:
@@ -115,9 +117,8 @@ class Cutter:
         self._rules, self._in_bytes = rules, in_bytes
         self._edges, self._offsets, self._section_ends = np.empty((3, BLOCK_SPANS + 80), np.uint32)
         self._kinds = np.full(BLOCK_SPANS + 8, INNER, np.uint8)
-        self._window = _Window(
-            np.full(_WINDOW + 256, UNSEEN, np.uint8), np.zeros(_WINDOW + 256, np.uint16), np.zeros(64, np.uint64)
-        )
+        text, classes, leads = np.full((3, _WINDOW + 256), UNSEEN, np.uint8)
+        self._window = _Window(text, classes, leads, *np.zeros((2, _WINDOW + 256), np.uint16))
 
     def blocks(self, data: Bytes, sections: Sections) -> Iterator[Block]:
         section, at, offset = 0, int(sections.bounds[0]), 0
@@ -133,47 +134,66 @@ class Cutter:
 
 
 @inline
-def _classify(rules: CutRules, data: Bytes, start: int, end: int, window: _Window) -> int:
-    """Classify the characters in about a window's bytes, and return how many there are."""
-    at, stop, count = start, min(end, start + _WINDOW), 0
-    while at < stop:
-        if at + 64 <= len(data):
-            translate32(window.classes, count + 2, data, at, rules.classes, 0)
-            count_up32(window.positions, count, at - start)
-            wide = bytes_between(data, at, 0x80, 0xFF) & u(0xFFFFFFFF)
-            if wide == 0 and at + 32 <= stop:
-                at, count = at + 32, count + 32
-                continue
-            plain = min(lowest_bit(wide), stop - at)
-            at, count = at + plain, count + plain
-        width_before = 0
-        while at < stop:
-            point, after = decode(data, at, end)
-            found, width = i64(rules.classes[u(point)]), after - at
-            if min(width, width_before) > 1 and len(rules.crossings):
-                found |= _APART - _APART * is_crossed(rules.crossings, data, at)
-            window.classes[u(count + 2)], window.positions[u(count)] = found, at - start
-            at, count, width_before = after, count + 1, width
-            if at + 64 <= len(data) and load8(data, at) & u(0x80808080) == 0:
-                break
-    window.classes[u(count + 2)], window.positions[u(count)] = END if at == end else UNSEEN, at - start
+def _first_bits(count: int) -> int:
+    return ~u(0) >> u(max(64 - count, 0))
+
+
+@inline
+def _copy_in(data: Bytes, start: int, size: int, text: Bytes) -> bool:
+    """Returns whether any of the bytes is outside ASCII."""
+    wide = u(0)
+    for at in range(0, size, 64):
+        if start + at + 64 <= len(data):
+            copy64(text, _MARGIN + at, data, start + at)
+        else:
+            for index in range(at, size):
+                text[u(_MARGIN + index)] = data[u(start + index)]
+        wide |= bytes_between(text, _MARGIN + at, 0x80, 0xFF) & _first_bits(size - at)
+    return wide != 0
+
+
+@inline
+def _list_characters(size: int, window: _Window) -> int:
+    count, first = 0, u(1)  # even an ill-formed text starts with a character
+    for at in range(_MARGIN, _MARGIN + size, 64):
+        leads, first = (~bytes_between(window.text, at, 0x80, 0xBF) | first) & _first_bits(_MARGIN + size - at), u(0)
+        if ~leads:
+            count = list_bytes(leads, window.text, at, window.leads, window.positions, count)
+        else:
+            copy64(window.leads, count, window.text, at)
+            count_up32(window.positions, count, at)
+            count_up32(window.positions, count + 32, at + 32)
+            count += 64
+    window.positions[u(count)] = _MARGIN + size
     return count
 
 
 @inline
-def _find_cuts(fits: Bytes, characters: int, window: _Window, cuts: UInt32s, count: int) -> int:
+def _classify_wide(rules: CutRules, characters: int, window: _Window) -> None:
+    count = 0
+    for first in range(0, characters, 64):
+        wide = bytes_between(window.leads, first, 0x80, 0xFF) & _first_bits(characters - first)
+        if wide:
+            count = list_bits(wide, first, window.wide, count)
+    for index in range(count):
+        character = u(window.wide[u(index)])
+        at = i64(window.positions[character])
+        sixes = low_sixes(window.text, at)
+        found = i64(rules.classes[u(code_point(i64(window.leads[character]), sixes))])
+        if len(rules.crossings):
+            found |= (i64(window.text[u(at - 1)]) >> 7 & ~is_crossed(rules.crossings, sixes)) * _APART
+        window.classes[character + u(2)] = found
+
+
+@inline
+def _find_cuts(fits: Bytes, classes: Bytes, characters: int, cuts: UInt32s, count: int) -> int:
     """Append the numbers of the window's characters that start a span."""
     for first in range(0, characters, 64):
-        bits = windows32(window.classes, first, fits, 0) | windows32(window.classes, first + 32, fits, 0) << u(32)
-        apart = bytes_between(window.classes, first + 2, _APART, 255)
+        bits = windows32(classes, first, fits, 0) | windows32(classes, first + 32, fits, 0) << u(32)
+        apart = bytes_between(classes, first + 2, _APART, 255)
         if apart:
-            inner = windows32(window.classes, first, fits, 64) | windows32(window.classes, first + 32, fits, 64) << u(
-                32
-            )
-            bits |= apart & inner
-        window.cuts[first >> 6] = bits & ~u(0) >> u(max(first + 64 - characters, 0))
-    for first in range(0, characters, 64):
-        count = list_bits(window.cuts[first >> 6], first, cuts, count)
+            bits |= apart & (windows32(classes, first, fits, 64) | windows32(classes, first + 32, fits, 64) << u(32))
+        count = list_bits(bits & _first_bits(characters - first), first, cuts, count)
     return count
 
 
@@ -192,22 +212,31 @@ def _cut(
         if sections.kinds[section] == ADDED:
             at = end
         while at < end and count < BLOCK_SPANS - _WINDOW:
-            characters = _classify(rules, block.data, at, end, window)
-            before, count = count, _find_cuts(rules.fits, characters, window, block.edges, count)
-            size = i64(window.positions[characters])
+            size = min(end - at, _WINDOW)
+            while at + size < end and size > _WINDOW - 3 and not starts_character(block.data[u(at + size)]):
+                size -= 1
+            any_wide = _copy_in(block.data, at, size, window.text)
+            characters = _list_characters(size, window) if any_wide else size
+            leads = window.leads if any_wide else window.text[_MARGIN:]
+            for character in range(0, characters, 32):
+                translate32(window.classes, character + 2, leads, character, rules.classes, 0)
+            if any_wide:
+                _classify_wide(rules, characters, window)
+            window.classes[u(characters + 2)] = END if at + size == end else UNSEEN
+            before, count = count, _find_cuts(rules.fits, window.classes, characters, block.edges, count)
             # The rules cannot see across the window's end, so the next one starts at the last cut.
             done = i64(block.edges[count - 1]) if count > before and at + size < end else characters
-            if size == characters:
+            if any_wide:
+                for cut in range(before, count):
+                    character = i64(block.edges[u(cut)])
+                    position = i64(window.positions[u(character)]) - _MARGIN
+                    block.edges[u(cut)] = at + position
+                    block.offsets[u(cut)] = offset + choose(in_bytes, position, character)
+            else:
                 for cut in range(before, count, 4):
                     unpack4(block.offsets, cut, block.edges, cut, 0, -1, offset)
                     unpack4(block.edges, cut, block.edges, cut, 0, -1, at)
-            else:
-                for cut in range(before, count):
-                    character = i64(block.edges[u(cut)])
-                    position = i64(window.positions[u(character)])
-                    block.edges[u(cut)] = at + position
-                    block.offsets[u(cut)] = offset + choose(in_bytes, position, character)
-            position = i64(window.positions[done])
+            position = i64(window.positions[done]) - _MARGIN if any_wide else done
             at, offset = at + position, offset + (position if in_bytes else done)
         if at < end:
             count -= 1  # the last span is not known to be whole

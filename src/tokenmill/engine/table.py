@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.arrays.batch import UInt32s, allocate
-from tokenmill.kernels.bits import list_few_bits
+from tokenmill.kernels.bits import list_bits
 from tokenmill.kernels.intrinsics import bytes_between, differ16, fold_multiply, i64, load8, mask16, prefetch, store8, u
 from tokenmill.kernels.jit import inline, loop, tight_loop
 from tokenmill.kernels.utf8 import Bytes, copy_bytes
@@ -159,7 +159,7 @@ def _list_wrong_guesses(entries: Entries, kinds: Bytes, slots: UInt32s, keys: En
         else:
             for span in range(first, len(slots)):
                 bits |= (kinds[u(span)] != 0) << span - first
-        count = list_few_bits(u(bits), first, wrong, count)
+        count = list_bits(u(bits), first, wrong, count)
     return count
 
 

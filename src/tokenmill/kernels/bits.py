@@ -1,42 +1,35 @@
-"""From bit masks to lists of positions."""
+"""From bit masks to lists of positions, eight bits at a time and with no branch that depends on them."""
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.kernels.intrinsics import count_bits, lowest_bit, u
+from tokenmill.kernels.intrinsics import count_bits, pick8, u, widen8
 from tokenmill.kernels.jit import inline
 
-
-@inline
-def _list_four(bits: int, base: int, positions: NDArray[Any], count: int) -> int:
-    second = bits & bits - u(1)
-    third = second & second - u(1)
-    fourth = third & third - u(1)
-    positions[u(count)], positions[u(count + 1)] = base + lowest_bit(bits), base + lowest_bit(second)
-    positions[u(count + 2)], positions[u(count + 3)] = base + lowest_bit(third), base + lowest_bit(fourth)
-    return fourth & fourth - u(1)
+# For each byte, the positions of its set bits and then of the others.
+_POSITIONS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.uint8).ravel()
 
 
 @inline
 def list_bits(bits: int, base: int, positions: NDArray[Any], count: int) -> int:
-    """Append `base` plus the position of each set bit. Writes twenty at a time, as a branch would cost more."""
-    total = count + count_bits(bits)
-    while True:
-        bits = _list_four(_list_four(bits, base, positions, count), base, positions, count + 4)
-        bits = _list_four(_list_four(bits, base, positions, count + 8), base, positions, count + 12)
-        bits = _list_four(bits, base, positions, count + 16)
-        count += 20
-        if count >= total:
-            return total
+    """Append `base` plus the position of each set bit. May overwrite the eight items that follow."""
+    for first in range(0, 64, 16):
+        low, high = u(bits) >> u(first) & u(255), u(bits) >> u(first + 8) & u(255)
+        widen8(positions, count, _POSITIONS, low * u(8), base + first)
+        count += count_bits(low)
+        widen8(positions, count, _POSITIONS, high * u(8), base + first + 8)
+        count += count_bits(high)
+    return count
 
 
 @inline
-def list_few_bits(bits: int, base: int, positions: NDArray[Any], count: int) -> int:
-    """As `list_bits`, eight at a time."""
-    total = count + count_bits(bits)
-    while True:
-        bits = _list_four(_list_four(bits, base, positions, count), base, positions, count + 4)
-        count += 8
-        if count >= total:
-            return total
+def list_bytes(bits: int, data: NDArray[Any], at: int, kept: NDArray[Any], positions: NDArray[Any], count: int) -> int:
+    """As `list_bits` for the 64 bytes from `at`, and append the bytes themselves to `kept`."""
+    for first in range(at, at + 64, 8):
+        low, bits = bits & u(255), bits >> u(8)
+        widen8(positions, count, _POSITIONS, low * u(8), first)
+        pick8(kept, count, data, first, _POSITIONS, low * u(8))
+        count += count_bits(low)
+    return count

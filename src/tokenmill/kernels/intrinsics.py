@@ -52,8 +52,16 @@ class _Call:
         return self.builder.shuffle_vector(vector, vector, ir.VectorType(_I32, lanes)(None))
 
     def shuffle(self, table: Any, indices: Any) -> Any:
-        """`table[index % 16]` for each index. LLVM makes one instruction of it on x86 and Arm."""
+        """`table[index % 16]` for each index."""
         indices = self.builder.and_(indices, indices.type([15] * indices.type.count))
+        # LLVM should make one instruction of the portable form below, but for some x86 processors does not.
+        if "+avx2" in self.context.codegen().magic_tuple()[2].split(","):
+            wide = ir.VectorType(_I32, 32)
+            table = self.builder.shuffle_vector(table, table, wide([lane % table.type.count for lane in range(32)]))
+            lanes = self.builder.shuffle_vector(indices, indices, wide([n % indices.type.count for n in range(32)]))
+            found = self.llvm("llvm.x86.avx2.pshuf.b", table.type, table, lanes)
+            kept = ir.VectorType(_I32, indices.type.count)
+            return self.builder.shuffle_vector(found, found, kept(list(range(kept.count))))
         found = indices.type(ir.Undefined)
         for lane in map(_I32, range(indices.type.count)):
             item = self.builder.extract_element(table, self.builder.extract_element(indices, lane))
@@ -101,6 +109,32 @@ def store8(call: _Call) -> None:
 def copy16(call: _Call) -> None:
     """copy16(target, at, source, start): copy sixteen bytes."""
     call.store(0, call.load(2, ir.VectorType(_I8, 16), 16), 16)
+
+
+@_operation(types.void)
+def copy64(call: _Call) -> None:
+    """copy64(target, at, source, start): copy sixty-four bytes."""
+    call.store(0, call.load(2, ir.VectorType(_I8, 64), 64), 64)
+
+
+@_operation(types.void)
+def widen8(call: _Call) -> None:
+    """widen8(target, at, source, start, add): store x + add for eight bytes x, as the target's wider items."""
+    kind = call.types[0].dtype
+    items = call.builder.zext(call.load(2, ir.VectorType(_I8, 8), 8), ir.VectorType(ir.IntType(kind.bitwidth), 8))
+    call.store(0, call.builder.add(items, call.splat(call.integer(4, kind), 8)), kind.bitwidth)
+
+
+@_operation(types.void)
+def pick8(call: _Call) -> None:
+    """pick8(target, at, source, start, indices, row): store source[start + i] for eight indices i, each below 8."""
+    call.store(0, call.shuffle(*(call.load(argument, ir.VectorType(_I8, 8), 8) for argument in (2, 4))), 8)
+
+
+@_operation(types.uint64)
+def load8_big_endian(call: _Call) -> Any:
+    """load8_big_endian(array, at): eight bytes as a number, the first highest."""
+    return call.builder.bswap(call.load(0, _I64, 8))
 
 
 @_operation(types.void)

@@ -1,4 +1,4 @@
-"""BPE models: spell a word in its first symbols, merge them, and read off the tokens."""
+"""BPE models over characters: spell a word in its first symbols, merge them, and read off the tokens."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -20,7 +20,7 @@ ABSENT = -1
 class Alphabet(NamedTuple):
     """How a word is spelled before merging."""
 
-    characters: Int32s  # ids by code point, or ABSENT; empty for a byte-level model
+    characters: Int32s  # ids by code point, or ABSENT
     last_characters: Int32s  # the same for a word's last character
     byte_ids: Int32s  # for an absent character, if there are 256
     unknown: int  # for an absent character otherwise; ABSENT leaves the word to the library
@@ -36,12 +36,11 @@ class BPE(NamedTuple):
 
     def tokenize(self, data: Bytes, words: Words) -> Tokens:
         tokens = Tokens.with_room(len(words.starts), len(data) + len(words.starts))
-        is_byte_level = not len(self.alphabet.characters) and len(self.alphabet.byte_ids)
-        (_spell_bytes if is_byte_level else _spell)(self.alphabet, data, words, tokens)
+        _spell(self.alphabet, data, words, tokens)
         merge(self.merges, tokens.ids, tokens.splits)
         if not is_empty(self.alphabet.whole_words):
             _keep_whole(self.alphabet.whole_words, data, words, tokens)
-        _compact(tokens, allocate(len(tokens.ids) + 1, np.int32))
+        compact(tokens, allocate(len(tokens.ids) + 1, np.int32))
         return tokens
 
 
@@ -72,17 +71,6 @@ def build_alphabet(
 def _add(tokens: Tokens, count: int, id_: int, start: int, end: int) -> int:
     tokens.ids[u(count)], tokens.starts[u(count)], tokens.ends[u(count)] = id_, start, end
     return count + 1
-
-
-@tight_loop
-def _spell_bytes(alphabet: Alphabet, data: Bytes, words: Words, tokens: Tokens) -> None:
-    count = 0
-    for word in range(len(words.starts)):
-        for at in range(words.starts[word], words.ends[word]):
-            count = _add(tokens, count, alphabet.byte_ids[data[u(at)]], at, at + 1)
-        if len(alphabet.byte_ids) > 256:
-            tokens.ids[u(count - 1)] = alphabet.byte_ids[256 + data[words.ends[word] - 1]]
-        tokens.splits[word + 1] = count
 
 
 @tight_loop
@@ -121,7 +109,8 @@ def _keep_whole(whole_words: Trie, data: Bytes, words: Words, tokens: Tokens) ->
 
 
 @tight_loop
-def _compact(tokens: Tokens, tokens_before: Int32s) -> None:
+def compact(tokens: Tokens, tokens_before: Int32s) -> None:
+    """Drop the absorbed symbols, each of which extends the token before it."""
     count = 0
     for symbol in range(tokens.splits[-1]):
         id_, tokens_before[symbol] = i64(tokens.ids[symbol]), count

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,17 +11,19 @@ from tokenmill.arrays.batch import Texts, Words
 from tokenmill.engine.characters import code_points
 from tokenmill.engine.core import Recipe
 from tokenmill.engine.crossings import NO_CROSSINGS, build_crossings
-from tokenmill.engine.models.bpe import BPE, build_alphabet
-from tokenmill.engine.models.merges import UNMERGEABLE
-from tokenmill.engine.normalize import NEVER, UNLESS_PRESENT, Normalization, Spacing, build_map
+from tokenmill.engine.cut import INNER
+from tokenmill.engine.models.byte_bpe import ByteBPE, Spelling, build_whole_words
+from tokenmill.engine.models.merges import UNMERGEABLE, build_merges
+from tokenmill.engine.models.whole_characters import find_whole_characters
 from tokenmill.engine.splitting.rules import derive_rules
 from tokenmill.engine.splitting.splitter import Splitter, build_splitter, compile_steps
-from tokenmill.engine.subwords import Subwords, whole_spans
+from tokenmill.engine.subwords import whole_spans
 from tokenmill.engine.unsupported import require
 from tokenmill.engine.words import gather
+from tokenmill.kernels.utf8 import Bytes
 from tokenmill.tokenizers.byte_alphabet import ALPHABET
 from tokenmill.tokenizers.huggingface.config import Config
-from tokenmill.tokenizers.huggingface.models import read_merges
+from tokenmill.tokenizers.huggingface.models import read_rules
 from tokenmill.tokenizers.huggingface.pre_tokenizers import read_steps
 
 
@@ -36,18 +39,19 @@ def recipe(splitters: Sequence[Config], model: Config) -> Recipe:
     if on_bytes:
         by_character, later = compile_steps(read_steps(on_bytes))
         split = _Resplit(build_splitter(classes, machine), build_splitter(by_character[code_points(ALPHABET)], later))
-    tokens = _as_bytes(model["vocab"])
-    merging, whole_words = _read_model(model, tokens, suffix)
-    require(
-        not (model.get("ignore_merges") and (suffix or on_bytes)), "ignore_merges with a suffix or a split of bytes"
-    )
-    prefix = UNLESS_PRESENT if prefixed else NEVER
-    resolver = Subwords(build_map(Normalization.plain({})), Spacing(prefix, prefix), split, merging)
-    # A part of a word must not be taken for one of the whole words.
-    lasts, firsts = ([word[edge] for word in whole_words] for edge in (-1, 0))
-    crossings = NO_CROSSINGS if suffix or on_bytes else build_crossings(tokens, lasts, firsts)
-    rules = derive_rules(classes, machine, crossings)
-    return Recipe(rules, resolver, knows_words=UNMERGEABLE not in merging.alphabet.byte_ids)
+    ignores_merges = bool(model.get("ignore_merges"))
+    require(not (ignores_merges and (suffix or on_bytes)), "ignore_merges with a suffix or a split of bytes")
+    tokens, rules, endings = _as_bytes(model["vocab"]), read_rules(model), dict.fromkeys(["", suffix])
+    # The library decides on a missing byte.
+    byte_ids = [model["vocab"].get(spelled + ending, UNMERGEABLE) for ending in endings for spelled in ALPHABET]
+    characters = find_whole_characters({} if suffix else tokens, rules)
+    spelling = Spelling(np.array(byte_ids, np.int32), characters, NO_CROSSINGS, build_whole_words({}))
+    plain = ByteBPE(whole_spans, spelling, build_merges(*rules.T, common=byte_ids))
+    whole_words = _out_of_reach(plain, tokens) if ignores_merges else {}
+    crossings = NO_CROSSINGS if suffix or on_bytes else _crossings(tokens, whole_words)
+    spelling = spelling._replace(crossings=crossings, whole_words=build_whole_words(whole_words))
+    resolver = replace(plain, split=split, spelling=spelling, prefix_space=prefixed)
+    return Recipe(derive_rules(classes, machine, crossings), resolver, knows_words=UNMERGEABLE not in byte_ids)
 
 
 class _Resplit(NamedTuple):
@@ -76,16 +80,17 @@ def _as_bytes(ids: dict[str, int]) -> dict[bytes, int]:
     return tokens
 
 
-def _read_model(model: Config, tokens: dict[bytes, int], suffix: str) -> tuple[BPE, dict[str, int]]:
-    endings = dict.fromkeys(["", suffix])
-    # The library decides on a missing byte.
-    byte_ids = [model["vocab"].get(spelled + ending, UNMERGEABLE) for ending in endings for spelled in ALPHABET]
-    plain = BPE(build_alphabet({}, byte_ids=byte_ids), read_merges(model, byte_ids))
-    whole_words = _out_of_reach(plain, tokens) if model.get("ignore_merges") else {}
-    return plain._replace(alphabet=build_alphabet({}, byte_ids=byte_ids, whole_words=whole_words)), whole_words
+def _crossings(tokens: dict[bytes, int], whole_words: dict[str, int]) -> Bytes:
+    missing = [byte for byte in range(0x80, 0x100) if bytes([byte]) not in tokens]
+    if missing and missing[0] < 0xC0:  # the library may skip such a byte, and join its neighbours
+        return NO_CROSSINGS
+    skipped = [bytes([before, lead]) for before in range(0x80, 0xC0) for lead in missing]
+    # A part of a word must not be taken for one of the whole words.
+    lasts, firsts = ([word[edge] for word in whole_words] for edge in (-1, 0))
+    return build_crossings([*tokens, *skipped], lasts, firsts)
 
 
-def _out_of_reach(model: BPE, tokens: dict[bytes, int]) -> dict[str, int]:
+def _out_of_reach(model: ByteBPE, tokens: dict[bytes, int]) -> dict[str, int]:
     """The tokens that merging does not arrive at. Only for these does `ignore_merges` change anything."""
     words = {}
     for token, id_ in tokens.items():
@@ -93,6 +98,6 @@ def _out_of_reach(model: BPE, tokens: dict[bytes, int]) -> dict[str, int]:
             words[token.decode()] = id_
     words.pop("", None)
     texts = Texts.from_strings(list(words))
-    found = model.tokenize(texts.data, whole_spans(texts))
+    found = model.resolve(texts, np.full(texts.rows, INNER, np.uint8), "char")[0]
     reached = (np.diff(found.splits) == 1) & (found.ids[found.splits[:-1]] == list(words.values()))
     return {word: id_ for (word, id_), same in zip(words.items(), reached.tolist(), strict=True) if not same}

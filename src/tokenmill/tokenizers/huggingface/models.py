@@ -1,12 +1,13 @@
 """The `model` section of a tokenizer.json as the engine's tables."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from tokenmill.arrays.batch import Int64s
 from tokenmill.engine.build import Unsupported, require
 from tokenmill.engine.models.bpe import ABSENT, BPE, build_alphabet
-from tokenmill.engine.models.merges import UNMERGEABLE, Merges, build_merges
+from tokenmill.engine.models.merges import UNMERGEABLE, build_merges
 from tokenmill.engine.models.unigram import ByteFallback, Unigram, build_unigram
 from tokenmill.engine.models.wordpiece import WordPiece, build_wordpiece
 from tokenmill.engine.subwords import DECLINED, Model
@@ -35,7 +36,8 @@ def read_model(model: Config, respell: Respell = dict) -> Model:
     raise Unsupported(f"{model['type']} without its unknown token")
 
 
-def read_merges(model: Config, common: Sequence[int]) -> Merges:
+def read_rules(model: Config) -> Int64s:
+    """A row of left, right and result for each merge, in order of rank."""
     ids, merges = model["vocab"], model["merges"]
     require(not model.get("dropout"), "dropout")
     require(not model.get("continuing_subword_prefix"), "BPE with a continuing prefix")
@@ -45,8 +47,8 @@ def read_merges(model: Config, common: Sequence[int]) -> Merges:
     parts = (part for left, right in merges for part in (left, right, left + right))
     rules = np.fromiter(map(ids.__getitem__, parts), np.int64, 3 * len(merges)).reshape(-1, 3)
     # Of two rules for one pair, the library keeps the last.
-    left, right, result = rules[::-1].T
-    return build_merges(left, right, result, np.arange(len(rules))[::-1], common)
+    from_end = np.unique((rules[:, 0] << 32 | rules[:, 1])[::-1], return_index=True)[1]
+    return rules[np.sort(len(rules) - 1 - from_end)]
 
 
 def byte_fallback(ids: Mapping[str, int]) -> list[int]:
@@ -71,7 +73,7 @@ def _read_bpe(model: Config, ids: dict[str, int]) -> BPE:
         fuse_unknown=bool(model.get("fuse_unk")),
         whole_words=ids if model.get("ignore_merges") else None,
     )
-    return BPE(alphabet, read_merges(model, alphabet.characters[:128].tolist()))
+    return BPE(alphabet, build_merges(*read_rules(model).T, common=alphabet.characters[:128].tolist()))
 
 
 def _read_unigram(model: Config, respell: Respell) -> Unigram | ByteFallback:
