@@ -10,7 +10,9 @@ import random
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import MB, Bench, Table, peer_python
@@ -103,14 +105,17 @@ def run(bench: Bench) -> None:
     command = [python, "-m", "benchmarks.chats", bench.scratch, spec]
     theirs = json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
 
-    table = Table("Chats: JSON text to ids and labels, on one core")
-    for kind, target in (("plain", 40), ("tools", None)):
+    table = Table("Chats: JSON text to ids and labels, on one core, with a warm cache of words")
+    for kind in ("plain", "tools"):
         for name in TEMPLATES:
             template = f"{theirs['templates']}/{name}.jinja"
             builder = ExampleBuilder.from_keywords(tokenizer, chat_column="messages", chat_template=template)
-            seconds = cpu_seconds(lambda: sum(map(len, builder.build(batches[kind]))))  # noqa: B023
+            run = builder.start()
+            seconds = cpu_seconds(partial(deque, run.build(batches[kind]), 0))
+            # The peer makes one row of each chat, even where the template rewrites earlier turns.
+            case = f"{name}, {kind}, {run.counts.rows / run.counts.documents:.1f} rows a chat"
             speeds = sizes[kind] / MB / seconds, 1 / MB / theirs[f"{name} {kind}"]
-            table.compare(f"{name}, {kind}", speeds[0], "apply_chat_template with masks", speeds[1], target=target)
+            table.compare(case, speeds[0], "apply_chat_template with masks", speeds[1], target=40)
 
     packer, packed = WholePacker(ROW, rows[0].schema.names), []
     seconds = cpu_seconds(lambda: packed.extend([*map(packer.add, rows), packer.take(packer.waiting)]))

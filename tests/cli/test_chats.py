@@ -92,7 +92,9 @@ def test_show_and_inspect_mark_the_trained_tokens(tmp_path, capsys):
     for given in (str(source), line, json.dumps(json.loads(line)["messages"])):
         assert run(["show", "--tokenizer", str(SAMPLE_TOKENIZER), *FLAGS, given]) == 0
         assert marked in capsys.readouterr().out
-    assert tokenize(source, tmp_path / "out", *FLAGS) == 0
+    (template := tmp_path / "moved.jinja").write_text(TEMPLATE.read_text())
+    assert tokenize(source, tmp_path / "out", *FLAGS[:3], template) == 0
+    template.unlink()
     assert run(["inspect", str(tmp_path / "out"), "--html", str(tmp_path / "page.html")]) == 0
     assert marked in capsys.readouterr().out
     assert 'class="trained special"' in (tmp_path / "page.html").read_text()

@@ -11,15 +11,21 @@ from tokenmill.output.plan import load_plan
 from tokenmill.reports.marking import Decoder
 from tokenmill.reports.reencode import recorded_job
 from tokenmill.tokenizers.loading import load
+from tokenmill.tokenizers.options import make_tokenizer
 
 
 def decoder_of(folder: OutputFolder, manifest: Manifest, overrides: Mapping[str, Any]) -> Decoder:
     """Files that have changed since the job ran are refused, as they would decode its ids to the wrong text."""
     plan = load_plan(folder)
     if plan and plan.arrivals and manifest.options.get("tokenizer"):
-        builder = make_builder(recorded_job(folder, manifest, plan, overrides))
-        tokenizer, vocab = builder.tokenizer, builder.vocab
-        is_same = builder.fingerprint == plan.settings.content
+        job = recorded_job(folder, manifest, plan, overrides)
+        if job.chat_column and manifest.tokenizer:  # decoding does not need the template, which may have moved
+            tokenizer, vocab = make_tokenizer(job), None
+            is_same = tokenizer.fingerprint == manifest.tokenizer.fingerprint
+        else:
+            builder = make_builder(job)
+            tokenizer, vocab = builder.tokenizer, builder.vocab
+            is_same = builder.fingerprint == plan.settings.content
     else:  # written by a Beam transform or from stored ids, which record the tokenizer's name but not its options
         recorded = manifest.tokenizer
         if not (spec := overrides.get("tokenizer") or (recorded and recorded.name)):
