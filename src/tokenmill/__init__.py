@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from tokenmill.config import CountJob as CountJob
     from tokenmill.config import TokenizeJob as TokenizeJob
     from tokenmill.config import TrainJob as TrainJob
     from tokenmill.config import VocabJob as VocabJob
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from tokenmill.hf_datasets.mappers import tokenize_dataset as tokenize_dataset
     from tokenmill.output.open_rows import open_rows as open_rows
     from tokenmill.output.read_output import read_output as read_output
+    from tokenmill.pipelines.count import run_count as run_count
     from tokenmill.pipelines.tokenize import run_tokenize as run_tokenize
     from tokenmill.pipelines.vocab import run_train as run_train
     from tokenmill.pipelines.vocab import run_vocab as run_vocab
@@ -54,6 +56,8 @@ _EXPORTS = {
     "create": "tokenizers.registry",
     "load": "tokenizers.loading",
     "TokenmillError": "errors",
+    "CountJob": "config",
+    "run_count": "pipelines.count",
     "VocabJob": "config",
     "TrainJob": "config",
     "ExampleBuilder": "rows.builder",

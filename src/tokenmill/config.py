@@ -109,7 +109,7 @@ class WatchJob(TokenizeJob):
 class CountJob(Job, SourceOptions):
     """What to count
 
-    The options of `tokenmill count`, for `run_count` and `CountTokensInFiles`. It needs an `output` only to keep its
+    The options of `tokenmill count`, for `run_count` and `CompareTokenizers`. It needs an `output` only to keep its
     result, to resume, or to run on more than one machine.
 
     >>> CountJob(inputs="corpus", tokenizer=["openai-community/gpt2", "google-t5/t5-small"], by="language").by

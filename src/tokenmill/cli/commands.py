@@ -40,7 +40,7 @@ class Command(NamedTuple):
         return config.from_mapping({**values, **job_values(config, arguments)})
 
     def start(self, job: Any, arguments: argparse.Namespace) -> None:
-        if arguments.dry_run:
+        if getattr(arguments, "dry_run", False):
             from tokenmill.cli.dry_run import print_dry_run
 
             print_dry_run(job, arguments.quiet)
@@ -51,6 +51,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "tokenize": Command("tokenmill.cli.tokenize", "turn a corpus into shards of token ids and offsets", is_job=True),
     "passages": Command("tokenmill.cli.passages", "cut a corpus into passages for retrieval (chunking)", is_job=True),
+    "count": Command("tokenmill.cli.count", "compare tokenizers on a corpus, writing no shards", is_job=True),
     "vocab": Command("tokenmill.cli.vocab", "count a corpus's tokens and build a vocabulary", is_job=True),
     "train": Command("tokenmill.cli.train", "train a subword tokenizer on a whole corpus", is_job=True),
     "watch": Command("tokenmill.cli.watch", "tokenize files as they arrive in a folder", is_job=True),

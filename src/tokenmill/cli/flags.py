@@ -14,14 +14,17 @@ from tokenmill.options import Options
 
 def add_job_arguments(parser: argparse.ArgumentParser, config: type[Job], hidden: Collection[str] = ()) -> None:
     """A flag for each field, under the first line of its group's docstring. A flag not given sets nothing."""
-    parser.usage = "%(prog)s INPUT... --output DIR [OPTION]... [-- BEAM OPTION...]"
+    parser.usage = f"%(prog)s INPUT...{' --output DIR' * config.needs_output} [OPTION]... [-- BEAM OPTION...]"
     hints = get_type_hints(config)
     declared = {field.name: field for field in fields(config) if field.name not in hidden}
     del declared["beam_options"]
     main = parser.add_argument_group("main options")
     for name in filter(declared.__contains__, config.main_options):
         _add_flag(main, declared.pop(name), hints[name])
-    main.add_argument("--dry-run", action="store_true", help="show the plan, some records and estimates; write nothing")
+    if config.needs_output:
+        main.add_argument(
+            "--dry-run", action="store_true", help="show the plan, some records and estimates; write nothing"
+        )
     groups = [group for group in config.__mro__ if inspect.get_annotations(group)]
     for group in sorted(groups, key=lambda group: (group is not Job, group is Job.__base__, group is config)):
         section = parser.add_argument_group(_title(group))

@@ -130,10 +130,11 @@ class StagedJob(ABC):
     def run_stages(self, stages: "Stages") -> Ending:
         """Check the folder, and call `stages.run` for each stage in turn."""
 
-    def load_record(self) -> Any:
-        """The manifest or summary of the finished folder."""
-        if (record := metadata.load(self.folder.storage, self.folder.path(self.record_name), self.record_type)) is None:
-            raise OutputError(f"{self.folder} is not complete: the pipeline ended without writing {self.record_name}")
+    @classmethod
+    def load_record(cls, folder: OutputFolder) -> Any:
+        """The manifest or summary of a finished folder."""
+        if (record := metadata.load(folder.storage, folder.path(cls.record_name), cls.record_type)) is None:
+            raise OutputError(f"{folder} is not complete: the pipeline ended without writing {cls.record_name}")
         return record
 
     def committed(self) -> None:  # noqa: B027

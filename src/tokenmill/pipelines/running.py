@@ -107,7 +107,7 @@ def _on_beam(job: Job, runs: Sequence["StagedJob"], progress: Progress) -> list[
             finally:
                 progress.finish()
                 transform.withdraw()
-    return [Ran(run.load_record(), chunks) for run, chunks in zip(runs, left, strict=True)]
+    return [Ran(run.load_record(run.folder), chunks) for run, chunks in zip(runs, left, strict=True)]
 
 
 def _may_be_large(inputs: Sequence[str]) -> bool:

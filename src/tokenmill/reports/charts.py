@@ -64,6 +64,16 @@ def bar_chart(bars: Sequence[Bar], caption: str) -> str:
     return _frame(shapes, up, caption)
 
 
+def row_chart(bars: Sequence[Bar]) -> str:
+    """Bars that lie flat, each under its label, for a few things with long names."""
+    most, shapes = max(bar.height for bar in bars) or 1, []
+    for number, bar in enumerate(bars):
+        top, width = 34 * number, (_RIGHT - _LEFT) * bar.height / most
+        shapes += [_text(0, top + 11, bar.label, "start"), _text(width + 6, top + 26, f"{bar.height:.2f}", "start")]
+        shapes.append(f'<rect y="{top + 15}" width="{width:.1f}" height="14"><title>{escape(bar.tip)}</title></rect>')
+    return f'<svg viewBox="0 0 {_WIDTH} {34 * len(bars)}" role="img">{"".join(shapes)}</svg>'
+
+
 def line_chart(points: Sequence[tuple[float, float]], across: Axis, up: Axis, caption: str) -> str:
     line = " ".join(f"{_x(across, x):.1f},{_y(up, y):.1f}" for x, y in (points[0], *points))
     labels = [_text(_x(across, value), _BOTTOM + 15, label) for value, label in across.ticks]

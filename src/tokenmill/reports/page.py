@@ -15,8 +15,6 @@ _COLOURS = 5
 
 
 def page(report: Report) -> str:
-    style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
-    title = _text(report.folder.rpartition("/")[2])
     tiles = "".join(f"<div><b>{_text(figure)}</b>{_text(label)}</div>" for label, figure in _headlines(report))
     totals = "".join(f"<dt>{_text(label)}</dt><dd>{_text(text)}</dd>" for label, text in wording.totals(report))
     notes = "".join(f'<p class="note">Note: {_text(note)}.</p>' for note in report.notes)
@@ -24,6 +22,15 @@ def page(report: Report) -> str:
     about = "Decoded from the shards. Point at a token for its id."
     if any(row.decoded.has_mask for row in report.samples):
         about += " Trained tokens are green and underlined."
+    body = f"""<div class="tiles">{tiles}</div>
+<section><dl>{totals}</dl>{notes}</section>
+<div class="panels">{"".join(_panels(report))}</div>
+{samples and section("Sample rows", about, samples)}"""
+    return document(report.folder.rpartition("/")[2], body)
+
+
+def document(title: str, body: str) -> str:
+    style, title = files(__package__).joinpath("page.css").read_text(encoding="utf-8"), _text(title)
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -32,10 +39,7 @@ def page(report: Report) -> str:
 <title>{title} · tokenmill</title>
 <style>{style}</style>
 <h1>{title}</h1>
-<div class="tiles">{tiles}</div>
-<section><dl>{totals}</dl>{notes}</section>
-<div class="panels">{"".join(_panels(report))}</div>
-{samples and _section("Sample rows", about, samples)}
+{body}
 </html>
 """
 
@@ -44,7 +48,7 @@ def _text(text: str) -> str:
     return escape(visible(text))
 
 
-def _section(title: str, about: str, content: str) -> str:
+def section(title: str, about: str, content: str) -> str:
     return f"<section><h2>{_text(title)}</h2><p>{_text(about)}</p>{content}</section>"
 
 
@@ -70,15 +74,15 @@ def _panels(report: Report) -> Iterator[str]:
         ]
         is_even = len({bin.most - bin.least for bin in lengths.bins}) == 1
         chart = charts.bar_chart(bars, "tokens" if is_even else "tokens (bins widen to the right)")
-        yield _section("Document length", f"How many tokens a {lengths.unit} has.", chart)
+        yield section("Document length", f"How many tokens a {lengths.unit} has.", chart)
     if report.shards:
         yield _shard_balance(report.shards)
     if report.frequencies:
         yield from _frequencies(report.frequencies)
     if report.records:
-        table = _table(["Reason", "Records"], [(reason.reason, f"{reason.count:,}") for reason in report.rejects])
+        reasons = table(["Reason", "Records"], [(reason.reason, f"{reason.count:,}") for reason in report.rejects])
         about = f"{report.records.rejected:,} of {wording.counted(report.records.read, 'record')}."
-        yield _section("Rejects by reason", about, table if report.rejects else "")
+        yield section("Rejects by reason", about, reasons if report.rejects else "")
 
 
 def _shard_balance(shards: Sequence[ShardSize]) -> str:
@@ -91,26 +95,24 @@ def _shard_balance(shards: Sequence[ShardSize]) -> str:
     sizes = [shard.tokens for shard in shards]
     about = f"Tokens in each shard: from {min(sizes):,} to {max(sizes):,}."
     caption = "shard" if step == 1 else f"shard (the largest of every {step})"
-    return _section("Shard balance", about, charts.bar_chart(bars, caption))
+    return section("Shard balance", about, charts.bar_chart(bars, caption))
 
 
 def _frequencies(found: Frequencies) -> Iterator[str]:
     ranks, caption = charts.log_axis(found.distinct), "tokens, from the most frequent down"
     counts = [(point.rank, point.count) for point in found.curve]
     chart = charts.line_chart(counts, ranks, charts.log_axis(found.curve[0].count), caption)
-    yield _section("Token frequency", "How often each token occurs.", chart)
+    yield section("Token frequency", "How often each token occurs.", chart)
     chart = charts.line_chart([(point.rank, point.share) for point in found.curve], ranks, charts.SHARE_AXIS, caption)
-    yield _section("Vocabulary coverage", "The share of all tokens that the most frequent ones make up.", chart)
+    yield section("Vocabulary coverage", "The share of all tokens that the most frequent ones make up.", chart)
     rows = [
         (one.token or "", "" if one.id is None else str(one.id), f"{one.count:,}", f"{one.count / found.tokens:.2%}")
         for one in found.commonest[:10]
     ]
-    yield _section(
-        "Commonest tokens", "As the vocabulary spells them.", _table(["Token", "Id", "Count", "Share"], rows)
-    )
+    yield section("Commonest tokens", "As the vocabulary spells them.", table(["Token", "Id", "Count", "Share"], rows))
 
 
-def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = ["".join(f"<th>{_text(head)}</th>" for head in heads)]
     lines += ["".join(f"<td>{_text(cell)}</td>" for cell in row) for row in rows]
     return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"

@@ -46,7 +46,8 @@ def record_balance(
         "with no trained token": tokens.untrained if tokens else 0,
     }
     came = f"{records.read:,} read{those_not_zero({'added by steps': records.added}, ' +')}"
-    rejects = f" (see {output}/__meta__/rejects)" if records.rejected else ""
+    advice = f" (see {output}/__meta__/rejects)" if output else " (pass --output to save them)"
+    rejects = advice if records.rejected else ""
     went = f"{records.tokenized:,} {done}{those_not_zero(left_out, ' +')}"
     return f"{came} = {went} + {records.rejected:,} rejected{rejects}"
 

@@ -3,7 +3,7 @@
 from tokenmill.formats.reading.chunks import Reject
 from tokenmill.transforms.convert import ToDicts, ToRows, ToTFExamples
 from tokenmill.transforms.counts import CountTokens
-from tokenmill.transforms.jobs import BuildVocabFromFiles, TokenizeFiles, TrainTokenizerFromFiles
+from tokenmill.transforms.jobs import BuildVocabFromFiles, CompareTokenizers, TokenizeFiles, TrainTokenizerFromFiles
 from tokenmill.transforms.passages import CutPassages
 from tokenmill.transforms.read_corpus import ReadCorpus
 from tokenmill.transforms.tokenize import Tokenize, TokenizeFn
@@ -16,6 +16,7 @@ __all__ = [
     "ApplyVocabFn",
     "BuildVocab",
     "BuildVocabFromFiles",
+    "CompareTokenizers",
     "CountTokens",
     "CutPassages",
     "ReadCorpus",

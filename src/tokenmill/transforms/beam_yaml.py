@@ -8,10 +8,10 @@ import apache_beam as beam
 from apache_beam.pvalue import Row
 from apache_beam.typehints.row_type import RowTypeConstraint
 
-from tokenmill.config import TokenizeJob, TrainJob, VocabJob
+from tokenmill.config import CountJob, TokenizeJob, TrainJob, VocabJob
 from tokenmill.errors import ConfigError
 from tokenmill.formats.reading.chunks import Reject
-from tokenmill.transforms.jobs import BuildVocabFromFiles, TokenizeFiles, TrainTokenizerFromFiles
+from tokenmill.transforms.jobs import BuildVocabFromFiles, CompareTokenizers, TokenizeFiles, TrainTokenizerFromFiles
 from tokenmill.transforms.passages import CutPassages
 from tokenmill.transforms.read_corpus import ReadCorpus
 from tokenmill.transforms.schemas import row_fields
@@ -31,6 +31,10 @@ def build_vocab_from_files(**config: Any) -> BuildVocabFromFiles:
 
 def train_tokenizer_from_files(**config: Any) -> TrainTokenizerFromFiles:
     return TrainTokenizerFromFiles(TrainJob.from_mapping(config))
+
+
+def compare_tokenizers(**config: Any) -> CompareTokenizers:
+    return CompareTokenizers(CountJob.from_mapping(config))
 
 
 def read_corpus(error_handling: Mapping[str, str] | None = None, **config: Any) -> beam.PTransform[Any, Any]:

@@ -16,9 +16,10 @@ import msgspec
 from apache_beam.pvalue import PBegin, PCollection
 
 from tokenmill import errors
-from tokenmill.config import TokenizeJob, TrainJob, VocabJob
+from tokenmill.config import CountJob, TokenizeJob, TrainJob, VocabJob
 from tokenmill.errors import ConfigError, OutputError, TokenmillError
 from tokenmill.job import Job
+from tokenmill.jobs.count_run import CountRun
 from tokenmill.jobs.stage import ChunkTask, Planned, Stage, StagedJob, Stages, Unfinished
 from tokenmill.jobs.tokenize_run import tokenize_runs
 from tokenmill.jobs.vocab_run import CountingRun
@@ -106,7 +107,11 @@ class RunStages(beam.PTransform[PBegin, PCollection[Any]]):
                 chunks = ready | f"{prefix}Plan{stage}" >> beam.FlatMap(_plan, staged, job)
                 dealt = chunks | f"{prefix}Deal{stage}" >> beam.GroupByKey()
                 done = dealt | f"{prefix}Run{stage}" >> beam.ParDo(RunChunkFn(staged))
-            done = done | f"{prefix}Wait" >> beam.GroupByKey() | f"{prefix}Commit" >> beam.FlatMap(_commit, staged, job)
+            done = (
+                done
+                | f"{prefix}Wait" >> beam.GroupByKey()
+                | f"{prefix}Commit" >> beam.FlatMap(_commit, staged, job, type(run))
+            )
         records: PCollection[Any] = done | "Records" >> beam.MapTuple(_unpickled).with_output_types(Any)
         return records
 
@@ -185,6 +190,25 @@ class TrainTokenizerFromFiles(RunStages):
         super().__init__(lambda: [CountingRun(job)])
 
 
+class CompareTokenizers(RunStages):
+    """The whole `tokenmill count` job as one transform. It gives the `Comparison`.
+
+    Args:
+        job: The inputs, the tokenizers, and an output folder that the workers can reach.
+
+    >>> import tempfile, apache_beam as beam, tokenmill
+    >>> job = tokenmill.CountJob(inputs="samples/corpus", tokenizer="whitespace", output=tempfile.mkdtemp())
+    >>> with beam.Pipeline("FnApiRunner") as p:
+    ...     _ = p | CompareTokenizers(job) | beam.Map(lambda found: print(found.tokenizers[0].total.documents))
+    30
+    """
+
+    def __init__(self, job: CountJob) -> None:
+        if not _checked(job, CountJob).output:
+            raise ConfigError("in a pipeline, a CountJob needs an output that all the workers can reach")
+        super().__init__(lambda: [CountRun(job)])
+
+
 def _checked(job: Any, kind: type[Job]) -> Any:
     if not isinstance(job, kind):
         raise ConfigError(f"expected a tokenmill.{kind.__name__}, not a {type(job).__name__}")
@@ -225,10 +249,10 @@ class RunChunkFn(beam.DoFn):
         yield 0, b""
 
 
-def _commit(done: tuple[int, Iterable[bytes]], staged: _Staged, job: str) -> Iterator[tuple[int, bytes]]:
+def _commit(done: tuple[int, Iterable[bytes]], staged: _Staged, job: str, kind: Any) -> Iterator[tuple[int, bytes]]:
     yield from ((0, record) for record in set(done[1]) if record)
-    if not staged.holds(job) and (record := _committed(staged.output)):  # this step has run before
-        yield 0, pickle.dumps(record)
+    if not staged.holds(job):  # this step has run before
+        yield 0, pickle.dumps(kind.load_record(staged.output))
         return
 
     with staged.saving_errors(), locked(staged.output.url, staged.output.storage):
@@ -241,12 +265,6 @@ def _commit(done: tuple[int, Iterable[bytes]], staged: _Staged, job: str) -> Ite
 def _run_here(stage: Stage[Any, Any], left: list[Planned[Any]], folder: OutputFolder) -> Any:
     """For a job that needs more stages than its graph has."""
     return [ChunkTask(stage, folder)(chunk, lambda *_: None) for chunk in left]
-
-
-def _committed(folder: OutputFolder) -> Any:
-    from tokenmill.reports.survey import record_of
-
-    return record_of(folder)
 
 
 def _unpickled(_: int, record: bytes) -> Any:

@@ -11,6 +11,7 @@
     TokenizeFiles: tokenmill.transforms.beam_yaml.tokenize_files
     BuildVocabFromFiles: tokenmill.transforms.beam_yaml.build_vocab_from_files
     TrainTokenizerFromFiles: tokenmill.transforms.beam_yaml.train_tokenizer_from_files
+    CompareTokenizers: tokenmill.transforms.beam_yaml.compare_tokenizers
     ReadCorpus: tokenmill.transforms.beam_yaml.read_corpus
     Tokenize: tokenmill.transforms.beam_yaml.tokenize
     CutPassages: tokenmill.transforms.beam_yaml.cut_passages

@@ -1,0 +1,1 @@
+"""Figures by which to compare tokenizers on a corpus."""
