@@ -1,6 +1,7 @@
 """Every use of a part of Beam that is not public. Each says what it gains, and what happens if Beam changes it."""
 
 import tempfile
+import uuid
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
@@ -13,6 +14,9 @@ from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 from apache_beam.utils.windowed_value import WindowedValue
 
 from tokenmill.errors import ConfigError
+
+FEW_ELEMENTS = "FewElements"
+"""The label of a `GroupByKey` that one Dask task can do. Dask's own shuffle takes up to 64 tasks for each partition."""
 
 _JOB_SERVERS = {
     "flink": ("FlinkJarJobServer", "flink_job_server_jar"),
@@ -49,39 +53,53 @@ def download_engine(name: str, flags: Sequence[str]) -> list[str]:
     return [f"--{flag}={command[command.index('-jar') + 1 if '-jar' in command else 0]}"]
 
 
-def with_fresh_tasks(translator: Any) -> Any:
-    """Mend two things in the tasks that the Dask runner's translator makes.
+def with_mended_tasks(translator: Any) -> Any:
+    """Mend the tasks that the Dask runner's translator makes.
 
     Beam shares a DoFn and the list for its output between the runs of a task, so one that is run again repeats its
-    rows. And it drops timestamps between steps, which carry the order of rows. If the translator no longer keeps its
-    bags where we look, the pipeline is refused.
+    rows. It drops timestamps between steps, and those carry the order of rows. And it gives all steps one name, so
+    Dask takes the slow ones for quick, and leaves them all to one worker. If the translator no longer keeps its bags
+    where we look, the pipeline is refused.
     """
-    from dask.bag import Bag
+    import dask.bag
 
-    class FreshBag(Bag):
+    new_bag: Any = dask.bag.Bag
+
+    class ParDoInput(dask.bag.Bag):
         def map_partitions(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
-            plain = Bag(self.dask, self.name, self.npartitions)  # type: ignore[no-untyped-call]
-            return plain.map_partitions(_run_on_a_copy, function, *arguments, **keywords)  # type: ignore[no-untyped-call]
+            plain = new_bag(self.dask, self.name, self.npartitions)
+            return plain.map_partitions(_OnACopy(function), *arguments, **keywords)
 
     def visit_transform(step: Any) -> None:
         if len(step.inputs) != 1 or (bag := bags.get(source := step.inputs[0].producer)) is None:
-            return visit(step)  # type: ignore[no-any-return]
-        is_pardo = type(step.transform) is beam.ParDo
-        bags[source] = FreshBag(bag.dask, bag.name, bag.npartitions) if is_pardo else bag.map(_bare)  # type: ignore[no-untyped-call]
+            visit(step)
+            return
+        is_few = step.full_label.endswith(f"/{FEW_ELEMENTS}/GroupByKey")
+        if type(step.transform) is beam.ParDo:
+            bags[source] = ParDoInput(bag.dask, bag.name, bag.npartitions)  # type: ignore[no-untyped-call]
+        else:
+            bags[source] = (bag.repartition(1) if is_few else bag).map(_bare)
         visit(step)
         bags[source] = bag
+        if is_few:
+            bags[step] = bags[step].repartition(bag.npartitions)
 
-    if not isinstance(bags := getattr(translator, "bags", None), dict):
+    bags: Any = getattr(translator, "bags", None)
+    if not isinstance(bags, dict):
         raise ConfigError("the Dask runner of this version of Beam could repeat rows; use another version or runner")
     visit, translator.visit_transform = translator.visit_transform, visit_transform
     return translator
 
 
-def _run_on_a_copy(items: Any, function: Any, *arguments: Any, **keywords: Any) -> Any:
-    arguments = cloudpickle.loads(cloudpickle.dumps(arguments))
-    values = function(items, *arguments, **keywords)
-    stamped = getattr(arguments[-1], "values", ())
-    return stamped if len(stamped) == len(values) else values
+class _OnACopy:
+    def __init__(self, function: Any) -> None:
+        self._function, self.__name__ = function, f"pardo_{uuid.uuid4().hex[:8]}"
+
+    def __call__(self, items: Any, *arguments: Any, **keywords: Any) -> Any:
+        arguments = cloudpickle.loads(cloudpickle.dumps(arguments))
+        values = self._function(items, *arguments, **keywords)
+        stamped = getattr(arguments[-1], "values", ())
+        return stamped if len(stamped) == len(values) else values
 
 
 def _bare(element: Any) -> Any:

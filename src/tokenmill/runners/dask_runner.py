@@ -14,7 +14,7 @@ from apache_beam.pvalue import PCollection
 from apache_beam.runners.runner import PipelineResult, PipelineRunner
 
 from tokenmill.errors import ConfigError
-from tokenmill.runners.beam_internals import with_fresh_tasks
+from tokenmill.runners.beam_internals import with_mended_tasks
 
 DASK_RUNNER = "apache_beam.runners.dask.dask_runner.DaskRunner"
 """Beam has no short name for it."""
@@ -53,7 +53,7 @@ class _WholePipeline(PipelineRunner):
             ends = [leaf | f"EndOfBranch{number}" >> beam.FlatMap(_nothing) for number, leaf in enumerate(leaves)]
             ends | "EveryBranch" >> beam.Flatten()
         dask = copy.copy(self._dask)
-        dask.to_dask_bag_visitor = lambda *settings: with_fresh_tasks(self._dask.to_dask_bag_visitor(*settings))
+        dask.to_dask_bag_visitor = lambda *settings: with_mended_tasks(self._dask.to_dask_bag_visitor(*settings))
         result: PipelineResult = dask.run_pipeline(pipeline, options)
         return result
 

@@ -26,6 +26,7 @@ from tokenmill.jobs.vocab_run import CountingRun
 from tokenmill.output.lock import locked
 from tokenmill.output.output_folder import WORK, OutputFolder
 from tokenmill.runners import beam_metrics as metrics
+from tokenmill.runners.beam_internals import FEW_ELEMENTS
 from tokenmill.runners.dask_runner import adapt_to_dask
 from tokenmill.storage.files import MissingFileError, StorageError
 
@@ -103,15 +104,12 @@ class RunStages(beam.PTransform[PBegin, PCollection[Any]]):
             self._staged.append(staged := _Staged(run.folder, f"beam-{uuid.uuid4().hex}"))
             job, prefix = staged.save(run), f"Split{number}/" * (len(runs) > 1)
             for stage in range(1, run.most_stages + 1):
-                ready = done | f"{prefix}Wait{stage}" >> beam.GroupByKey()
+                ready = done | f"{prefix}Wait{stage}/{FEW_ELEMENTS}" >> beam.GroupByKey()
                 chunks = ready | f"{prefix}Plan{stage}" >> beam.FlatMap(_plan, staged, job)
-                dealt = chunks | f"{prefix}Deal{stage}" >> beam.GroupByKey()
+                dealt = chunks | f"{prefix}Deal{stage}/{FEW_ELEMENTS}" >> beam.GroupByKey()
                 done = dealt | f"{prefix}Run{stage}" >> beam.ParDo(RunChunkFn(staged))
-            done = (
-                done
-                | f"{prefix}Wait" >> beam.GroupByKey()
-                | f"{prefix}Commit" >> beam.FlatMap(_commit, staged, job, type(run))
-            )
+            ready = done | f"{prefix}Wait/{FEW_ELEMENTS}" >> beam.GroupByKey()
+            done = ready | f"{prefix}Commit" >> beam.FlatMap(_commit, staged, job, type(run))
         records: PCollection[Any] = done | "Records" >> beam.MapTuple(_unpickled).with_output_types(Any)
         return records
 

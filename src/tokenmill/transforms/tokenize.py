@@ -112,7 +112,7 @@ class TokenizeFn(beam.DoFn):
         **options: As for `Tokenize`.
 
     >>> list(TokenizeFn("whitespace").process("a mill"))
-    [{'text': 'a mill', 'tokens': ['a', 'mill'], 'token_starts': [0, 2], 'token_ends': [1, 6]}]
+    [{'text': 'a mill', 'token_starts': [0, 2], 'token_ends': [1, 6], 'tokens': ['a', 'mill']}]
     """
 
     @spelled_out(TokenizerOptions, ExampleOptions)

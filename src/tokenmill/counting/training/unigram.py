@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import sentencepiece
-from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from tokenmill.counting.counts import Counts
 from tokenmill.counting.options import TrainOptions
 from tokenmill.errors import ConfigError, InputError
+from tokenmill.tokenizers.sentence_piece_proto import ModelProto
 
 # The library adds up floats thread by thread, so the result depends on this number. It must not follow the machine.
 _THREADS = 8
@@ -73,7 +73,7 @@ def _lines(words: Counts) -> Iterator[str]:
 
 
 def as_tokenizer(model: bytes) -> Tokenizer:
-    proto = sentencepiece_model_pb2.ModelProto.FromString(model)  # type: ignore[attr-defined]
+    proto = ModelProto.FromString(model)
     pieces = [(piece.piece, piece.score) for piece in proto.pieces]
     tokenizer = Tokenizer(models.Unigram(pieces, proto.trainer_spec.unk_id, False))
     tokenizer.normalizer = normalizers.Precompiled(proto.normalizer_spec.precompiled_charsmap)
