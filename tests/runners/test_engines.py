@@ -136,4 +136,12 @@ def test_without_network_namespaces_only_a_named_job_server_is_used(monkeypatch)
     monkeypatch.setattr(subprocess, "Popen", None)
     with pytest.raises(ConfigError, match=r"only Linux.*--job_endpoint"):
         Engine(RunOptions(runner="spark"))
-    Engine(RunOptions(runner="spark", beam_options=("--job_endpoint=127.0.0.1:1",)))
+    Engine(RunOptions(runner="spark", beam_options=("--job_endpoint=127.0.0.1:1", "--environment_type=DOCKER")))
+
+
+def test_workers_of_an_older_beam_that_listen_everywhere_are_refused(monkeypatch):
+    from apache_beam.runners.worker.worker_pool_main import BeamFnExternalWorkerPoolServicer as Workers
+
+    monkeypatch.setattr(Workers, "start", lambda port=0: None)
+    with pytest.raises(ConfigError, match="LOOPBACK"):
+        Engine(RunOptions(runner="flink", beam_options=("--job_endpoint=127.0.0.1:1",)))

@@ -3,6 +3,8 @@
 import inspect
 import random
 import runpy
+import subprocess
+import sys
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -252,6 +254,11 @@ def test_markers_padding_and_overlap_are_not_counted_and_get_their_own_ids(form,
 def test_a_vocabulary_that_lacks_a_marker_is_refused():
     with pytest.raises(Exception, match="lacks the marker '</s>'"), pipeline() as p:
         given(p, ["a"]) | Tokenize(**WORDS, append_eos=True, eos_token="</s>") | ApplyVocab(Vocab(["a"]))
+
+
+def test_the_transforms_import_without_fcntl():
+    code = "import sys, apache_beam; sys.modules['fcntl'] = None; import tokenmill.transforms"
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 
 def test_signatures_name_and_type_every_option(repo_root):

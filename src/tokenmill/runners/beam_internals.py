@@ -1,5 +1,6 @@
 """Every use of a part of Beam that is not public. Each says what it gains, and what happens if Beam changes it."""
 
+import inspect
 import tempfile
 import uuid
 from collections.abc import Sequence
@@ -34,6 +35,18 @@ def runs_in_this_process(pipeline: beam.Pipeline) -> bool:
     environment = getattr(pipeline.runner, "_default_environment", None)
     is_embedded = type(pipeline.runner) is FnApiRunner and isinstance(environment, EmbeddedPythonEnvironment)
     return is_embedded and pipeline.options.view_as(DirectOptions).direct_running_mode == "in_memory"
+
+
+def loopback_workers_are_private() -> bool:
+    """Whether Beam's `LOOPBACK` workers listen on loopback alone. Before Beam took a `host`, they did not.
+
+    If we cannot tell, the answer is no.
+    """
+    from apache_beam.runners.worker import worker_pool_main
+
+    start = getattr(getattr(worker_pool_main, "BeamFnExternalWorkerPoolServicer", None), "start", None)
+    host = inspect.signature(start).parameters.get("host") if start else None
+    return host is not None and host.default == "localhost"
 
 
 def download_engine(name: str, flags: Sequence[str]) -> list[str]:

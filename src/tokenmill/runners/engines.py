@@ -15,8 +15,10 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners import create_runner
 
 from tokenmill.errors import ConfigError, TokenmillError
+from tokenmill.job import Job
 from tokenmill.run_options import RunOptions
 from tokenmill.runners import private_network
+from tokenmill.runners.beam_internals import loopback_workers_are_private
 from tokenmill.runners.dask_runner import DASK_RUNNER, is_dask
 from tokenmill.runners.private_runner import PrivateRunner
 from tokenmill.storage.files import is_local
@@ -55,6 +57,11 @@ class Engine:
                     "and name it: -- --job_endpoint HOST:PORT"
                 )
             self._runner = PrivateRunner(self._runner, name, self._flags)
+        elif _has_workers_here(name, given) and not loopback_workers_are_private():
+            raise ConfigError(
+                f"Beam {beam.__version__} lets anyone on the network run code through its LOOPBACK workers; "
+                "use Beam 2.79 or later, or another --environment_type"
+            )
 
     def run(self, transform: beam.PTransform[Any, Any]) -> None:
         """Run a pipeline of this one transform to its end."""
@@ -141,15 +148,24 @@ def _load(name: str, as_given: str) -> Any:
         raise ConfigError(f"--runner {as_given} is neither local nor a runner that Beam knows") from None
 
 
+def _has_workers_here(name: str, flags: dict[str, Any]) -> bool:
+    """Whether a named job server would be given threads of this process as its workers."""
+    is_default = name in _WITH_JOB_SERVER and not flags["environment_type"] and not _has_remote_master(flags)
+    return bool(flags["job_endpoint"]) and (is_default or flags["environment_type"] == "LOOPBACK")
+
+
+def _has_remote_master(flags: dict[str, Any]) -> bool:
+    return flags["flink_master"] not in ("[auto]", "[local]") or not flags["spark_master_url"].startswith("local")
+
+
 def _needs_network(job: RunOptions, flags: dict[str, Any]) -> str | None:
     """Why an engine on this machine must be able to reach others, if it must."""
-    if flags["flink_master"] not in ("[auto]", "[local]") or not flags["spark_master_url"].startswith("local"):
+    if _has_remote_master(flags):
         return "it has to reach the cluster"
     if flags["spark_submit_uber_jar"] or flags["environment_type"] not in (None, "LOOPBACK", "PROCESS"):
         return "its workers run elsewhere"
-    sources = [source.inputs for source in getattr(job, "sources", None) or ()]
-    places = [getattr(job, "output", ""), *getattr(job, "inputs", ()), *(url for urls in sources for url in urls)]
-    return None if all(is_local(str(url)) for url in places if url) else "its workers have to reach remote storage"
+    places = [job.output, *job.all_inputs] if isinstance(job, Job) else []
+    return None if all(map(is_local, places)) else "its workers have to reach remote storage"
 
 
 @contextmanager
