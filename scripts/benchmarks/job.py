@@ -1,20 +1,17 @@
 """The whole `tokenmill tokenize` command, start-up included, beside what people run instead."""
 
+import json
 import shutil
+import subprocess
 import sys
-import time
+import tarfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from unittest import mock
 
-import pyarrow as pa
 from huggingface_hub import hf_hub_download
 
 from benchmarks.harness import MB, TOKENMILL, Bench, Table, Timing, peer_python, time_command
-from tokenmill.config import TokenizeJob
-from tokenmill.formats.reading.read import read_chunk
-from tokenmill.formats.writing import shards
-from tokenmill.jobs.tokenize_run import TokenizeRun
+from benchmarks.popular import tokenizer_file
 
 PEERS_SCRIPT = Path(__file__).with_name("job_peers.py")
 PEER_REQUIREMENTS = {
@@ -23,78 +20,128 @@ PEER_REQUIREMENTS = {
 }
 SLOW_PEER_MB = 20
 FILE_MB = 35
+LINUX_MB = 1000
+PROSE = ("en", "multi", "zh")
 
 
 def run(bench: Bench) -> None:
     gpt2 = hf_hub_download("openai-community/gpt2", "tokenizer.json")
-    corpus = [bench.sample(name, 2 if bench.quick else None) for name in ("en", "code")]
-    files = _in_files(bench, corpus, FILE_MB)
-    large = _repeated(bench, files, 1 if bench.quick else 4)
+    llama = str(tokenizer_file("Llama 3.1"))
+    megabytes = 2 if bench.quick else None
+    linux = _in_files(bench, [bench.sample("code", 4) if bench.quick else _linux(bench)], FILE_MB)
+    prose = _in_files(bench, [bench.sample(name, megabytes) for name in PROSE], FILE_MB)
+    mixed = _in_files(bench, [bench.sample(name, megabytes) for name in ("en", "code")], FILE_MB)
     small = _in_files(bench, [bench.sample("en", 0.1 if bench.quick else 1)], FILE_MB)
-    _ours(bench, [bench.sample("en", 20)], gpt2)  # compiles
+    time_command([*TOKENMILL, "warm", "--tokenizer", gpt2, "--tokenizer", llama])
+    _against_gigatoken(bench, {"GPT-2": gpt2, "Llama 3": llama}, {"Linux": linux, "prose": prose})
+    datatrove_seconds = _against_others(bench, gpt2, mixed, small)
+    _first_runs(bench, gpt2, small, linux, datatrove_seconds)
+    _scaling(bench, gpt2, linux, mixed, small)
 
-    table = Table("The whole command: GPT-2, two workers")
-    with_offsets = _ours(bench, files, gpt2)
-    peer_small = {}
+
+def _against_gigatoken(bench: Bench, models: dict[str, str], corpora: dict[str, list[Path]]) -> None:
+    table = Table("The whole command on text that does not repeat, two workers")
+    for model, spec in models.items():
+        for corpus, files in corpora.items():
+            runs = {
+                "ids": lambda spec=spec, files=files: _ours(bench, files, spec, "--offsets", "none"),
+                "offsets": lambda spec=spec, files=files: _ours(bench, files, spec),
+                "pair": lambda spec=spec, files=files: _ours(bench, files, spec, "--format", "megatron", "--shards", 1),
+                "script": lambda spec=spec, files=files: _peer(bench, "gigatoken", spec, files),
+                "megatron": lambda spec=spec, files=files: _peer(bench, "megatron", spec, files),
+            }
+            # In turns, so that a slow spell of the machine falls on all alike.
+            rounds = [{name: once() for name, once in runs.items()} for _ in range(1 if bench.quick else 3)]
+            rate = {name: max(_rate(files, timings[name]) for timings in rounds) for name in runs}
+            case = f"{model}, {corpus}, {_megabytes(files):.0f} MB"
+            table.compare(f"{case}, ids only", rate["ids"], "gigatoken script", rate["script"], target=2)
+            table.compare(f"{case}, offsets", rate["offsets"], "the same, ids only", rate["script"], target=1.5)
+            table.compare(f"{case}, one Megatron pair", rate["pair"], "Megatron's fast way", rate["megatron"], target=2)
+            table.measure(f"{case}, largest process", rounds[0]["offsets"].peak_mib, unit="MiB", at_most=1024)
+
+
+def _against_others(bench: Bench, gpt2: str, files: list[Path], small: list[Path]) -> float:
+    """Returns datatrove's time for the small input."""
+    table = Table("The whole command beside datasets and datatrove: GPT-2, two workers")
+    ours, peer_small = _rate(files, _ours(bench, files, gpt2)), {}
     for peer, does, target in (
         ("datasets", "datasets.map, same columns", 20),
         ("datatrove", "datatrove, ids only", 15),
     ):
         seconds, peer_small[peer] = _slow_peer_seconds(bench, peer, gpt2, small, _megabytes(files))
         case = f"en + code, {_megabytes(files):.0f} MB, offsets"
-        table.compare(case, _rate(files, with_offsets), does, _megabytes(files) / seconds, target=target)
-    ids_only = _ours(bench, large, gpt2, "--offsets", "none")
-    _peer(bench, "gigatoken", gpt2, small)
-    theirs = _rate(large, _peer(bench, "gigatoken", gpt2, large))
-    table.compare(f"{_megabytes(large):.0f} MB, ids only", _rate(large, ids_only), "gigatoken script", theirs, target=1)
+        table.compare(case, ours, does, _megabytes(files) / seconds, target=target)
     seconds = min(_ours(bench, small, gpt2).seconds for _ in range(2))
     case = f"{_megabytes(small):.1f} MB, offsets"
     table.compare(case, seconds, "datatrove", peer_small["datatrove"], unit="s", target=1, lower_is_better=True)
     table.measure("`tokenize --help`", time_command([*TOKENMILL, "tokenize", "--help"]).seconds, unit="s")
-    large_with_offsets = _ours(bench, large, gpt2)
-    for inputs, timing in ((files[:3], _ours(bench, files[:3], gpt2)), (large, large_with_offsets)):
-        case = f"Largest process, {_megabytes(inputs):.0f} MB, offsets"
-        table.measure(case, timing.peak_mib, unit="MiB", at_most=1024)
-    table.measure(
-        "CPU for checksums, counts and receipts", _cost_of_checks(bench, files[:1], gpt2), unit="%", at_most=5
-    )
     print(
-        f"\nThe {_megabytes(large):.0f} MB input is en + code {len(large) // len(files)} times over, so word caches on "
-        f"both sides remember it. datasets.map and datatrove ran on {_megabytes(small):.1f} MB and on a sample; their "
-        "time for the whole input is the line through those two points, so their start-up is counted once."
+        f"\ndatasets.map and datatrove ran on {_megabytes(small):.1f} MB and on a sample; their time for the whole "
+        "input is the line through those two points, so their start-up is counted once."
     )
+    return peer_small["datatrove"]
 
+
+def _first_runs(bench: Bench, gpt2: str, small: list[Path], large: list[Path], datatrove_seconds: float) -> None:
+    def first(inputs: list[Path]) -> float:
+        return _ours(bench, inputs, gpt2, env={"NUMBA_CACHE_DIR": str(bench.new_folder())}).seconds
+
+    table = Table("With nothing compiled yet: GPT-2 with offsets, two workers")
+    case = f"{_megabytes(small):.1f} MB"
+    table.compare(case, first(small), "datatrove", datatrove_seconds, unit="s", target=0.33, lower_is_better=True)
+    lost = first(large) - _ours(bench, large, gpt2).seconds
+    table.measure(f"{_megabytes(large):.0f} MB, time lost to compiling", lost, unit="s", at_most=8)
+
+
+def _scaling(bench: Bench, gpt2: str, linux: list[Path], mixed: list[Path], small: list[Path]) -> None:
     table = Table("Two workers against one, with offsets")
-    _compare_workers(table, "gpt2", files, with_offsets, _ours(bench, files, gpt2, workers=1))
-    if not bench.quick:
-        _compare_workers(table, "gpt2", large, large_with_offsets, _ours(bench, large, gpt2, workers=1))
-    # Each input keeps one worker busy for some ten seconds, so that start-up is not most of the result.
-    half = large[: len(large) // 2]
-    others = {
-        "google-bert/bert-base-uncased": half,
-        "google-t5/t5-small": half,
-        "whitespace": half,
+    # Each input keeps one worker busy for some seconds, so that start-up is not most of the result.
+    inputs = {
+        gpt2: linux,
+        "google-bert/bert-base-uncased": linux,
+        "google-t5/t5-small": linux,
+        "whitespace": linux,
         "jieba": [bench.sample("zh"), bench.sample("multi")],
-        "moses:en": files[:2],
+        "moses:en": mixed[:4],
     }
-    for name, inputs in ({"moses:en": small} if bench.quick else others).items():
-        spec = hf_hub_download(name, "tokenizer.json") if "/" in name else name
-        _ours(bench, small, spec)  # compiles
-        _compare_workers(table, name, inputs, _ours(bench, inputs, spec), _ours(bench, inputs, spec, workers=1))
+    for name, files in ({"moses:en": small} if bench.quick else inputs).items():
+        spec = hf_hub_download(name, "tokenizer.json") if name != gpt2 and "/" in name else name
+        _ours(bench, files[:1], spec)  # compiles
+        two, one = (_ours(bench, files, spec, workers=workers) for workers in (2, 1))
+        case = f"{'GPT-2' if name == gpt2 else name}, {_megabytes(files):.0f} MB"
+        table.compare(case, _rate(files, two), "one worker", _rate(files, one), target=1.8)
 
 
-def _compare_workers(table: Table, name: str, inputs: Sequence[Path], two: Timing, one: Timing) -> None:
-    case = f"{name}, {_megabytes(inputs):.0f} MB"
-    table.compare(case, _rate(inputs, two), "one worker", _rate(inputs, one), target=1.7)
+def _linux(bench: Bench) -> Path:
+    """The first gigabyte of the Linux sources in Debian 12, with a record for each distinct file."""
+    if (path := bench.corpora / "linux.jsonl").exists():
+        return path
+    folder, seen = bench.new_folder(), set()
+    subprocess.run(["apt-get", "--quiet=2", "download", "linux-source-6.1"], cwd=folder, check=True)
+    subprocess.run(["dpkg-deb", "--extract", next(folder.iterdir()), folder / "package"], check=True)
+    with tarfile.open(next(folder.rglob("*.tar.xz")), "r|xz") as members, (folder / path.name).open("wb") as lines:
+        for member in members:
+            content = members.extractfile(member).read() if member.isfile() else b""
+            if content and hash(content) not in seen:
+                seen.add(hash(content))
+                record = {"id": member.name, "text": content.decode(errors="ignore")}
+                lines.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
+            if lines.tell() >= LINUX_MB * MB:
+                break
+    shutil.move(folder / path.name, path)
+    return path
 
 
-def _ours(bench: Bench, inputs: Sequence[Path], tokenizer: str, *flags: str, workers: int = 2) -> Timing:
+def _ours(
+    bench: Bench, inputs: Sequence[Path], tokenizer: str, *flags: object, workers: int = 2, env: dict | None = None
+) -> Timing:
     command = [*TOKENMILL, "tokenize", *inputs, "--tokenizer", tokenizer, "--workers", workers, *flags]
-    return _in_new_folder(bench, lambda output: time_command([*command, "--output", output]))
+    return _in_new_folder(bench, lambda output: time_command([*command, "--output", output], env))
 
 
 def _peer(bench: Bench, peer: str, tokenizer: str, inputs: Sequence[Path]) -> Timing:
-    python = peer_python(peer, *PEER_REQUIREMENTS[peer]) if peer in PEER_REQUIREMENTS else sys.executable
+    home = "gigatoken" if peer == "megatron" else peer
+    python = peer_python(home, *PEER_REQUIREMENTS[home]) if home in PEER_REQUIREMENTS else sys.executable
     command = [python, "-P", PEERS_SCRIPT, peer, tokenizer]
     return _in_new_folder(bench, lambda output: time_command([*command, output, *inputs]))
 
@@ -117,35 +164,6 @@ def _slow_peer_seconds(
     return shorter + per_megabyte * (megabytes - _megabytes(small)), shorter
 
 
-def _cost_of_checks(bench: Bench, inputs: Sequence[Path], tokenizer: str) -> float:
-    """The job's work on its chunks, against a bare loop over the same reader, tokenizer and writer."""
-    job = TokenizeRun(TokenizeJob(inputs=inputs, tokenizer=tokenizer, output=bench.new_folder(), trace=False))
-    task, chunks = job.plan([job.files])
-
-    def checked() -> None:
-        for chunk in chunks:
-            task(chunk, lambda *_: None)
-
-    def encode(texts: pa.Array) -> pa.RecordBatch:
-        task.builder.tokenizer.count_special_text(texts)  # for the summary, and not one of the checks
-        return task.builder.tokenizer.encode_arrow(texts)
-
-    def bare() -> None:
-        no_hash = mock.Mock(update=len, hexdigest=str)
-        with mock.patch.object(shards.xxhash, "xxh3_128", lambda: no_hash):
-            for chunk in chunks:
-                texts = (batch.records["text"] for batch in read_chunk(chunk, task.reading))
-                task.writer.write(task.folder.url, chunk.number, map(encode, texts))
-
-    def cpu_seconds(work: Callable[[], None]) -> float:
-        started = time.process_time()
-        work()
-        return time.process_time() - started
-
-    rounds = [(cpu_seconds(checked), cpu_seconds(bare)) for _ in range(5)]
-    return 100 * (min(ours for ours, _ in rounds) / min(theirs for _, theirs in rounds) - 1)
-
-
 def _in_files(bench: Bench, sources: Sequence[Path], megabytes: float) -> list[Path]:
     """The sources cut into files in a folder of their own, since the peers share out whole files."""
     folder, files = bench.new_folder(), []
@@ -155,13 +173,6 @@ def _in_files(bench: Bench, sources: Sequence[Path], megabytes: float) -> list[P
                 files.append(folder / f"{len(files):03d}.jsonl")
                 files[-1].write_bytes(content)
     return files
-
-
-def _repeated(bench: Bench, files: Sequence[Path], times: int) -> list[Path]:
-    folder = bench.new_folder()
-    for index, file in enumerate([*files] * times):
-        shutil.copy(file, folder / f"{index:03d}.jsonl")
-    return sorted(folder.iterdir())
 
 
 def _megabytes(files: Sequence[Path]) -> float:

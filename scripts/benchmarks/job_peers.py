@@ -4,6 +4,7 @@ python job_peers.py PEER TOKENIZER_JSON OUTPUT INPUT...
 """
 
 import os
+import struct
 import sys
 from multiprocessing import get_context
 
@@ -57,6 +58,28 @@ def run_gigatoken(tokenizer_file: str, output: str, inputs: list[str]) -> None:
     os.makedirs(output, exist_ok=True)
     with get_context("fork").Pool(WORKERS, _load_gigatoken, (tokenizer_file,)) as pool:
         pool.starmap(_encode_file, [(path, f"{output}/{index}.parquet") for index, path in enumerate(inputs)], 1)
+
+
+def run_megatron(tokenizer_file: str, output: str, inputs: list[str]) -> None:
+    """As Megatron-LM's preprocess_data_fast.py works: gigatoken's threads encode a whole file, and then it is written.
+
+    This makes one pair of all the files, and spares itself the import of torch.
+    """
+    os.environ["RAYON_NUM_THREADS"] = str(WORKERS)
+    import awkward
+    import gigatoken
+    import numpy as np
+
+    tokenizer = gigatoken.Tokenizer(tokenizer_file)
+    id_type, type_code = (np.uint16, 8) if tokenizer.vocab_size < 65_500 else (np.int32, 4)
+    layout = awkward.to_layout(tokenizer.encode_files(gigatoken.JsonlFileSource(inputs)))
+    bounds = np.asarray(layout.offsets).astype(np.int64)
+    ids = np.asarray(layout.content.data)
+    (ids.astype(id_type) if id_type is np.uint16 else ids).tofile(f"{output}/ids.bin")
+    with open(f"{output}/ids.idx", "wb") as index:
+        index.write(struct.pack("<9sQBQQ", b"MMIDIDX", 1, type_code, len(bounds) - 1, len(bounds)))
+        for array in (np.diff(bounds).astype(np.int32), bounds[:-1] * id_type().itemsize, np.arange(len(bounds))):
+            array.tofile(index)
 
 
 def _load_gigatoken(tokenizer_file: str) -> None:

@@ -104,11 +104,12 @@ def test_other_columns_keep_their_places_values_and_types(tmp_path):
 
 
 @pytest.mark.parametrize("distinct", [255, 256, 257, 2**16, 2**16 + 1, 2**22])
-def test_a_dictionary_that_outgrows_its_codes_loses_no_id(tmp_path, monkeypatch, distinct):
+@pytest.mark.parametrize("lowest", [0, -100])
+def test_a_dictionary_that_outgrows_its_codes_loses_no_id(tmp_path, monkeypatch, distinct, lowest):
     monkeypatch.setattr(parquet_pages, "_PAGE_VALUES", 30_000)
     monkeypatch.setattr(shards, "_GROUP_WEIGHT", 1 << 25)
-    ids = np.arange(100_000) * 7919 % distinct * (1 if distinct > 2**16 else 61) - 100
-    ids[-1] = max(ids[-1], distinct - 101)
+    ids = np.arange(70_000) * 7919 % distinct + lowest
+    ids[-1] = distinct + lowest - 1
     assert_every_reader_agrees(tmp_path, pa.table({"input_ids": pa.array(list(ids.reshape(100, -1)), IDS)}))
 
 

@@ -42,6 +42,12 @@ def inline(function: F) -> F:
     return cast(F, _internals.step(function, options) if _internals else _njit(**options)(function))
 
 
+def load_runtime() -> None:
+    """Do now what the first call of any kernel would. For a process that has to wait anyway."""
+    if _internals:
+        _internals.load_runtime()
+
+
 def _compile(function: F, allocates: bool, compact: bool) -> F:
     options = {"error_model": "numpy", "nogil": True}
     if _internals:

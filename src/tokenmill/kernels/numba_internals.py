@@ -10,6 +10,7 @@ import functools
 import logging
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -18,6 +19,7 @@ from numba.core import compiler, lowering
 from numba.core.caching import CompileResultCacheImpl, NullCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import register_pass
+from numba.core.registry import cpu_target
 from numba.core.runtime.nrt import rtsys
 from numba.core.typed_passes import NativeLowering
 
@@ -50,6 +52,12 @@ def stored_kernel(function: Callable[..., Any], options: dict[str, Any], allocat
 
     dispatcher.compile = compile_once
     return dispatcher
+
+
+def load_runtime() -> None:
+    import_module("numpy.ma")  # Numba looks for masked arrays among a kernel's arguments
+    import_module("numba.np.arrayobj")  # stored kernels name it
+    rtsys.initialize(cpu_target.target_context)
 
 
 class _CompactLower(lowering.Lower):

@@ -1,7 +1,6 @@
 """The folder that keeps compiled kernels, character tables and what is worked out from each model between runs."""
 
 import contextlib
-import fcntl
 import functools
 import hashlib
 import os
@@ -80,7 +79,7 @@ def making(name: str, key: object) -> Iterator[None]:
     file_name, place = _file_name(name, key), folder()
     with contextlib.ExitStack() as stack:
         if place and not any(os.path.exists(one / file_name) for one in _places()):
-            with contextlib.suppress(OSError):  # without a lock, the work is only done twice
+            with contextlib.suppress(OSError, ImportError):  # without a lock, the work is only done twice
                 path = place / f".{file_name}.lock"
                 _wait_for_lock(stack.enter_context(open(path, "wb")))
                 stack.callback(_remove, path)
@@ -89,6 +88,8 @@ def making(name: str, key: object) -> Iterator[None]:
 
 def _wait_for_lock(file: IO[bytes]) -> None:
     """This kind of lock ends with its process, and a fork does not inherit it. Its holder may have been stopped."""
+    import fcntl  # Windows has none
+
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         with contextlib.suppress(BlockingIOError, PermissionError):

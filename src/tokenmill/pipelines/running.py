@@ -19,6 +19,15 @@ if TYPE_CHECKING:
     from tokenmill.jobs.stage import Planned, Stage, StagedJob
 
 
+_USUAL_MODULES = [
+    "tokenmill.jobs.tokenize_stages",
+    "tokenmill.engine.core",
+    "tokenmill.formats.reading.json_scan",
+    "tokenmill.formats.writing.parquet_shards",
+    "tokenmill.formats.writing.parquet_pages",
+]
+
+
 class Ran(NamedTuple):
     """What one run did in one output folder. `record` is its manifest or summary, and None from an array task."""
 
@@ -34,7 +43,7 @@ def run_job(job: Job, make_runs: Callable[[], Sequence["StagedJob"]], progress: 
     is_large = _may_be_large(job.all_inputs)
     with Pool(job.local_workers, progress) as pool, nullcontext() if is_large else small_job():
         if job.runner == LOCAL and is_large:
-            pool.start()
+            pool.start(_USUAL_MODULES)
             # The engine's core is the same for every model, and a worker starts on the model's own kernels.
             files = ["jsonl", *{getattr(job, "format", "")} & {"parquet", "tfrecord"}]
             pool.when_compiling("tokenmill.pipelines.warm", [["engine"], files])

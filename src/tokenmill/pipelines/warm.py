@@ -28,13 +28,31 @@ def warm(tokenizers: Iterable[str] = ()) -> None:
         _encode(spec)
 
 
-def _encode(spec: str = "whitespace") -> None:
+def _encode(spec: str) -> None:
     from tokenmill.tokenizers.loading import load
 
     tokenizer = load(spec)
     if tokenizer.takes == "text":
         tokenizer.encode_arrow(_TEXTS)
         tokenizer.encode_arrow(_TEXTS, offsets=None)
+
+
+def _run_engine() -> None:
+    """The kernels that cut, look up and copy out are the same for every model, so this one needs no tables."""
+    import numpy as np
+
+    from tokenmill.arrays.batch import CODE_POINTS, Encoded, Texts, Wanted
+    from tokenmill.engine.core import Engine, Recipe
+    from tokenmill.engine.cut import Rule, build_rules
+    from tokenmill.engine.spelled import Declining
+    from tokenmill.engine.strings import StringTable
+
+    def a_token_each(spans: Texts, wanted: Wanted) -> Encoded:
+        zeros = np.zeros(spans.rows, np.int32)
+        return Encoded(np.arange(spans.rows + 1), zeros, starts=zeros, ends=zeros + 1)
+
+    rules = build_rules(np.zeros(CODE_POINTS, np.uint8), [Rule({0}, {0})])
+    Engine(Recipe(rules, Declining(StringTable())), a_token_each).encode(Texts.from_strings(_TEXTS), Wanted("char"))
 
 
 def _read(name: str, content: str) -> None:
@@ -58,7 +76,7 @@ def _encode_parquet() -> None:
     from tokenmill.formats.writing.parquet_pages import PageWriter
     from tokenmill.formats.writing.shards import HashingSink
 
-    column = pa.chunked_array([nest(np.array([0, 3]), to_arrow(np.arange(3, dtype=np.int32)))])
+    column = pa.chunked_array([nest(np.array([0, 3]), to_arrow(np.arange(3, dtype=np.int32) << 16))])
     pages = PageWriter(HashingSink("", io.BytesIO()), "none")
     pages.write_coded(column, "")
     pages.write_deltas(column, "")
@@ -84,14 +102,21 @@ def _add_markers() -> None:
     list(builder.start().process(pa.record_batch({"text": ["a b c", "d e f"]})))
 
 
+def _cut_passages() -> None:
+    from tokenmill.tokenizers.loading import load
+
+    load("whitespace").passages("a " * 1_000_000, max_tokens=256)  # fewer tokens would not be worth compiling for
+
+
 _PARTS = {
-    "engine": _encode,
+    "engine": _run_engine,
     "jsonl": lambda: _read("a.jsonl", f"{json.dumps({'text': _TEXTS[0]})}\n" * 3),
     "json": lambda: _read("a.json", json.dumps([{"text": _TEXTS[0]}] * 3)),
     "csv": lambda: _read("a.csv", "id,text\n1,a b\n2,c d\n"),
     "parquet": _encode_parquet,
     "tfrecord": _encode_tfrecord,
     "rows": _add_markers,
+    "passages": _cut_passages,
 }
 
 if __name__ == "__main__":

@@ -46,13 +46,13 @@ class Pool:
     def __enter__(self) -> Self:
         return self
 
-    def start(self) -> None:
-        """Start the workers now, so that they import their libraries while the caller plans."""
+    def start(self, modules: Sequence[str] = ()) -> None:
+        """Start the workers now, so that they import their libraries, and `modules`, while the caller plans."""
         if self._workers > 1 and not self._processes:
             pipes = [Pipe() for _ in range(self._workers)]
             self._connections = [ours for ours, _ in pipes]
             fds = [theirs.fileno() for _, theirs in pipes]
-            self._processes = [_start(group) for group in ([fds] if FORKS else [[fd] for fd in fds])]
+            self._processes = [_start(group, modules) for group in ([fds] if FORKS else [[fd] for fd in fds])]
             for _, theirs in pipes:
                 theirs.close()
 
@@ -144,9 +144,13 @@ def _set_path() -> str:
     return f"import sys; sys.path[:] = {[str(folder) for folder in sys.path]!r}"
 
 
-def _start(fds: list[int]) -> "subprocess.Popen[bytes]":
+def _start(fds: list[int], modules: Sequence[str]) -> "subprocess.Popen[bytes]":
     # A worker ends when its stdin closes, as it does however the driver ends. Its own group keeps Ctrl-C from it.
-    command = [sys.executable, "-c", f"{_set_path()}; from tokenmill.runners.worker_process import main; main({fds!r})"]
+    command = [
+        sys.executable,
+        "-c",
+        f"{_set_path()}; from tokenmill.runners.worker_process import main; main({fds!r}, {list(modules)!r})",
+    ]
     return subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=fds, process_group=0)
 
 

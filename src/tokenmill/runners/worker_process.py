@@ -16,12 +16,15 @@ from tokenmill.runners.progress import announce_compiling
 from tokenmill.storage import credentials
 
 
-def main(fds: list[int]) -> NoReturn:
-    """Serve the first connection, and fork a process for each other one once the first task is prepared."""
+def main(fds: list[int], modules: list[str]) -> NoReturn:
+    """Serve the first connection, and fork a process for each other one once the first task is prepared.
+
+    `modules` are imported while there is no task yet.
+    """
     startup.own_process()
     worker = _Worker(fds)
     with suppress(EOFError, ConnectionError), announce_compiling(worker.compiling):
-        worker.serve()
+        worker.serve(modules)
     worker.end()
 
 
@@ -34,10 +37,13 @@ class _Worker:
         self._task: Any = None
         self._watch_driver()
 
-    def serve(self) -> None:
+    def serve(self, modules: list[str]) -> None:
         startup.preload()
         if not self._connection.poll():  # the driver is still planning, and most tasks will need Numba
-            import_module("tokenmill.kernels.jit")
+            import_module("tokenmill.kernels.jit").load_runtime()
+        for module in modules:
+            if not self._connection.poll():
+                import_module(module)
         while True:
             new_task, chunk = self._connection.recv()
             try:

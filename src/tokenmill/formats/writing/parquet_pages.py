@@ -15,7 +15,7 @@ from tokenmill.arrays.lists import item_bounds, list_items, list_lengths, number
 from tokenmill.formats.writing import parquet_kernels as kernels
 from tokenmill.formats.writing.options import Compression
 from tokenmill.formats.writing.shard_format import Sink
-from tokenmill.formats.writing.thrift import BINARY, I32, I64, STRUCT, Field, Struct, dumps, list_of, varint
+from tokenmill.formats.writing.thrift import BINARY, I32, I64, STRUCT, Field, Struct, int32_fields, list_of, varint
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -48,6 +48,41 @@ class _Page(NamedTuple):
     plain_size: int
 
 
+class _Dictionary:
+    """Numbers below 65,536 are their own codes. Others are numbered in order of first use.
+
+    A row group seldom uses more ids than that, whatever the vocabulary, so zstd has two bytes a token to read.
+    """
+
+    def __init__(self, items: pa.ChunkedArray) -> None:
+        highest = 0
+        for chunk in items.chunks:
+            if highest < 2**16:
+                highest = max(highest, int(numbers(chunk, np.int32).view(np.uint32).max(initial=0)))
+        self._codes: NDArray[np.int32] | None = None
+        if highest < 2**16:
+            self.values, self.size = np.arange(highest + 1, dtype=np.int32), highest + 1
+        else:  # only the parts of these that are used take memory
+            self.values, self.size = np.empty(_CODED_VALUES, np.int32), 0
+            self._codes = np.zeros(_CODED_VALUES, np.int32)
+
+    def put_codes(self, items: pa.ChunkedArray, out: Bytes) -> int | None:
+        """Fill `out`, and return the bytes that each code takes. None if an item is out of range."""
+        width = 0
+        while width < (needed := 1 if self.size <= 2**8 else 2 if self.size <= 2**16 else 3):  # again, if it outgrew
+            width, at = needed, 0
+            for chunk in items.chunks:
+                values, codes = numbers(chunk, np.int32), out[at:]
+                if self._codes is None:
+                    codes[: width * len(values)] = values.astype(f"<u{width}").view(np.uint8)
+                else:
+                    self.size = kernels.put_codes(values, self._codes, self.values, self.size, codes, width)
+                    if self.size < 0:
+                        return None
+                at += width * len(values)
+        return width
+
+
 class PageWriter:
     """Writes column chunks of optional lists of optional items, none of them null, to one file.
 
@@ -75,38 +110,28 @@ class PageWriter:
         return self._write_chunk(column, name, _INT32, pages)
 
     def write_coded(self, column: pa.ChunkedArray, name: str) -> Struct | None:
-        """Write each item as its place in a dictionary, which lists them in order of first use.
-
-        A row group seldom uses more than 65,536 ids, whatever the vocabulary, so zstd has two bytes a token to read.
-        """
+        """Write each item as its place in a dictionary."""
         items, words = _items(column), None
+        if not len(items):
+            return None
         if not pa.types.is_integer(items.type):
             encoded = items.dictionary_encode()
-            words = encoded.chunks[-1].dictionary if len(items) else pa.nulls(0, items.type)
-            items = pa.chunked_array([chunk.indices for chunk in encoded.chunks], pa.int32())
-        # Only the parts of these that are used take memory.
-        codes, dictionary = np.zeros(_CODED_VALUES, np.int32), np.empty(_CODED_VALUES, np.int32)
-        pages, size = [], 0
+            words = encoded.chunks[-1].dictionary
+            items = pa.chunked_array([chunk.indices for chunk in encoded.chunks])
+        pages, dictionary = [], _Dictionary(items)
         for lengths, page_items in _pages(column, items):
             groups = -(-len(page_items) // 8)
             run_header = varint(groups << 1 | 1) if groups else b""  # one bit-packed run, in groups of 8 values
             levels, out = self._levels(lengths, 24 * groups + 24)
-            values, width = out[1 + len(run_header) :], 0
-            while width < (needed := 1 if size <= 2**8 else 2 if size <= 2**16 else 3):  # again, if it has outgrown
-                width, at = needed, 0
-                for chunk in page_items.chunks:
-                    size = kernels.put_codes(numbers(chunk, np.int32), codes, dictionary, size, values[at:], width)
-                    if size < 0:
-                        return None
-                    at += width * len(chunk)
-                values[at : 8 * groups * width] = 0
+            codes = out[1 + len(run_header) :]
+            if (width := dictionary.put_codes(page_items, codes)) is None:
+                return None
+            codes[len(page_items) * width : 8 * groups * width] = 0
             out[: 1 + len(run_header)] = [8 * width, *run_header]
             used = 1 + len(run_header) + 8 * groups * width
             pages.append(self._data_page(lengths, _RLE_DICTIONARY, levels, out[:used]))
-        if not size:
-            return None
-        plain = dictionary[:size].view(np.uint8) if words is None else _plain_strings(words)
-        first = self._page(_DICTIONARY_PAGE, _PLAIN, [plain], {7: Field(STRUCT, _int32_fields(size, _PLAIN))})
+        plain = dictionary.values[: dictionary.size].view(np.uint8) if words is None else _plain_strings(words)
+        first = self._page(_DICTIONARY_PAGE, _PLAIN, [plain], int32_fields(dictionary.size, _PLAIN))
         return self._write_chunk(column, name, _INT32 if words is None else _BYTE_ARRAY, pages, first)
 
     def _levels(self, lengths: NDArray[np.int64], room: int) -> tuple[Bytes, Bytes]:
@@ -118,10 +143,10 @@ class PageWriter:
         return self._buffer[:used], self._buffer[used:]
 
     def _data_page(self, lengths: NDArray[np.int64], encoding: int, levels: Bytes, values: Bytes) -> _Page:
-        details = _int32_fields(int(np.maximum(lengths, 1).sum()), encoding, _RLE, _RLE)
-        return self._page(_DATA_PAGE, encoding, [levels, values], {5: Field(STRUCT, details)})
+        details = int32_fields(int(np.maximum(lengths, 1).sum()), encoding, _RLE, _RLE)
+        return self._page(_DATA_PAGE, encoding, [levels, values], details)
 
-    def _page(self, kind: int, encoding: int, parts: list[Bytes], details: Struct) -> _Page:
+    def _page(self, kind: int, encoding: int, parts: list[Bytes], details: bytes) -> _Page:
         """`parts` are the page's bytes, cut where their statistics change."""
         if self._codec == "zstd":
             compressor = self._compressors[encoding]
@@ -131,7 +156,9 @@ class PageWriter:
             body = b"".join(part.data for part in parts)
             body = body if self._codec == "none" else pa.Codec("gzip", 1).compress(body, asbytes=True)
         plain_size = sum(map(len, parts))
-        return _Page(dumps(_int32_fields(kind, plain_size, len(body)) | details), body, plain_size)
+        step = 4 if kind == _DICTIONARY_PAGE else 2  # from field 3 to that of this kind's details
+        header = int32_fields(kind, plain_size, len(body)) + bytes([step << 4 | STRUCT]) + details + b"\0\0"
+        return _Page(header, body, plain_size)
 
     def _write_chunk(
         self, column: pa.ChunkedArray, name: str, kind: int, pages: list[_Page], dictionary: _Page | None = None
@@ -174,7 +201,3 @@ def _plain_strings(words: pa.Array) -> Bytes:
     bounds = item_bounds(words)
     text = np.frombuffer(words.buffers()[2] or b"", np.uint8)[bounds[0] : bounds[-1]]
     return np.insert(text, np.repeat(bounds[:-1] - bounds[0], 4), np.diff(bounds).astype("<u4").view(np.uint8))
-
-
-def _int32_fields(*values: int) -> Struct:
-    return {number: Field(I32, value) for number, value in enumerate(values, 1)}

@@ -34,6 +34,11 @@ def varint(number: int) -> bytes:
     return bytes(out)
 
 
+def int32_fields(*values: int) -> bytes:
+    """The start of a struct whose fields are numbered from 1, none negative. It is quicker than `dumps`."""
+    return b"".join([b"\x15" + varint(2 * value) for value in values])
+
+
 def dumps(value: Any, kind: int = STRUCT) -> bytes:
     """A struct may be given as the bytes that this made of it before."""
     if kind in _RAW_WIDTHS or (kind == STRUCT and isinstance(value, bytes)):
