@@ -51,8 +51,8 @@ def test_real_models_keep_the_contract_with_a_prefix(hub_file, repo):
 
 def test_the_compiled_kernel_cuts_as_its_source_does(sample_tokenizer, monkeypatch):
     tokenizer, results = tokenmill.load(sample_tokenizer), []
-    for threshold in (float("inf"), -1):
-        monkeypatch.setattr(interpreted, "_WORTH_COMPILING", threshold)
+    for compiled in (False, True):
+        monkeypatch.setattr(interpreted, "_should_compile", lambda *_, compiled=compiled: compiled)
         results.append([tokenizer.passages(text, size, **options) for text, size, options in random_cases(0, 60)])
     assert results[0] == results[1]
 
@@ -111,6 +111,13 @@ def test_markdown_headings_start_passages_and_fenced_code_stays_whole(newline):
 def test_passages_that_are_cut_again_stay_full(sample_tokenizer, text):
     sizes = [passage.token_count for passage in tokenmill.load(sample_tokenizer).passages(text, 64)]
     assert sum(sizes) / len(sizes) > 0.75 * 64
+
+
+def test_a_texts_passages_do_not_depend_on_its_batch(sample_tokenizer):
+    tokenizer, rng = tokenmill.load(sample_tokenizer), random.Random(1)
+    texts = [SCRIPTS["chinese"] * 200, *(mixed_text(rng, 20) for _ in range(40))]
+    options = {"max_tokens": 24, "overlap": 3, "markdown": True}
+    assert tokenizer.passages(texts, **options) == [tokenizer.passages(text, **options) for text in texts]
 
 
 def test_several_texts_give_a_list_for_each():

@@ -1,6 +1,8 @@
 """Run a kernel as plain Python, for inputs that take less time than compiling it would."""
 
 import functools
+import os
+import sys
 from collections import Counter
 from collections.abc import Callable
 from types import FunctionType
@@ -8,23 +10,36 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from tokenmill.kernels import store
 from tokenmill.kernels.intrinsics import i64, u
 
 T = TypeVar("T")
 
-_WORTH_COMPILING = 1_500_000
-_bytes_seen: Counter[object] = Counter()
+_WORTH_COMPILING = 1_000_000
+_items_seen: Counter[object] = Counter()
 
 
-def run_kernel(kernel: Callable[..., T], size: int, *arguments: Any) -> T:
-    """Call a kernel on `size` bytes of input. It is compiled once such calls have added up.
+def run_kernel(kernel: Callable[..., T], items: int, *arguments: Any) -> T:
+    """Call a kernel that loops over this many items. It is compiled once such calls have added up.
 
     The kernel may use no intrinsics but `i64` and `u`, and must not rely on integers that wrap.
     """
-    _bytes_seen[kernel] += size
-    if _bytes_seen[kernel] > _WORTH_COMPILING:
+    if _should_compile(kernel, items):
         return kernel(*arguments)
     return cast(T, _in_python(kernel)(*map(_as_view, arguments)))
+
+
+def _should_compile(kernel: Any, items: int) -> bool:
+    if kernel.overloads:
+        return True
+    _items_seen[kernel] += items
+    key = store.source_digest(kernel.py_func.__code__.co_filename), sys.version, os.environ.get("NUMBA_BOUNDSCHECK")
+    if store.load("kernel-ran", key):
+        return True
+    if _items_seen[kernel] < _WORTH_COMPILING:
+        return False
+    store.save("kernel-ran", key, True)
+    return True
 
 
 def _as_view(value: Any) -> Any:

@@ -18,7 +18,7 @@ from tokenmill.kernels import first_run
 from tokenmill.tokenizers import columns
 from tokenmill.tokenizers.columns import Pieces
 from tokenmill.tokenizers.numbering import Numbering
-from tokenmill.tokenizers.passages.cutter import as_lists, cut_passages
+from tokenmill.tokenizers.passages.cutter import cut_strings
 from tokenmill.tokenizers.passages.rules import Rules
 from tokenmill.tokenizers.state import derived
 
@@ -345,15 +345,15 @@ class Tokenizer(Numbering):
         """
         around = self.markers.single
         markers = len(around.before) + len(around.after) if add_special_tokens else 0
-        rules = Rules(max_tokens, markers, overlap, markdown, fill, prefix, len(self.encode(prefix.rstrip())))
+        prefix_tokens = len(self.encode(prefix.rstrip())) if prefix else 0
+        rules = Rules(max_tokens, markers, overlap, markdown, fill, prefix, prefix_tokens)
         texts, size = _python_texts(text)
+        uses_engine = "_engine" in self._built or self._engine_pays(size) or 4 * size > self.max_library_bytes
         try:
-            flat = Texts.from_strings(texts)
+            found = cut_strings(self.encode_flat if uses_engine else self._encode_small, texts, rules)
         except UnicodeError:
             _refuse_surrogates(texts)
             raise
-        uses_engine = self._engine_pays(size) or size * 4 > self.max_library_bytes
-        found = as_lists(cut_passages(self.encode_flat if uses_engine else self._encode_small, flat, rules), texts)
         return found[0] if isinstance(text, str) else found
 
     def _encode_small(self, texts: Texts, wanted: Wanted) -> Encoded:

@@ -52,13 +52,11 @@ class Limits(NamedTuple):
 
 def find_passages(data: Bytes, spans: Spans, fences: Int64s, limits: Limits) -> Int64s:
     """A row for each passage: its span, start and end. `fences` has the start and end of each fenced block in turn."""
-    spans = Spans(*(np.require(part, requirements="CW") for part in spans))  # type: ignore[arg-type]
     found = np.empty(0, np.int64)
     count = len(spans.starts) + 4 * len(spans.token_starts) // (limits.room - limits.overlap)
-    size = int((spans.ends - spans.starts).sum())
     while 3 * count > len(found):
         found = np.empty(3 * count, np.int64)
-        count = run_kernel(_cut_spans, size, classes(), data, spans, fences, limits, found)
+        count = run_kernel(_cut_spans, len(spans.token_starts), classes(), data, spans, fences, limits, found)
     return found[: 3 * count].reshape(-1, 3)
 
 
@@ -72,13 +70,15 @@ def _cut_spans(classes: Bytes, data: Bytes, spans: Spans, fences: Int64s, limits
         origin, first, stop = spans.starts[span], spans.token_splits[span], spans.token_splits[span + 1]
         start = fresh = _skip_white(classes, data, origin, spans.ends[span])  # the overlap lies between the two
         end = _skip_white_back(classes, data, spans.ends[span], start)
+        too_long = must_cut
         while fence > 0 and fences[fence - 1] > start:
             fence -= 1
         while fresh < end:
             first = _token_at(places, start - origin, first, stop)
             limit = origin + places[first + room] if first + room < stop else end
-            if must_cut and first == spans.token_splits[span]:
-                limit = min(limit, _before(classes, data, end, start)[1])
+            if too_long and limit >= end:
+                limit = start + 3 * (end - start) // 4
+            too_long = False
             if limit <= fresh and start < fresh:
                 start = fresh
                 continue

@@ -22,6 +22,8 @@ _ROUNDS_WITH_NEIGHBOURS = 2
 _NEXT_WORD = re.compile(r"\S*\s+")
 _ROW = np.dtype([(name, np.int64) for name in ("section", "start", "end", "tokens", "first_id", "shared")])
 _UNKNOWN = -1
+_FEW_BYTES = 8192
+_BATCH_CHARACTERS = 2**19  # what stays in the processor's cache
 
 
 class Passage(NamedTuple):
@@ -55,12 +57,22 @@ def cut_passages(encode: Encode, texts: Texts, rules: Rules, with_ids: bool = Fa
     return _Cutting(encode, texts, rules, with_ids).run()
 
 
-def as_lists(passages: Passages, texts: Sequence[str]) -> list[list[Passage]]:
-    """The passages of each of the texts that were cut."""
-    parts = passages.records.tolist(), passages.starts.tolist(), passages.ends.tolist(), passages.sizes.tolist()
+def cut_strings(encode: Encode, texts: Sequence[str], rules: Rules) -> list[list[Passage]]:
+    """The passages of each text."""
     lists: list[list[Passage]] = [[] for _ in texts]
-    for record, start, end, size in zip(*parts, strict=True):
-        lists[record].append(Passage(texts[record][start:end], start, end, size))
+    first = size = 0
+    for stop, text in enumerate(texts, 1):
+        size += len(text)
+        if size < _BATCH_CHARACTERS and stop < len(texts):
+            continue
+        try:
+            found = cut_passages(encode, Texts.from_strings(texts[first:stop]), rules)
+        except RowError as error:
+            raise RowError(first + error.row, error.reason) from None
+        columns = (found.records + first, found.starts, found.ends, found.sizes)
+        for record, start, end, tokens in zip(*(column.tolist() for column in columns), strict=True):
+            lists[record].append(Passage(texts[record][start:end], start, end, tokens))
+        first, size = stop, 0
     return lists
 
 
@@ -77,7 +89,7 @@ class _Cutting:
         rows, rounds = self._first_cut(), 0
         copied = None
         while True:
-            unknown = np.flatnonzero(rows["tokens"] == _UNKNOWN)
+            unknown = (rows["tokens"] == _UNKNOWN).nonzero()[0]
             if len(unknown):
                 slices = self._slices(rows["start"][unknown], rows["end"][unknown], self._prefix)
                 rows["tokens"][unknown], rows["first_id"][unknown] = self._count(slices, rows["start"][unknown])
@@ -85,14 +97,16 @@ class _Cutting:
             too_long = rows["tokens"] > self._rules.max_tokens - self._rules.markers
             if too_long.any():
                 rows, rounds = self._cut_again(rows, too_long, rounds), rounds + 1
-            elif not self._rules.overlap or not self._shorten_overlaps(rows):
+            elif self._rules.overlap and self._shorten_overlaps(rows):
+                rounds = _ROUNDS_WITH_NEIGHBOURS  # the same for each text, whichever others share its batch
+            else:
                 break
             copied = None
             if self._rules.overlap:
                 rows = _without_contained(rows)
         starts, ends = rows["start"], rows["end"]
-        records = np.searchsorted(self._texts.bounds, starts, "right") - 1
-        origins, firsts, stops = _in_characters(self._texts, np.stack([self._texts.bounds[records], starts, ends]))
+        records = self._texts.bounds.searchsorted(starts, "right") - 1
+        origins, firsts, stops = _in_characters(self._texts, np.array([self._texts.bounds[records], starts, ends]))
         return Passages(
             copied or self._slices(starts, ends),
             records,
@@ -110,7 +124,7 @@ class _Cutting:
         rows = self._cut(starts, ends, encoded, self._rules.room, must_cut=False)
         # A text that stays as it is has been counted already.
         sections = rows["section"]
-        whole = np.flatnonzero(rows["end"] - rows["start"] == (ends - starts)[sections])
+        whole = (rows["end"] - rows["start"] == (ends - starts)[sections]).nonzero()[0]
         if len(whole) and not self._prefix:
             tokens, first_ids = self._keep(encoded)
             rows["tokens"][whole], rows["first_id"][whole] = tokens[sections[whole]], first_ids[sections[whole]]
@@ -165,12 +179,12 @@ class _Cutting:
         from tokenmill.tokenizers.passages.boundaries import Limits, Spans, find_passages
 
         assert encoded.starts is not None
-        spans = Spans(starts, ends, encoded.row_splits, encoded.starts)
+        spans = Spans(starts.copy(), ends.copy(), encoded.row_splits, encoded.starts)  # one type, to compile once
         limits = Limits(room, min(self._rules.overlap, room - 1), self._rules.fill, must_cut)
         found = find_passages(self._texts.data, spans, self._fences, limits)
-        rows = np.full(len(found), _UNKNOWN, _ROW)
-        rows["section"], rows["start"], rows["end"] = found.T
-        return rows
+        rows = np.empty((len(found), len(_ROW)), np.int64)
+        rows[:, :3], rows[:, 3:] = found, _UNKNOWN
+        return rows.view(_ROW)[:, 0]
 
     def _slices(self, starts: Int64s, ends: Int64s, prefix: bytes = b"") -> Texts:
         parts = map(self._texts.data.data.__getitem__, map(slice, starts.tolist(), ends.tolist()))
@@ -190,7 +204,7 @@ class _Cutting:
         held = sum(map(len, self._ids or ()))
         if self._ids is not None and encoded.ids is not None:
             self._ids.append(encoded.ids)
-        return np.diff(encoded.row_splits), encoded.row_splits[:-1] + held
+        return encoded.row_splits[1:] - encoded.row_splits[:-1], encoded.row_splits[:-1] + held
 
 
 def _next_glyph(text: str) -> int:
@@ -217,7 +231,11 @@ def _only(rows: NDArray[np.void], kept: NDArray[np.bool_]) -> NDArray[np.void]:
 def _in_characters(texts: Texts, places: Int64s) -> Int64s:
     """Positions in `texts.data` as numbers of characters from the first text's start."""
     places = places - texts.bounds[0]
-    continues = np.packbits(texts.data[texts.bounds[0] : texts.bounds[-1]].view(np.int8) < -64, bitorder="little")
-    words = np.append(continues, np.zeros(8 - len(continues) % 8, np.uint8)).view("<u8")
+    continues = texts.data[texts.bounds[0] : texts.bounds[-1]].view(np.int8) < -64
+    if np.count_nonzero(continues) < _FEW_BYTES:
+        return places - continues.nonzero()[0].searchsorted(places)
+    # A bit for each byte that starts no character, so that they are counted 64 at a time.
+    bits = np.packbits(continues, bitorder="little")
+    words = np.append(bits, np.zeros(8 - len(bits) % 8, np.uint8)).view("<u8")
     below = (np.uint64(1) << (places & 63).astype(np.uint64)) - np.uint64(1)
     return places - splits_of(np.bitwise_count(words))[places >> 6] - np.bitwise_count(words[places >> 6] & below)
