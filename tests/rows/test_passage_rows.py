@@ -78,6 +78,8 @@ def test_datasets_give_the_same_passages(sample_tokenizer, expected):
     assert dataset.map(mapper, batched=True, batch_size=7).select_columns(COLUMNS).to_list() == expected
     streamed = tokenmill.tokenize_dataset(dataset.to_iterable_dataset(), sample_tokenizer, **OPTIONS)
     assert [{name: row[name] for name in COLUMNS} for row in streamed] == expected
+    with pytest.raises(ConfigError, match="passages have their own 'end'"):
+        tokenmill.tokenize_dataset(dataset.rename_column("id", "end"), sample_tokenizer, **OPTIONS)
 
 
 def test_beam_gives_the_same_passages(sample_tokenizer, expected):
@@ -147,5 +149,5 @@ def test_beam_rows_keep_a_schema_and_never_lose_a_field_of_their_own():
         rows = pipeline | beam.Create([beam.Row(url="u", body="a b")])
         cut = rows | CutPassages("whitespace", max_tokens=2, text_column="body") | beam.Map(lambda row: row._asdict())
         assert_that(cut, equal_to([{"url": "u", "text": "a b", "start": 0, "end": 3, "token_count": 2}]))
-    with pytest.raises(ConfigError, match="passages have a 'start' of their own"):
+    with pytest.raises(ConfigError, match="passages have their own 'start'"):
         list(TokenizeFn("whitespace", max_tokens=2).process({"text": "a", "start": 1.5}))

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tokenmill.arrays.lists import to_arrow
 from tokenmill.rows.builder import ExampleBuilder
+from tokenmill.rows.passages.fields import beside_passages
 from tokenmill.rows.run import ExampleRun, OnBad
 from tokenmill.rows.stale import refuse_token_labels
 
@@ -36,6 +37,8 @@ class TableBuilder:
         several = not (builder.kind.one_row_each or builder.kind.only_drops)
         self._numbered = numbered and several and not options.pack
         if builder.keep is None:
+            if options.max_tokens:
+                beside_passages(schema.names, builder.text_column)  # refuses a column that would be replaced
             cut_up = builder.source_columns(schema.names) if several or options.pack else []
             cut_up = [name for name in cut_up if name != options.answer_column]
             left_out = (*builder.output_columns, *builder.stale_columns(schema), *cut_up)

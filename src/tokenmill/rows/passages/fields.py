@@ -10,7 +10,7 @@ def beside_passages(names: Sequence[str], text_column: str) -> list[str]:
     kept = [name for name in names if name not in (text_column, text_column.partition(".")[0])]
     if clashes := [name for name in kept if name in ("text", "start", "end")]:
         raise ConfigError(
-            f"passages have a {clashes[0]!r} of their own, which would replace the input's: "
+            f"passages have their own {clashes[0]!r}, which would replace the input's: "
             "rename that, or name the others with keep"
         )
     return kept
