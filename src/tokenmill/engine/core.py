@@ -63,6 +63,7 @@ class Engine:
         self._span_library = span_library or library
         self._idle: dict[Measure, list[tuple[Cutter, TokenCache]]] = {"char": [], "byte": [], "word": []}
         self._tokens_per_byte = 0.5
+        self._unit: Measure = "char"  # each unit has its own caches, and ids alone come from those last used
 
     def encode(self, texts: Texts, wanted: Wanted) -> Encoded:
         """Ids, and the offsets and word ids that are wanted."""
@@ -70,7 +71,8 @@ class Engine:
         if wanted.word_ids and openers is None and not self._recipe.knows_words:
             return self._library(texts, wanted)
         with_offsets = wanted.offsets != "none"
-        tokens = self.run(texts, "byte" if wanted.offsets == "byte" else "char", with_offsets)
+        unit = self._unit if wanted.offsets == "none" else wanted.offsets
+        tokens, self._unit = self.run(texts, unit, with_offsets), unit
         encoded = Encoded(tokens.splits, tokens.ids)
         if with_offsets:
             encoded = encoded._replace(starts=tokens.starts, ends=tokens.ends)

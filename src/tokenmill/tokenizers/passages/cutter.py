@@ -182,7 +182,7 @@ class _Cutting:
         spans = Spans(starts.copy(), ends.copy(), encoded.row_splits, encoded.starts)  # one type, to compile once
         limits = Limits(room, min(self._rules.overlap, room - 1), self._rules.fill, must_cut)
         found = find_passages(self._texts.data, spans, self._fences, limits)
-        rows = np.empty((len(found), len(_ROW)), np.int64)
+        rows = np.empty((len(found), _ROW.itemsize // 8), np.int64)
         rows[:, :3], rows[:, 3:] = found, _UNKNOWN
         return rows.view(_ROW)[:, 0]
 
@@ -233,9 +233,10 @@ def _in_characters(texts: Texts, places: Int64s) -> Int64s:
     places = places - texts.bounds[0]
     continues = texts.data[texts.bounds[0] : texts.bounds[-1]].view(np.int8) < -64
     if np.count_nonzero(continues) < _FEW_BYTES:
-        return places - continues.nonzero()[0].searchsorted(places)
+        return np.asarray(places - continues.nonzero()[0].searchsorted(places))
     # A bit for each byte that starts no character, so that they are counted 64 at a time.
     bits = np.packbits(continues, bitorder="little")
     words = np.append(bits, np.zeros(8 - len(bits) % 8, np.uint8)).view("<u8")
     below = (np.uint64(1) << (places & 63).astype(np.uint64)) - np.uint64(1)
-    return places - splits_of(np.bitwise_count(words))[places >> 6] - np.bitwise_count(words[places >> 6] & below)
+    before = splits_of(np.bitwise_count(words))[places >> 6] + np.bitwise_count(words[places >> 6] & below)
+    return np.asarray(places - before)
