@@ -7,9 +7,10 @@ The table has a bit for the low six bits of each of the two bytes before a bound
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tokenmill.arrays.batch import CODE_POINTS
-from tokenmill.kernels.intrinsics import i64, load8_big_endian, u
+from tokenmill.arrays.batch import Scalar
+from tokenmill.kernels.intrinsics import i64, low_sixes, u
 from tokenmill.kernels.jit import inline
 from tokenmill.kernels.utf8 import Bytes
 
@@ -41,22 +42,26 @@ def build_crossings(
     return np.packbits(crossed, bitorder="little")
 
 
-@inline
-def low_sixes(data: Bytes, at: int) -> int:
-    """The low six bits of each of the two bytes before `at` and the four from it, in a row. Reads six from it."""
-    bits = i64(load8_big_endian(data, at - 2) >> u(16))
-    bits = bits & 0x003F003F003F | bits >> 2 & 0x0FC00FC00FC0
-    return bits & 0xFFF | bits >> 4 & 0xFFF000 | bits >> 8 & 0xFFF000000
+def by_first_bytes(by_code_point: NDArray[Scalar], longest: int) -> NDArray[Scalar]:
+    """A table for `first_bytes`, which needs no decoding. Characters of four bytes all get `longest`."""
+    table = np.full(1 << 18, longest, by_code_point.dtype)
+    table[: 1 << 17], table[1 << 17 : 3 << 16] = by_code_point[:0x800].repeat(64), by_code_point[:0x10000]
+    return table
 
 
 @inline
-def code_point(lead: int, sixes: int) -> int:
-    """For a character outside ASCII, from its first byte and its `low_sixes`."""
-    more = (lead >= 0xE0) + (lead >= 0xF0)
-    return min(sixes >> 12 - 6 * more & (0x800 << 5 * more) - 1, CODE_POINTS - 1)
+def sixes_at(data: Bytes, at: int) -> int:
+    """The low six bits of the two bytes before a character outside ASCII and of four from its start. Reads six."""
+    sixes: int = low_sixes(data, at - 2)
+    return sixes
+
+
+@inline
+def first_bytes(sixes: int) -> int:
+    return u(sixes >> 6 & 0x3FFFF)
 
 
 @inline
 def is_crossed(crossings: Bytes, sixes: int) -> int:
-    """1 or 0, for the `low_sixes` at a boundary between two characters outside ASCII."""
+    """1 or 0, at a boundary between two characters outside ASCII."""
     return i64(crossings[u(sixes >> 15)]) >> (sixes >> 12 & 7) & 1

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.arrays.batch import Int32s, Int64s, UInt32s
+from tokenmill.arrays.batch import CODE_POINTS, Int32s, Int64s, UInt32s
 from tokenmill.engine.characters import Classes
-from tokenmill.engine.crossings import NO_CROSSINGS, code_point, is_crossed, low_sixes
+from tokenmill.engine.crossings import NO_CROSSINGS, by_first_bytes, first_bytes, is_crossed, sixes_at
 from tokenmill.kernels.bits import list_bits, list_bytes
 from tokenmill.kernels.intrinsics import (
     bytes_between,
@@ -43,6 +43,7 @@ BLOCK_SPANS = 1 << 17
 _BLOCK_BYTES = 1 << 20
 _WINDOW = 2048  # bytes classified at a time
 _MARGIN = 64
+_FOUR_BYTES = 255
 
 
 class Rule(NamedTuple):
@@ -108,6 +109,7 @@ class _Window(NamedTuple):
     leads: Bytes  # by character, its first byte
     positions: NDArray[np.uint16]  # by character, where that is in `text`
     wide: NDArray[np.uint16]  # the numbers of the characters outside ASCII
+    wide_classes: Bytes  # by their first bytes
 
 
 class Cutter:
@@ -118,7 +120,8 @@ class Cutter:
         self._edges, self._offsets, self._section_ends = np.empty((3, BLOCK_SPANS + 80), np.uint32)
         self._kinds = np.full(BLOCK_SPANS + 8, INNER, np.uint8)
         text, classes, leads = np.full((3, _WINDOW + 256), UNSEEN, np.uint8)
-        self._window = _Window(text, classes, leads, *np.zeros((2, _WINDOW + 256), np.uint16))
+        positions, wide = np.zeros((2, _WINDOW + 256), np.uint16)
+        self._window = _Window(text, classes, leads, positions, wide, by_first_bytes(rules.classes, _FOUR_BYTES))
 
     def blocks(self, data: Bytes, sections: Sections) -> Iterator[Block]:
         section, at, offset = 0, int(sections.bounds[0]), 0
@@ -178,8 +181,10 @@ def _classify_wide(rules: CutRules, characters: int, window: _Window) -> None:
     for index in range(count):
         character = u(window.wide[u(index)])
         at = i64(window.positions[character])
-        sixes = low_sixes(window.text, at)
-        found = i64(rules.classes[u(code_point(i64(window.leads[character]), sixes))])
+        sixes = sixes_at(window.text, at)
+        found = i64(window.wide_classes[first_bytes(sixes)])
+        if found == _FOUR_BYTES:
+            found = i64(rules.classes[u(min(sixes & 0x1FFFFF, CODE_POINTS - 1))])
         if len(rules.crossings):
             found |= (i64(window.text[u(at - 1)]) >> 7 & ~is_crossed(rules.crossings, sixes)) * _APART
         window.classes[character + u(2)] = found

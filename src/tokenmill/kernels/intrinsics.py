@@ -51,11 +51,14 @@ class _Call:
         vector = self.builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _I32(0))
         return self.builder.shuffle_vector(vector, vector, ir.VectorType(_I32, lanes)(None))
 
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.context.codegen().magic_tuple()[2].split(",")
+
     def shuffle(self, table: Any, indices: Any) -> Any:
         """`table[index % 16]` for each index."""
         indices = self.builder.and_(indices, indices.type([15] * indices.type.count))
         # LLVM should make one instruction of the portable form below, but for some x86 processors does not.
-        if "+avx2" in self.context.codegen().magic_tuple()[2].split(","):
+        if self.has("avx2"):
             wide = ir.VectorType(_I32, 32)
             table = self.builder.shuffle_vector(table, table, wide([lane % table.type.count for lane in range(32)]))
             lanes = self.builder.shuffle_vector(indices, indices, wide([n % indices.type.count for n in range(32)]))
@@ -131,10 +134,17 @@ def pick8(call: _Call) -> None:
     call.store(0, call.shuffle(*(call.load(argument, ir.VectorType(_I8, 8), 8) for argument in (2, 4))), 8)
 
 
-@_operation(types.uint64)
-def load8_big_endian(call: _Call) -> Any:
-    """load8_big_endian(array, at): eight bytes as a number, the first highest."""
-    return call.builder.bswap(call.load(0, _I64, 8))
+@_operation(types.int64)
+def low_sixes(call: _Call) -> Any:
+    """low_sixes(array, at): the low six bits of each of six bytes in a row, the first highest. Reads eight."""
+    builder = call.builder
+    bits, (_, processor, _) = builder.bswap(call.load(0, _I64, 8)), call.context.codegen().magic_tuple()
+    if call.has("bmi2") and processor not in ("bdver4", "znver1", "znver2"):  # these take it a bit at a time
+        return call.llvm("llvm.x86.bmi.pext.64", _I64, bits, _I64(0x3F3F3F3F3F3F0000))
+    sixes = _I64(0)
+    for byte in range(6):
+        sixes = builder.or_(sixes, builder.and_(builder.lshr(bits, _I64(16 + 2 * byte)), _I64(63 << 6 * byte)))
+    return sixes
 
 
 @_operation(types.void)

@@ -42,7 +42,7 @@ def recipe(proto: Any) -> Recipe:
     model: BPE | RunningUnigram
     if trainer.model_type == trainer.BPE:
         alphabet = build_alphabet(normal, byte_ids=byte_ids, unknown=unknown, fuse_unknown=True, frozen=frozen)
-        model = BPE(alphabet, _merges(normal, frozen, scores, alphabet.characters[:128].tolist()))
+        model = BPE(alphabet, _merges(normal, frozen, scores))
     else:
         model = _unigram(normal, frozen, scores, scores[list(by_type[_NORMAL].values())].min(), unknown, byte_ids)
     # Unknown characters in a row are one token, which Unigram's last pass sees to.
@@ -76,7 +76,7 @@ def _replacements(proto: Any, user_defined: dict[str, int]) -> dict[str, str]:
     return space_marked.with_hard_markers(rules)
 
 
-def _merges(normal: dict[str, int], frozen: dict[str, int], scores: Any, common: list[int]) -> Merges:
+def _merges(normal: dict[str, int], frozen: dict[str, int], scores: Any) -> Merges:
     """Any two neighbours merge if together they are a piece, the highest score first."""
     require(all(character in normal or character in frozen for character in set("".join(normal))))
     rules = [
@@ -86,7 +86,7 @@ def _merges(normal: dict[str, int], frozen: dict[str, int], scores: Any, common:
         if piece[:cut] in normal and piece[cut:] in normal
     ]
     left, right, result = np.array(rules, np.int64).reshape(-1, 3).T
-    return build_merges(left, right, result, np.unique(-scores[result], return_inverse=True)[1], common)
+    return build_merges(left, right, result, np.unique(-scores[result], return_inverse=True)[1])
 
 
 def _unigram(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tokenmill.arrays.batch import Int32s, Int64s, Texts, Tokens, Words, allocate, read_only
 from tokenmill.arrays.lists import splits_of
 from tokenmill.engine.core import Measure
-from tokenmill.engine.crossings import code_point, is_crossed, low_sixes
+from tokenmill.engine.crossings import first_bytes, is_crossed, sixes_at
 from tokenmill.engine.cut import INNER
 from tokenmill.engine.models.bpe import compact
 from tokenmill.engine.models.merge import merge
@@ -19,7 +19,7 @@ from tokenmill.engine.models.whole_characters import AFTER, BEFORE, ROW_SHIFT, W
 from tokenmill.engine.offsets import count_in_bytes
 from tokenmill.engine.subwords import DECLINED
 from tokenmill.engine.trie import ROOT, Trie, build_trie, longest_match
-from tokenmill.kernels.intrinsics import choose, i64, u
+from tokenmill.kernels.intrinsics import i64, u
 from tokenmill.kernels.jit import inline, tight_loop
 from tokenmill.kernels.utf8 import Bytes, starts_character
 
@@ -100,15 +100,19 @@ def _count_characters(data: Bytes, start: int, end: int) -> int:
 
 
 @inline
-def _whole_character(characters: WholeCharacters, data: Bytes, at: int, start: int, end: int) -> tuple[int, int]:
-    """The token that the character at `at` may start as, in a word, and its width; or 0 for that."""
-    lead = i64(data[u(at)])
-    width = 2 + (lead >= 0xE0) + (lead >= 0xF0)
-    entry = i64(characters.entries[u(min(code_point(lead, low_sixes(data, at)), len(characters.entries) - 1))])
+def _spell_wide(
+    self: Spelling, data: Bytes, at: int, end: int, character: int, tokens: Tokens, count: int
+) -> tuple[int, int]:
+    """Add the character at `at`, whole if it may be. A neighbour in another word is taken for a rival too."""
+    entry, after = i64(self.characters.entries[first_bytes(sixes_at(data, at))]), at + 2 + (data[u(at)] >= 0xE0)
     row = entry >> ROW_SHIFT << 8
-    rivals = choose(at > start, characters.rivals[u(row + data[u(at - 1)])] & BEFORE, 0)
-    rivals |= choose(at + width < end, characters.rivals[u(row + data[u(at + width)])] & AFTER, 0)
-    return entry & UNMERGEABLE, choose((row > 0) & (rivals == 0) & (at + width <= end), width, 0)
+    rivals = (
+        self.characters.rivals[u(row + data[u(at - 1)])] & BEFORE
+        | self.characters.rivals[u(row + data[u(after)])] & AFTER
+    )
+    if rivals or after > end:
+        return at + 1, _add(tokens, count, self.byte_ids[data[u(at)]], character, character)
+    return after, _add(tokens, count, entry & UNMERGEABLE, character, character)
 
 
 @tight_loop
@@ -131,17 +135,15 @@ def _spell(
                     at, character, count = end, last, _add(tokens, count, id_, character + 1, last)
             while at < end:
                 byte = i64(data[u(at)])
-                id_, width = i64(self.byte_ids[u(byte)]), 1
-                character += starts_character(byte)
-                if byte >= 0xC0:
-                    if len(self.crossings):
-                        parts[u(found + 1)] = count
-                        crossed = is_crossed(self.crossings, low_sixes(data, at))
-                        found += (at > start) & i64(data[u(at - 1)]) >> 7 & ~crossed
-                    whole, whole_width = _whole_character(self.characters, data, at, start, end)
-                    if whole_width:
-                        id_, width = whole, whole_width
-                at, count = at + width, _add(tokens, count, id_, character, character)
+                if byte < 0xC0:
+                    character += byte < 0x80
+                    at, count = at + 1, _add(tokens, count, self.byte_ids[u(byte)], character, character)
+                    continue
+                if len(self.crossings):
+                    parts[u(found + 1)] = count
+                    found += (at > start) & i64(data[u(at - 1)]) >> 7 & ~is_crossed(self.crossings, sixes_at(data, at))
+                character += 1
+                at, count = _spell_wide(self, data, at, end, character, tokens, count)
             if len(self.byte_ids) > 256:
                 tokens.ids[u(count - 1)] = self.byte_ids[256 + data[u(end - 1)]]
             if marks_words:

@@ -8,7 +8,7 @@ from tokenmill.engine.models.merges import ABSORBED, NO_PAIR, UNMERGEABLE, Merge
 from tokenmill.kernels.intrinsics import fold_multiply, i64, least_of_16, u
 from tokenmill.kernels.jit import inline, tight_loop
 
-_SYMBOL, _SLOT, _BEFORE, _AFTER = range(4)  # the fields of a place in the word
+_SYMBOL, _RESULT, _BEFORE, _AFTER = range(4)  # the fields of a place in the word
 
 
 def merge_long(
@@ -27,9 +27,9 @@ def _get(places: Int32s, place: int, field: int) -> int:
 
 @inline
 def _rank(merges: Merges, places: Int32s, place: int) -> int:
-    """The key, without a place, of the pair that starts at `place`. Notes where its result is."""
+    """The key, without a place, of the pair that starts at `place`. Notes its result."""
     after = _get(places, place, _AFTER)
-    key, places[u(4 * place + _SLOT)] = find(
+    key, places[u(4 * place + _RESULT)] = find(
         merges, pair_of(_get(places, place, _SYMBOL), _get(places, after, _SYMBOL))
     )
     return key
@@ -44,11 +44,11 @@ def _lay_out(places: Int32s, word: Int32s) -> None:
 
 
 @inline
-def _join(merges: Merges, places: Int32s, place: int) -> int:
+def _join(places: Int32s, place: int) -> int:
     """Merge the pair at `place` and return the place that it absorbed."""
     absorbed = _get(places, place, _AFTER)
     after = _get(places, absorbed, _AFTER)
-    places[u(4 * place + _SYMBOL)] = merges.results[u(_get(places, place, _SLOT))]
+    places[u(4 * place + _SYMBOL)] = _get(places, place, _RESULT)
     places[u(4 * absorbed + _SYMBOL)] = ABSORBED
     places[u(4 * place + _AFTER)], places[u(4 * after + _BEFORE)] = after, place
     return absorbed
@@ -130,7 +130,7 @@ def _merge_long(
             for earlier in skipped[:passed]:
                 _set_key(keys, size, earlier, _rank(merges, places, earlier))
             passed = 0
-            _set_key(keys, size, _join(merges, places, place), NO_PAIR)
+            _set_key(keys, size, _join(places, place), NO_PAIR)
             for changed in (_get(places, place, _BEFORE), place):
                 _set_key(keys, size, changed, _rank(merges, places, changed))
         for place in range(length):

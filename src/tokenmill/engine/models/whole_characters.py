@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.arrays.batch import CODE_POINTS, Int64s
+from tokenmill.arrays.batch import Int64s
+from tokenmill.engine.crossings import by_first_bytes
 from tokenmill.kernels.utf8 import Bytes
 
 BEFORE, AFTER = 1, 2
@@ -20,7 +21,7 @@ ROW_SHIFT = 21
 
 
 class WholeCharacters(NamedTuple):
-    entries: NDArray[np.uint32]  # by code point: its token, and above that its row of `rivals`
+    entries: NDArray[np.uint32]  # by a character's first bytes: its token, and above that its row of `rivals`
     rivals: Bytes  # [row, byte]: whether a neighbour with this byte `BEFORE` or `AFTER` it could take a part
 
 
@@ -29,7 +30,7 @@ def find_whole_characters(tokens: Mapping[bytes, int], rules: Int64s) -> WholeCh
     size = max(int(rules.max(initial=0)), *tokens.values(), 0) + 1
     spellings = {id_: token for token, id_ in tokens.items()}
     is_part, first_use = np.zeros(size, np.bool_), np.full(size, len(rules))
-    is_part[[id_ for token, id_ in tokens.items() if len(token) < 4 and not token.decode(errors="ignore")]] = True
+    is_part[[id_ for token, id_ in tokens.items() if len(token) < 3 and not token.decode(errors="ignore")]] = True
     np.minimum.at(first_use, rules[:, :2].ravel(), np.arange(len(rules)).repeat(2))
     pairs: dict[tuple[int, int], tuple[int, int]] = {}
     # By side and part: for each byte of a neighbour, the first rank at which that could take the part.
@@ -40,9 +41,9 @@ def find_whole_characters(tokens: Mapping[bytes, int], rules: Int64s) -> WholeCh
         for key, neighbour, edge in (((BEFORE, right), left, -1), ((AFTER, left), right, 0)):
             if is_part[key[1]] and (spelled := spellings.get(neighbour)):
                 taken[key][spelled[edge]] = min(taken[key][spelled[edge]], rank)
-    entries, rows = np.zeros(CODE_POINTS, np.uint32), {bytes([BEFORE | AFTER]) * 256: 0}
+    entries, rows = np.zeros(0x10000, np.uint32), {bytes([BEFORE | AFTER]) * 256: 0}
     for token, id_ in tokens.items():
-        if 1 < len(token) <= 4 and len(character := token.decode(errors="ignore")) == 1 and character.encode() == token:
+        if 1 < len(token) < 4 and len(character := token.decode(errors="ignore")) == 1 and character.encode() == token:
             parts = [tokens.get(bytes([byte]), -1) for byte in token]
             exposed, last_rank = _merge_alone(parts, pairs)
             if parts == [id_] and first_use[id_] > last_rank:
@@ -50,12 +51,10 @@ def find_whole_characters(tokens: Mapping[bytes, int], rules: Int64s) -> WholeCh
                 for key, rank in exposed:
                     if key in taken:
                         rivals[taken[key] <= rank] |= key[0]
-                rivals[0x80:0xC0] &= BEFORE  # those rules work inside a character
+                rivals[0x80:0xC0] &= BEFORE  # no neighbour starts with these, and fewer rows differ
                 row = rows.setdefault(rivals.tobytes(), len(rows))
                 entries[ord(character)] = row << ROW_SHIFT | id_ if row < 1 << 32 - ROW_SHIFT else 0
-    return WholeCharacters(
-        entries[: np.flatnonzero(entries).max(initial=0) + 2].copy(), np.frombuffer(b"".join(rows), np.uint8).copy()
-    )
+    return WholeCharacters(by_first_bytes(entries, 0), np.frombuffer(b"".join(rows), np.uint8).copy())
 
 
 def _merge_alone(

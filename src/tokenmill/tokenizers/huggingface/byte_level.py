@@ -46,7 +46,7 @@ def recipe(splitters: Sequence[Config], model: Config) -> Recipe:
     byte_ids = [model["vocab"].get(spelled + ending, UNMERGEABLE) for ending in endings for spelled in ALPHABET]
     characters = find_whole_characters({} if suffix else tokens, rules)
     spelling = Spelling(np.array(byte_ids, np.int32), characters, NO_CROSSINGS, build_whole_words({}))
-    plain = ByteBPE(whole_spans, spelling, build_merges(*rules.T, common=byte_ids))
+    plain = ByteBPE(whole_spans, spelling, build_merges(*rules.T))
     whole_words = _out_of_reach(plain, tokens) if ignores_merges else {}
     crossings = NO_CROSSINGS if suffix or on_bytes else _crossings(tokens, whole_words)
     spelling = spelling._replace(crossings=crossings, whole_words=build_whole_words(whole_words))

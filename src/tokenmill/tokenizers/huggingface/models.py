@@ -73,7 +73,7 @@ def _read_bpe(model: Config, ids: dict[str, int]) -> BPE:
         fuse_unknown=bool(model.get("fuse_unk")),
         whole_words=ids if model.get("ignore_merges") else None,
     )
-    return BPE(alphabet, build_merges(*read_rules(model).T, common=alphabet.characters[:128].tolist()))
+    return BPE(alphabet, build_merges(*read_rules(model).T))
 
 
 def _read_unigram(model: Config, respell: Respell) -> Unigram | ByteFallback:
