@@ -7,6 +7,7 @@ import sys
 import pytest
 from support.jobs import SAMPLE_TOKENIZER, documents, manifest, tokenize, write_jsonl
 
+from tokenmill.cli.main import run
 from tokenmill.kernels import first_run, store
 
 KERNEL = """
@@ -109,3 +110,13 @@ def test_compiling_is_put_off_only_for_a_little_text(places):
     assert not first_run.can_wait()
     with first_run.small_job():
         assert [first_run.can_wait(size) for size in (10**6, 10**6, 10**7, 1)] == [True, True, False, False]
+
+
+def test_warming_covers_a_later_job(tmp_path, capsys):
+    assert run(["warm", "--tokenizer", str(SAMPLE_TOKENIZER)]) == 0
+    assert str(store.folder()) in capsys.readouterr().out
+    corpus = write_jsonl(tmp_path / "corpus.jsonl", documents(1000) * 40)
+    command = ["tokenize", corpus, "--tokenizer", SAMPLE_TOKENIZER, "--output", tmp_path / "out", "--append-eos"]
+    done = subprocess.run([sys.executable, "-m", "tokenmill", *command], capture_output=True, text=True, check=True)
+    assert "through the engine" in done.stdout
+    assert "compiling" not in done.stderr
