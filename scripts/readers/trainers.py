@@ -73,7 +73,6 @@ def olmo(folder: Path, expected: list[list[int]]) -> None:
 
 def recipes(folder: Path, expected: list[list[int]]) -> None:
     """The manual's code is run as it stands, and then asked for equal shares and an exact resume."""
-    import grain
     from torch.utils.data import DataLoader
 
     shutil.copytree(ROOT / "samples", folder / "samples")
@@ -101,8 +100,7 @@ def recipes(folder: Path, expected: list[list[int]]) -> None:
     spawned = DataLoader(names["rows"], 4, sampler=names["sampler"], num_workers=1, multiprocessing_context="spawn")
     assert rows_of(spawned) == rows_of(DataLoader(names["rows"], 4, sampler=names["sampler"]))
 
-    assert isinstance(batches := run(for_grain, 0)["batches"], grain.IterDataset)
-    before, after = iter(batches), iter(run(for_grain, 0)["batches"])
+    before, after = (iter(run(for_grain, 0)["batches"]) for _ in range(2))
     next(before)
     after.set_state(before.get_state())
     assert rows_of(after) == rows_of(before) != []

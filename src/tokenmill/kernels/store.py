@@ -28,7 +28,7 @@ def _places() -> list[Path]:
     chosen = os.environ.get("NUMBA_CACHE_DIR")
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     places = []
-    for place in filter(None, (chosen, user_cache, Path(__file__).parent / "__pycache__")):
+    for place in filter(None, (chosen, user_cache, str(Path(__file__).parent / "__pycache__"))):
         places.append(path := Path(place, "tokenmill"))
         with contextlib.suppress(OSError):
             path.mkdir(parents=True, exist_ok=True)
