@@ -73,6 +73,20 @@ def afresh(tokenizer, chats):
         Renderer._keep = keep
 
 
+def unusual_chats(rng):
+    """Chats with a repeated or empty message, a late system prompt, or no last answer."""
+    chats = generate_chats(rng, 30)
+    for number, chat in enumerate(chats):
+        messages, at = chat["messages"], rng.randrange(1, len(chat["messages"]))
+        extra = [messages[at]], [{"role": "system", "content": "so"}], [{"role": "user", "content": "so"}]
+        if number % 5 < 3:
+            place = len(messages) if number % 5 == 2 else at
+            messages[place:place] = extra[number % 5]
+        else:
+            messages[at]["content"] = "\n" * (number % 2)
+    return chats
+
+
 def apply(reference, messages, tools, **options):
     try:
         return reference.apply_chat_template(messages, tools=tools, return_dict=True, **options)
@@ -113,7 +127,9 @@ def check(path, chats, totals, kinds):
     with tempfile.TemporaryDirectory() as folder:
         reference, tokenizer = make_tokenizer(source, folder)
         rows, reasons = our_rows(tokenizer, chats)
-        fresh = afresh(tokenizer, chats)
+        fresh, unusual = afresh(tokenizer, chats), unusual_chats(random.Random(1))
+        if our_rows(tokenizer, unusual)[0] != afresh(tokenizer, unusual):
+            yield "(unusual)", "the rules give other rows than the definition"
     for number, chat in enumerate(chats):
         messages, tools, made = chat["messages"], chat.get("tools"), rows[number]
         if made != fresh[number]:

@@ -183,6 +183,14 @@ def test_a_rewritten_turn_gives_a_row_for_each_turn(model):
     assert ([row["id"] for row in rows], counts.split_chats) == (["0", "0", "1"], 1)
 
 
+def test_a_chats_rows_do_not_depend_on_the_chats_before_it(model):
+    hoisting = "{{ messages | selectattr('role', 'eq', 'system') | map(attribute='content') | join }}" + PLAIN
+    plain = say("a", "b", "c", "d")
+    chats = [[*plain[:3], {"role": "system", "content": "s"}, plain[3]], plain]
+    one, other = model.marked(chats, hoisting), model.marked(chats[::-1], hoisting + "{# unseen #}")
+    assert len(one) == 3 and one == other[1:] + other[:1]
+
+
 def test_what_the_prompt_supplies_is_not_trained(model):
     template = PLAIN.replace("<|open|>assistant\n", "<|open|>assistant\n{{ '' if quick else '<think>' }}")
     chats = [say("a", "<think>x</think>b"), say("a", "b")]
@@ -211,6 +219,16 @@ def test_a_header_that_takes_in_white_space_is_not_trained(model, sample_tokeniz
 
 def test_a_chat_that_the_assistant_opens(model):
     assert model.marked([say("", "a", "b", "c")[1:]])[0].count("<|open|>assistant\n«") == 2
+    strict = "{{ raise_exception('no question') if messages | length == 1 and messages[0].role != 'user' }}" + PLAIN
+    assert re.findall("«(.*?)»", model.marked([say("", "a", "b", "c")[1:]], strict)[0]) == ["c<|end|>"]
+
+
+@pytest.mark.parametrize("text", ["text", "text[:99]"])
+def test_a_turn_that_runs_on_from_the_one_before(model, text):
+    header = "{{ '<|open|>' + m.role + '\n' if loop.first or loop.previtem.role != m.role }}"
+    template = HEAD + header + "{{ " + text + " }}<|end|>" + PROMPT
+    (marked,) = model.marked([[*say("a", "b", "c", "d"), {"role": "assistant", "content": "e"}]], template)
+    assert re.findall("«(.*?)»", marked, re.DOTALL) == ["b<|end|>", "d<|end|>e<|end|>"]
 
 
 def test_a_long_chat_takes_few_renderings(model, monkeypatch):

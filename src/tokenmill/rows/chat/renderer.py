@@ -123,8 +123,8 @@ class Renderer:
         return form
 
     def _form(self, chat: Numbered, size: int, watcher: Watcher | None) -> Form:
-        def render(count: int, prompt: bool) -> Rendered:
-            return self._template.render(chat.messages[:count], chat.tools, prompt=prompt, size=size, watcher=watcher)
+        def render(messages: Sequence[Message], prompt: bool) -> Rendered:
+            return self._template.render(messages, chat.tools, prompt=prompt, size=size, watcher=watcher)
 
         rows = self._finder.rows(Chat(chat.messages, render, bool(chat.tools), chat.owners, watcher))
         return _form_of(rows, chat, self._dialect)

@@ -8,13 +8,14 @@ same surroundings. A chat is then rendered once.
 import re
 from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tokenmill.rows.chat.messages import BadChat, Message, are_parts
+from tokenmill.rows.chat.messages import AUTHORED, BadChat, Message, are_parts
 from tokenmill.rows.chat.placeholders import ANY, PLACEHOLDER, Watcher, number_and_form
 from tokenmill.rows.chat.probes import Frame, shared_length
 from tokenmill.rows.chat.template import Rendered, Span
 
+_FILLER = "⁂"
 _MOST_RULES = 20_000
 _MOST_RENDERED_AGAIN = 500  # turns of one chat, as the work grows with their square
 
@@ -26,10 +27,10 @@ class Row(NamedTuple):
 
 
 class Chat(NamedTuple):
-    """`render(n, prompt)` renders the first `n` messages."""
+    """`render(messages, prompt)` renders messages with this chat's tools."""
 
     messages: Sequence[Message]
-    render: Callable[[int, bool], Rendered]
+    render: Callable[[Sequence[Message], bool], Rendered]
     has_tools: bool
     owners: Sequence[int]  # each placeholder's message, or -1 for the tools
     watcher: Watcher | None  # None if the texts are real
@@ -51,7 +52,7 @@ class TurnFinder:
 
     def rows(self, chat: Chat) -> list[Row]:
         messages, last = chat.messages, len(chat.messages) - 1
-        whole = chat.render(last + 1, False)
+        whole = chat.render(messages, False)
         if self._loss_on == "all":
             stop = self._stop(messages[last]) if self._append_stop and messages[last]["role"] == "assistant" else ""
             return [Row(whole.text + stop, [(0, len(whole.text + stop))])]
@@ -63,6 +64,13 @@ class TurnFinder:
             wanted = wanted[-1:]
         if chat.watcher is None and wanted != [last]:
             _check_turns(turns)
+        # A greeting answers nothing, and some templates cannot print one by itself. It is then not trained.
+        first_asked = next((at for at, message in enumerate(messages) if message["role"] not in AUTHORED), 0)
+        for turn in [turn for turn in turns if turn < first_asked]:
+            try:
+                self._work_out(chat, whole.text, last + 1, turn)
+            except BadChat:
+                turns, wanted = ([other for other in some if other != turn] for some in (turns, wanted))
         spans = self._spans(chat, whole.text, last + 1, wanted if wanted == [last] else turns)
         if spans is not None:
             rows = [self._row(chat, whole, last, {turn: spans[turn] for turn in wanted})]
@@ -70,7 +78,7 @@ class TurnFinder:
             _check_turns(wanted)
             rows = []
             for turn in wanted:
-                part = whole if turn == last else chat.render(turn + 1, False)
+                part = whole if turn == last else chat.render(messages[: turn + 1], False)
                 rows.append(self._row(chat, part, turn, self._spans(chat, part.text, turn + 1, [turn]) or {}))
         if not (rows := [row for row in rows if row.trained]):
             raise BadChat("the chat template prints nothing for its assistant turns")
@@ -133,9 +141,9 @@ class TurnFinder:
     def _work_out(self, chat: Chat, text: str, count: int, turn: int) -> Span | None:
         """The definition."""
         frame = self._frame
-        so_far = text if turn + 1 == count else chat.render(turn + 1, False).text
+        so_far = text if turn + 1 == count else chat.render(chat.messages[: turn + 1], False).text
         try:
-            prompt = chat.render(turn, True).text if turn else None
+            prompt = chat.render(chat.messages[:turn], True).text if turn else None
         except BadChat:  # some templates take no prompt that lacks a question
             prompt = None
         start = len(prompt) if prompt and so_far.startswith(prompt) else self._start(chat, prompt, so_far, turn)
@@ -145,9 +153,12 @@ class TurnFinder:
     def _start(self, chat: Chat, prompt: str | None, so_far: str, turn: int) -> int:
         """Where a turn starts that does not simply go on from its prompt."""
         frame = self._frame
-        if (aligned := self._align(prompt, so_far)) is None:
+        # Earlier messages may have been rewritten, so only what follows the last one's text can be compared.
+        after = _after_text(chat, so_far, turn, prompt=False)
+        ending = None if prompt is None else prompt[_after_text(chat, prompt, turn, prompt=True) :]
+        if (aligned := self._align(ending, so_far[after:])) is None:
             raise BadChat(f"cannot tell where message {turn + 1}, the assistant's, starts in the template's text")
-        start, rest = aligned
+        start, rest = after + aligned[0], aligned[1]
         shared = frame.shared(rest, so_far[start:])
         if chat.watcher and rest[shared:] and PLACEHOLDER.match(so_far, start + shared):
             # The turn's own text may start with what the prompt supplies, as with `<think>`.
@@ -159,22 +170,38 @@ class TurnFinder:
         """A place shortly before the turn, and what the prompt has from the same place on."""
         frame = self._frame
         cuts = sorted({0, *(mark.start() for mark in frame.marks.finditer(frame.opening))})
-        for opening in (frame.opening[cut:] for cut in cuts if frame.opening[cut:].strip()):
+        openings = [opening for cut in cuts if (opening := frame.opening[cut:]).strip() and opening in so_far]
+        if prompt is None:
+            return (so_far.rindex(openings[0]) + len(openings[0]), "") if openings else None
+        asked = max((prompt.rindex(opening) + len(opening) for opening in openings if opening in prompt), default=0)
+        if so_far.startswith(prompt[:asked]):
+            place = asked = frame.shared(prompt, so_far)
+        else:  # the opening that comes after the same text as in the prompt
+            opening = next(opening for opening in openings if prompt.endswith(opening, 0, asked))
             places = [found.end() for found in re.finditer(re.escape(opening), so_far)]
-            if places and prompt is None:
-                return places[-1], ""
-            if places and prompt is not None and opening in prompt:
-                asked = prompt.rindex(opening) + len(opening)
-                if so_far.startswith(prompt[:asked]):
-                    places = [asked]
-                # Else earlier messages have been rewritten. Take the place that comes after the same text.
-                before = prompt[:asked][:-4096:-1]
-                place = max(places[:-9:-1], key=lambda at: shared_length(before, so_far[:at][:-4096:-1]))
-                if not PLACEHOLDER.search(prompt, asked):
-                    return place, prompt[asked:]
-        if prompt is not None and not PLACEHOLDER.search(prompt, shared := frame.shared(prompt, so_far)):
-            return shared, prompt[shared:]
-        return None
+            place = max(places[::-1], key=lambda at: _shared_end(prompt[:asked], so_far[:at]))
+        return None if PLACEHOLDER.search(prompt, asked) else (place, prompt[asked:])
+
+
+def _shared_end(first: str, second: str) -> int:
+    return shared_length(first[::-1], second[::-1])
+
+
+def _after_text(chat: Chat, rendered: str, turn: int, prompt: bool) -> int:
+    """Where the text of the message before a turn ends, found by lengthening that text. 0 if it is not printed."""
+    content: Any = chat.messages[turn - 1].get("content") if turn else None
+    if isinstance(content, str):
+        content += _FILLER
+    elif are_parts(content):
+        content = [*content[:-1], {**content[-1], "text": content[-1].get("text", "") + _FILLER}]
+    else:
+        return 0
+    changed = [*chat.messages[: turn - 1], {**chat.messages[turn - 1], "content": content}, chat.messages[turn]]
+    try:
+        other = chat.render(changed[:-1] if prompt else changed, prompt).text
+    except BadChat:
+        return 0
+    return len(rendered) - _shared_end(rendered, other)
 
 
 def _check_turns(turns: list[int]) -> None:
@@ -219,8 +246,8 @@ class _Surroundings:
         parts = self._marks.split(PLACEHOLDER.sub(ANY, self._text[start:stop]))
         ends = list(accumulate(map(len, parts), initial=start))[2::2]
         kinds = [_kind(message) for message in (messages[0], *messages[turn - 1 : turn + 2])]
-        later = [self._last_of_role.get(role, 0) > turn for role in ("user", "assistant")]
-        return (self._has_tools, turn <= 2, *later, *kinds, *parts[1::2]), ends
+        later = frozenset(role for role, at in self._last_of_role.items() if at > turn)
+        return (self._has_tools, turn <= 2, later, *kinds, *parts[1::2]), ends
 
 
 def _shown(message: Message) -> str:
