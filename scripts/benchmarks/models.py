@@ -122,35 +122,53 @@ MODELS = {
 }
 
 
-def _contest(python: str | Path, name: str, model: str, compared: int, corpora: list[Path]) -> dict | None:
+def _contest(
+    python: str | Path, name: str, model: str, corpora: list[Path], compared: int = 0, passes: int = 0
+) -> dict | None:
     """What `models_contestant.py` prints, or None if this library cannot run the model."""
-    command = [python, CONTESTANT, name, tokenizer_file(model), str(compared), *corpora]
+    command = [python, CONTESTANT, name, tokenizer_file(model), str(compared), str(passes), *corpora]
     done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode == 0 and all((found := json.loads(done.stdout))["cells"]):
-        return found
-    print(f"{name} cannot run {model}: {done.stderr.strip().rpartition(chr(10))[2][:150]}", file=sys.stderr)
-    return None
+    if done.returncode:
+        print(f"{name} cannot run {model}: {(done.stderr.splitlines() or [''])[-1][:150]}", file=sys.stderr)
+    return None if done.returncode else json.loads(done.stdout)
+
+
+def _fastest_peers(model: str, corpora: list[Path], passes: int) -> list[float]:
+    """The best rate on each corpus. Loading takes a peer seconds, so only those near the lead are timed from cold."""
+    from benchmarks.engine import FROM_JSON, PEERS
+
+    python, best = peer_python("engine", *PEERS), dict.fromkeys(corpora, 0.0)
+    rough = {
+        name: {corpus: cell["rate"] for corpus, cell in zip(corpora, found["cells"], strict=True)}
+        for name in FROM_JSON
+        if (found := _contest(python, name, model, corpora))
+    }
+    near = 1.0 if passes == 1 else 0.7
+    for name, rates in rough.items():
+        leading = [c for c in corpora if rates[c] >= near * max(other[c] for other in rough.values())]
+        if leading and (found := _contest(python, name, model, leading, passes=passes)):
+            best |= {c: max(best[c], cell["rate"]) for c, cell in zip(leading, found["cells"], strict=True)}
+    return list(best.values())
 
 
 def run(bench: Bench) -> None:
-    from benchmarks.engine import FROM_JSON, PEERS
-
-    peers_python, failures = peer_python("engine", *PEERS), []
-    timed, compared = (4, MB // 10) if bench.quick else (20, 3 * MB)
-    corpora = [bench.sample(language, timed) for language in LANGUAGES]
+    timed, compared, passes = (4, MB // 20, 1) if bench.quick else (20, 2 * MB, 2)
+    corpora, failures = [bench.sample(language, timed) for language in LANGUAGES], []
     print("\n### Popular models: MB per CPU-second with offsets (and times the fastest peer without them)\n")
     titles = [*LANGUAGES.values(), "Least times the library", "Loading", "Documents that differ"]
     print(f"| Model | {' | '.join(titles)} |\n|---|{'---:|' * len(titles)}")
     for model in POPULAR:
-        _contest(sys.executable, "tokenmill", model, 0, [])  # stores the model's tables, as any first run does
-        ours, library = (_contest(sys.executable, name, model, compared, corpora) for name in ("tokenmill", "library"))
+        _contest(sys.executable, "tokenmill", model, [])  # stores the model's tables, as any first run does
+        ours = _contest(sys.executable, "tokenmill", model, corpora, compared, passes)
+        library = _contest(sys.executable, "library", model, corpora, compared)
         if ours is None or library is None:
             failures.append(model)
             continue
-        peers = [found for name in FROM_JSON if (found := _contest(peers_python, name, model, 0, corpora))]
         cells, times, documents = [], [], []
-        for our, their, *others in zip(*(found["cells"] for found in (ours, library, *peers)), strict=True):
-            ratio = our["rate"] / max(cell["rate"] for cell in (their, *others))
+        for our, their, peer in zip(
+            ours["cells"], library["cells"], _fastest_peers(model, corpora, passes), strict=True
+        ):
+            ratio = our["rate"] / max(peer, their["rate"])
             cells.append(f"{our['rate']:.0f} ({ratio:.1f}x)" if ratio >= 1 else f"{our['rate']:.0f} (**{ratio:.2f}x**)")
             times.append(our["rate"] / their["rate"])
             documents += [a != b for a, b in zip(our["digests"], their["digests"], strict=True)]
