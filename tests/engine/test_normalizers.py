@@ -14,6 +14,7 @@ from tokenizers import pre_tokenizers as p
 
 import tokenmill
 from tokenmill.arrays.batch import Texts, Wanted
+from tokenmill.tokenizers.huggingface.library import Library
 
 CLUSTERS = [
     "™",
@@ -115,7 +116,7 @@ def test_marks_and_added_tokens_need_no_library(name, t5, tmp_path, monkeypatch)
     tokenizer = single_bytes(chain(name, t5))
     tokenizer.add_tokens(["<k>", AddedToken("\n", normalized=False)])
     loaded = load(tokenizer, tmp_path)
-    monkeypatch.delattr(type(loaded), "_encode_one")
+    monkeypatch.delattr(Library, "encode")
     assert len(loaded.encode_arrow([*TEXTS, "<k>"])) == len(TEXTS) + 1
 
 

@@ -25,7 +25,8 @@ class Filter(NamedTuple):
 
     def candidates(self, data: Bytes, sections: Sections) -> Int64s:
         """Byte positions, in order."""
-        at, end, parts = int(sections.bounds[0]), int(sections.bounds[-1]), []
+        parts: list[Int64s] = []
+        at, end = int(sections.bounds[0]), int(sections.bounds[-1])
         while at < end or not parts:
             found = allocate((end - at) // 4 + 2 * _STRETCH, np.int64)
             at, count = _scan(self, data, at, end, found)

@@ -35,10 +35,10 @@ def build_crossings(
         crossed[anything if opens[at] else first[at], before[at], after[at], anything if closes[at] else last[at]] = (
             True
         )
-    for first, second in {character.encode()[-2:] for character in no_cut_after if not character.isascii()}:
-        crossed[first & 63, second & 63] = True
-    for first, second in {character.encode()[:2] for character in no_cut_before if not character.isascii()}:
-        crossed[:, :, first & 63, second & 63] = True
+    for high, low in {character.encode()[-2:] for character in no_cut_after if not character.isascii()}:
+        crossed[high & 63, low & 63] = True
+    for high, low in {character.encode()[:2] for character in no_cut_before if not character.isascii()}:
+        crossed[:, :, high & 63, low & 63] = True
     return np.packbits(crossed, bitorder="little")
 
 

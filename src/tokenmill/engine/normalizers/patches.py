@@ -13,7 +13,7 @@ from tokenmill.arrays.batch import Int32s, Int64s, Texts, Tokens, allocate, read
 from tokenmill.engine.characters import code_points
 from tokenmill.engine.cut import AFTER_ADDED, OPENS_TEXT, Sections
 from tokenmill.engine.offsets import count_characters
-from tokenmill.engine.prepare import Prepared
+from tokenmill.engine.prepare import Prepared, Undo
 from tokenmill.kernels.intrinsics import i64, u
 from tokenmill.kernels.jit import inline, tight_loop
 from tokenmill.kernels.utf8 import Bytes, copy_bytes
@@ -71,7 +71,8 @@ class Patches(NamedTuple):
         shifts = _Shifts(np.zeros_like(sections.bounds), allocate(room, np.int32), allocate(room, np.int32))
         _apply(self, prepared.data, sections, out, shifts, kinds)
         patched = Sections(out.bounds, sections.kinds if keeps_start else kinds, sections.offsets)
-        undos = (*prepared.undos, partial(_undo, shifts)) if shifts.splits[-1] else prepared.undos
+        undo: Undo = partial(_undo, shifts)
+        undos = (*prepared.undos, undo) if shifts.splits[-1] else prepared.undos
         return Prepared(read_only(out.data[: out.bounds[-1]]), patched, prepared.firsts, undos)
 
 

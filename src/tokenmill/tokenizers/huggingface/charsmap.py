@@ -19,7 +19,7 @@ from tokenmill.tokenizers.huggingface.config import Config, normalize_with
 
 _LABEL, _HAS_LEAF, _VALUE = 1 << 31 | 0xFF, 1 << 8, 2**31 - 1
 # Characters that cluster by rules of their own and fit a short cluster: Hangul, and the two narrow pictographs.
-_UNUSUAL_BASES = ("\u1100\u11ff", "\ua960\ua97f", "\uac00\ud7ff", "©©", "®®")
+_UNUSUAL_BASES = [("\u1100", "\u11ff"), ("\ua960", "\ua97f"), ("\uac00", "\ud7ff"), ("©", "©"), ("®", "®")]
 
 
 def read_precompiled(step: Config) -> tuple[precompiled.Precompiled, Int64s]:

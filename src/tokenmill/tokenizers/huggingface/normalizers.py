@@ -71,9 +71,10 @@ def read_by_character(normalizers: Sequence[Config]) -> Normalization:
 
 def unknown_spelling(steps: Sequence[Step], spaces: dict[str, str]) -> CharacterMap | None:
     """A table that tells where an unknown token is sure to be the text that it covers."""
-    if any(step.touched is None for step in steps):
+    known = [step.touched for step in steps if step.touched is not None]
+    if len(known) < len(steps):
         return None
-    touched = characters.text_of(np.concatenate([_points(""), *(step.touched for step in steps)]))  # type: ignore[list-item]
+    touched = characters.text_of(np.concatenate([_points(""), *known]))
     apart = {source: source for source in touched if source.isspace() or unicodedata.category(source)[0] == "P"}
     joining = np.zeros(CODE_POINTS, np.bool_)
     joining[[ord(source) for source in touched if source not in apart]] = True

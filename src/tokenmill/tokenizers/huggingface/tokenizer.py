@@ -5,7 +5,7 @@ import gc
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 import msgspec
 import tokenizers
@@ -19,12 +19,13 @@ from tokenmill.tokenizers.columns import Pieces
 from tokenmill.tokenizers.files import FilePath, Folder, read_model
 from tokenmill.tokenizers.huggingface import config as hf_config
 from tokenmill.tokenizers.huggingface.config import Config
-from tokenmill.tokenizers.huggingface.trimming import Trim, read_trim, without_trimming
+from tokenmill.tokenizers.huggingface.library import Library
+from tokenmill.tokenizers.huggingface.outline import Outline, read_outline
 from tokenmill.tokenizers.joining import Decode, joining_bytes, joining_text
 from tokenmill.tokenizers.markers import Markers
 from tokenmill.tokenizers.numbering import distinct_roles
 from tokenmill.tokenizers.state import derived
-from tokenmill.vocab.vocab import Vocab, VocabSource, check_highest_id, check_ids, load_vocab
+from tokenmill.vocab.vocab import Vocab, VocabSource, check_ids, load_vocab
 
 if TYPE_CHECKING:
     from tokenmill.engine.core import Recipe
@@ -44,19 +45,6 @@ def _without_collector() -> Iterator[None]:
             gc.enable()
 
 
-class _Outline(NamedTuple):
-    """All that a job needs beside the engine. It is kept on disk, which spares parsing a large file."""
-
-    markers: Markers
-    max_id: int
-    roles: dict[str, str]
-    special_tokens: list[str]
-    special_ids: dict[str, int]
-    spelled_by_text: list[int]
-    trim: Trim | None
-    revision: int
-
-
 class HuggingFaceTokenizer(Tokenizer):
     """A tokenizer.json as it is written, but for any truncation or padding saved in it.
 
@@ -64,7 +52,7 @@ class HuggingFaceTokenizer(Tokenizer):
     """
 
     _matches_special_itself = True
-    _revision = 0  # set only for a model whose offsets were corrected in some release, to change its fingerprint
+    _revision = 0  # set only where the outline's is not 0, so that other models keep their fingerprints
 
     def __init__(
         self,
@@ -142,35 +130,18 @@ class HuggingFaceTokenizer(Tokenizer):
         return self._saved if self.match_special_tokens else hf_config.hide_tokens(self._saved, self.special_tokens)
 
     @derived
+    def _library(self) -> Library:
+        return Library(self.config, self.name, self._matched, self._outline.trim)
+
+    @property
     def library(self) -> tokenizers.Tokenizer:
-        config = self.config
-        # Only the start of the text is dealt with by _split; added tokens and earlier steps make other starts.
-        if self._charsmap is not None and (
-            self._matched or next(hf_config.steps(config["normalizer"]))["type"] != "Precompiled"
-        ):
-            config = hf_config.with_anchored_charsmaps(config)
-        if self._own_trim is not None:
-            config = {**config, "post_processor": without_trimming(config["post_processor"])}
-        library = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(config))
-        library.encode_special_tokens = not self.match_special_tokens
-        return library
+        return self._library.tokenizer
 
     @derived
     def _matched(self) -> list[Config]:
         """The added tokens that a text can match."""
         added = self._saved["added_tokens"]
         return [token for token in added if token["content"] and (self.match_special_tokens or not token["special"])]
-
-    @derived
-    def _own_trim(self) -> Trim | None:
-        """How to trim offsets, if the library would get that wrong."""
-        trim = self._outline.trim
-        return trim if trim and trim.real else None
-
-    @derived
-    def _charsmap(self) -> Callable[[str], str] | None:
-        found = [step for step in hf_config.steps(self._saved.get("normalizer")) if step.get("type") == "Precompiled"]
-        return hf_config.normalize_with(found[:1]) if found else None
 
     def _build_engine(self) -> FastPath | None:
         from tokenmill.engine.build import build_engine
@@ -184,66 +155,28 @@ class HuggingFaceTokenizer(Tokenizer):
         return recipe(self.config, self._matched, self._ids, self._outline.trim)
 
     @derived
-    def _span_library(self) -> tokenizers.Tokenizer:
+    def _span_library(self) -> Library:
         """The library without the steps that the engine takes on whole texts."""
         from tokenmill.tokenizers.huggingface.recipe import span_normalizers
 
         normalizer = {"type": "Sequence", "normalizers": span_normalizers(self.config, self._matched)}
-        config = {**self.config, "normalizer": normalizer, "added_tokens": [], "post_processor": None}
-        return tokenizers.Tokenizer.from_buffer(msgspec.json.encode(config))
+        return Library({**self.config, "normalizer": normalizer, "added_tokens": [], "post_processor": None}, self.name)
 
     def _encode_spans(self, spans: Texts, wanted: Wanted) -> Encoded:
-        def split(span: str, _: Wanted) -> Pieces:
-            found = self._encode_one(span, self._span_library.encode_batch)
-            return Pieces(None, found.ids, found.offsets, found.word_ids)
-
         self._check_sizes(spans, self.max_library_bytes)
-        return columns.gather(spans, split, wanted, with_ids=True, as_bytes=False)
+        return columns.gather(spans, self._span_library.split, wanted, with_ids=True, as_bytes=False)
 
     def _split(self, text: str, wanted: Wanted) -> Pieces:
-        if not text:  # as when a schema is worked out, which should not load the library
-            return Pieces([], [], [], [])
-        if wanted.offsets == "none" and not wanted.tokens and not wanted.word_ids:
-            return Pieces(None, self._split_to_ids(text))
-        found, skipped = self._run(text, self.library.encode_batch)
-        offsets = None if wanted.offsets == "none" else found.offsets
-        if offsets and skipped:
-            offsets = [(start + skipped, end + skipped) for start, end in offsets]
-        if offsets and self._own_trim is not None:
-            offsets = self._own_trim.apply(text, found.ids, found.tokens, offsets)
-        word_ids = found.word_ids if wanted.word_ids else None
-        return Pieces(found.tokens if wanted.tokens else None, found.ids, offsets, word_ids)
+        # A schema is worked out from an empty text, which should not load the library.
+        return self._library.split(text, wanted) if text else Pieces([], [], [], [])
 
     def _split_to_ids(self, text: str) -> list[int]:
-        ids: list[int] = self._run(text, self.library.encode_batch_fast)[0].ids
+        ids: list[int] = self._library.encode(text, with_offsets=False)[0].ids
         return ids
 
     def _split_to_strings(self, text: str) -> list[str]:
-        tokens: list[str] = self._run(text, self.library.encode_batch)[0].tokens
+        tokens: list[str] = self._library.encode(text)[0].tokens
         return tokens
-
-    def _run(self, text: str, encode_batch: Callable[..., list[Any]]) -> tuple[Any, int]:
-        """The library's `Encoding`, and how many leading characters it was not shown."""
-        skipped = 0 if self._charsmap is None else _deleted_prefix(text, self._charsmap)
-        if skipped and self._matched:
-            # An added token is found before anything is deleted, and keeps the characters that it takes.
-            whole = self._encode_one(text, self.library.encode_batch)
-            if whole.offsets and whole.offsets[0][0] < skipped and whole.ids[0] in self._raw_added_ids:
-                return whole, 0
-        return self._encode_one(text[skipped:], encode_batch), skipped
-
-    @derived
-    def _raw_added_ids(self) -> set[int]:
-        return {self._ids[token["content"]] for token in self._matched if not token["normalized"]}
-
-    def _encode_one(self, text: str, encode_batch: Callable[..., list[Any]]) -> Any:
-        try:
-            # A batch of one runs on this thread. More would wait on the library's pool, for ever in a forked child.
-            return encode_batch([text], add_special_tokens=False)[0]
-        except Exception as error:
-            if type(error) is not Exception:
-                raise
-            raise InputError(f"{self.name} cannot tokenize this text: {error}") from None
 
     def _join(self, tokens: Sequence[str]) -> str:
         ids, unknown = self._ids, self._role_id("unk_token")
@@ -281,19 +214,6 @@ class HuggingFaceTokenizer(Tokenizer):
 
     def ids_spelled_by_text(self) -> Collection[int]:
         return self._outline.spelled_by_text
-
-    def _ids_spelled_by_text(self) -> list[int]:
-        """Unigram's unknown piece, and added tokens whose match can differ from their spelling."""
-        normalize = hf_config.normalize_with(list(hf_config.steps(self._saved.get("normalizer"))))
-        ids = [
-            self._ids[token["content"]]
-            for token in self._matched
-            if token["lstrip"]
-            or token["rstrip"]
-            or (token["normalized"] and normalize(token["content"]) != token["content"])
-        ]
-        unknown = self._saved["model"].get("unk_id")
-        return ids if unknown is None else [*ids, unknown]
 
     @derived
     def _ids(self) -> dict[str, int]:
@@ -341,36 +261,5 @@ class HuggingFaceTokenizer(Tokenizer):
         return self._outline.special_tokens
 
     @derived
-    def _outline(self) -> _Outline:
-        return self._once("outline", self._read_outline)
-
-    def _read_outline(self) -> _Outline:
-        saved, ids = self._saved, self._ids
-        markers = hf_config.read_markers(saved.get("post_processor"))
-        highest = max([*ids.values(), *(marker.id for marker in markers.all())])
-        check_highest_id(highest, len(ids))
-        roles = {**hf_config.roles_in_tokenizer(saved, markers), **self._named_roles}
-        roles = {role: token for role, token in roles.items() if token in ids}
-        special = hf_config.special_tokens(saved, markers)
-        special_ids = {token: ids[token] for token in special if token in ids}
-        by_text = self._ids_spelled_by_text()
-        trim = read_trim(saved, self._matched, ids, by_text)
-        corrected = bool(trim and trim.real) or self._takes_deleted_characters()
-        return _Outline(markers, highest, roles, special, special_ids, by_text, trim, int(corrected))
-
-    def _takes_deleted_characters(self) -> bool:
-        """Whether an added token can start with a character that the normalizer would have deleted."""
-        charsmap = self._charsmap
-        return charsmap is not None and any(
-            token["lstrip"] or not charsmap(token["content"][0]) for token in self._matched if not token["normalized"]
-        )
-
-
-def _deleted_prefix(text: str, normalize: Callable[[str], str]) -> int:
-    """How many leading characters `normalize` deletes. The library would shift every offset left by as many."""
-    count = 0
-    while count < len(text) and not normalize(text[count]):
-        if normalize(text[count : count + 8]) != normalize(text[count + 1 : count + 8]):
-            break  # it is replaced together with the marks that follow it
-        count += 1
-    return count
+    def _outline(self) -> Outline:
+        return self._once("outline", lambda: read_outline(self._saved, self._ids, self._matched, self._named_roles))
