@@ -3,9 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Literal
 
-from tokenmill.counting.options import BuildOptions, CountOptions, TrainOptions
+from tokenmill.counting.options import BuildOptions, CountOptions, TermOptions, TrainOptions
 from tokenmill.errors import ConfigError
-from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.formats.writing.options import WriteOptions
 from tokenmill.job import Job
 from tokenmill.options import option
@@ -138,19 +137,25 @@ class CountJob(Job, SourceOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CountingJob(Job, ReadOptions, CountOptions):
+class CountingJob(Job, SourceOptions, CountOptions):
     """Earlier counts"""
 
     from_counts: bool = option(False, "the inputs are the counts.parquet of earlier runs, or their folders")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.keep:
-            raise ConfigError("--keep copies a column to shards, and this job writes none")
+        if self.keep and not self.steps:
+            raise ConfigError("--keep copies a column to shards or shows it to a --step, and this job has neither")
+        if self.from_counts and (self.steps or self.sample or getattr(self, "by", None)):
+            raise ConfigError("--step, --sample and --by work on records, and --from-counts reads none")
+
+    @property
+    def counts_documents(self) -> bool:
+        return self.document_frequency or getattr(self, "min_documents", 1) > 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class VocabJob(CountingJob, TokenizerOptions, BuildOptions):
+class VocabJob(CountingJob, TokenizerOptions, TermOptions, BuildOptions):
     """Further files
 
     The options of `tokenmill vocab`, for `run_vocab` and `BuildVocabFromFiles`.
@@ -171,5 +176,7 @@ class TrainJob(CountingJob, TrainOptions):
     >>> TrainJob(inputs="corpus", output="model", algorithm="byte-bpe", vocab_size=32000).vocab_size
     32000
     """
+
+    main_options = ("inputs", "output", "algorithm", "vocab_size", "base", "add_tokens", "text_column")
 
     save_counts: bool = option(False, "also write the word counts, from which --from-counts can train again")

@@ -117,24 +117,38 @@ class CountKeywords(TypedDict, total=False):
 
 
 class CountTokensKeywords(TokenizerKeywords, CountKeywords, total=False):
-    pass
+    lowercase: bool
+    ngrams: str
+    by: str | None
 
 
 class BuildKeywords(TypedDict, total=False):
     min_count: int
+    min_documents: int
     max_size: int | None
     coverage: float | None
     reserved_token: Sequence[str]
     unk_token: str | None
     special_token: Sequence[str] | Mapping[str, Any]
+    base: str | PathLike[str] | None
 
 
 class TrainKeywords(CountKeywords, total=False):
     algorithm: Literal["byte-bpe", "bpe", "wordpiece", "unigram"]
     vocab_size: int
-    special_token: Sequence[str] | None
+    special_token: Sequence[str] | Mapping[str, Any] | None
+    reserved_special_tokens: int
+    add_bos: bool
+    add_eos: bool
+    chat_template: str | PathLike[str] | None
+    byte_fallback: bool
+    max_token_length: int | None
     unk_token: str | None
     split_pattern: str | None
     lowercase: bool
     min_count: int
     train_memory: str | int
+    base: str | None
+    revision: str | None
+    add_tokens: int | None
+    hold_out: float

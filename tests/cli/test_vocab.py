@@ -9,7 +9,7 @@ from support.jobs import write_jsonl
 
 from tokenmill import Vocab
 from tokenmill.cli.main import run
-from tokenmill.counting.count_work import CountChunk
+from tokenmill.jobs.vocab_stages import CountText
 
 TEXTS = prose(3, 300)
 WORDS = count_words(TEXTS)
@@ -135,11 +135,11 @@ def test_empty_corpus(tmp_path, capsys, texts, job):
 
 
 def test_a_bad_record_stops_the_job_and_skipping_it_reuses_finished_chunks(corpus, tmp_path, capsys, monkeypatch):
-    out, counted, count = tmp_path / "out", [], CountChunk.__call__
+    out, counted, count = tmp_path / "out", [], CountText.run
     (corpus / "c.jsonl").write_text('{"text": "extra"}\n{"text": 5}\n')
     assert vocab(corpus, out, "--chunk-size", "10kB") == 3
     assert "c.jsonl, line 2" in capsys.readouterr().err
-    monkeypatch.setattr(CountChunk, "__call__", lambda *arguments: counted.append(1) or count(*arguments))
+    monkeypatch.setattr(CountText, "run", lambda *arguments: counted.append(1) or count(*arguments))
     assert vocab(corpus, out, "--chunk-size", "10kB", "--on-error", "skip") == 0
     assert len(counted) == 1
     assert dict(saved_counts(out)) == WORDS + Counter(extra=1)

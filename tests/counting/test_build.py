@@ -22,7 +22,7 @@ def blocks(counter):
 
 
 def build(counter, **options):
-    return build_vocab(blocks(counter), counter.total(), BuildOptions(**options))
+    return build_vocab(blocks(counter), Selection(BuildOptions(**options), counter.total()))
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -14,9 +14,9 @@ from support.jobs import reference
 import tokenmill
 from tokenmill.counting.counters import TokenCounter, count_column
 from tokenmill.counting.order import vocab_order
+from tokenmill.counting.spill_folder import SpillFolder
 from tokenmill.counting.spills import add_up, in_order
 from tokenmill.counting.tally import Tally
-from tokenmill.counting.workspace import Workspace
 from tokenmill.storage.files import Storage
 
 TEXTS = [*awkward_texts(5, 300), 'The mill\'s "wheel" turns, Mr. Fox.', "我爱北京天安门，水车转。"]
@@ -92,7 +92,7 @@ def test_order_is_that_of_vocab(size):
 @pytest.mark.parametrize(("memory", "size"), [(10**9, 3000), (100_000, 3000), (5_000, 1500), (4_000_000, 60_000)])
 def test_counts_are_exact_and_in_order_with_any_memory(tmp_path, memory, size):
     parts = [random_counts(seed, size) for seed in range(3)]
-    space = Workspace(Storage(), str(tmp_path), memory, False)
+    space = SpillFolder(Storage(), str(tmp_path), memory, False)
     ordered = in_order(add_up(map(table_of, parts), space, depth=0), space)
     assert rows_of(ordered) == in_vocab_order(sum(parts, Counter()))
     assert not list(tmp_path.iterdir())
@@ -100,5 +100,5 @@ def test_counts_are_exact_and_in_order_with_any_memory(tmp_path, memory, size):
 
 def test_one_token_larger_than_memory(tmp_path):
     counter = Counter({"x" * 10_000: 1, "y" * 10_000: 2, "a": 3})
-    space = Workspace(Storage(), str(tmp_path), 100, False)
+    space = SpillFolder(Storage(), str(tmp_path), 100, False)
     assert rows_of(in_order(add_up([table_of(counter)], space, depth=0), space)) == in_vocab_order(counter)

@@ -1,7 +1,9 @@
-"""Train a subword tokenizer on the word counts of a whole corpus, and write tokenizer.json.
+"""Train a subword tokenizer on a whole corpus, or add tokens to an existing one, and write tokenizer.json.
 
 examples:
   tokenmill train 'corpus/*.jsonl.zst' --algorithm byte-bpe --vocab-size 32000 --split-pattern llama3 --output bpe
+  tokenmill train corpus --base Qwen/Qwen3-8B --add-tokens 8000 --output extended
+  tokenmill train corpus --algorithm bpe --byte-fallback --add-bos --chat-template chat.jinja --output model
   tokenmill train corpus --algorithm wordpiece --vocab-size 30000 --lowercase --save-counts --output large
   tokenmill train large --from-counts --algorithm wordpiece --vocab-size 8000 --lowercase --output small
 """

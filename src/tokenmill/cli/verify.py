@@ -60,11 +60,11 @@ def _verify(folder: "OutputFolder", arguments: argparse.Namespace) -> None:
 
 
 def _check_result(folder: "OutputFolder", summary: "Summary") -> tuple[list[str], str]:
+    from tokenmill.counting.folder import is_altered
+
     listing, files = folder.listing(), (*summary.files, *summary.rejects)
     problems = [f"missing: {file.name}" for file in files if file.name not in listing]
-    problems += [
-        f"altered: {file.name}" for file in files if file.name in listing and folder.describe(file.name) != file
-    ]
+    problems += [f"altered: {file.name}" for file in files if file.name in listing and is_altered(folder, file)]
     return problems, f"{counted(len(files), 'file')} match the summary"
 
 

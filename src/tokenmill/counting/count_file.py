@@ -13,6 +13,8 @@ from tokenmill.counting.counts import Counts, count_schema
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.listing import list_inputs
 from tokenmill.storage.files import Storage, StoredFile, absolute, join
+from tokenmill.vocab.counted_lines import parse_counted_lines
+from tokenmill.vocab.terms import PLAIN, Terms
 
 COUNTS_FILE = "counts.parquet"
 FORMAT_VERSION = 1
@@ -26,6 +28,16 @@ class Origin(msgspec.Struct, frozen=True):
     name: str
     fingerprint: str
     format_version: int = FORMAT_VERSION
+    made_into: Terms | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def terms(self) -> Terms:
+        return self.made_into or PLAIN
+
+    def of_terms(self, terms: Terms) -> "Origin":
+        if terms == PLAIN:
+            return self
+        return Origin(f"{self.name} ({terms})", f"{self.fingerprint}/{terms}", made_into=terms)
 
 
 def write_through(
@@ -37,13 +49,14 @@ def write_through(
         pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=False, write_statistics=False) as writer,
         ThreadPoolExecutor(1) as thread,
     ):
-        for group in _regrouped(ordered):
+        for group in regrouped(ordered):
             written = thread.submit(writer.write_batch, group.to_arrow().cast(schema), _GROUP_ROWS)
             yield group
             written.result()
 
 
-def _regrouped(tables: Iterable[Counts]) -> Iterator[Counts]:
+def regrouped(tables: Iterable[Counts]) -> Iterator[Counts]:
+    """The same rows, in tables of a fixed number."""
     held: list[Counts] = []
     room = _GROUP_ROWS
     for table in tables:
@@ -65,7 +78,9 @@ def list_count_files(inputs: Sequence[str], storage: Storage) -> list[StoredFile
     return list_inputs(named, storage)
 
 
-def common_origin(storage: Storage, files: Sequence[StoredFile], by_document: bool, expected: Origin | None) -> Origin:
+def common_origin(
+    storage: Storage, files: Sequence[StoredFile], by_document: bool, expected: Origin | None
+) -> Origin | None:
     """Check that the files hold counts of the same kind of token, which is `expected` if that is given."""
     source = "this job needs"
     for file in files:
@@ -77,11 +92,15 @@ def common_origin(storage: Storage, files: Sequence[StoredFile], by_document: bo
             raise InputError(
                 f"{file.name} holds counts from {origin.name}, but {source} those from {expected.name}{detail}"
             )
-    return expected or Origin("another program", "")
+    return expected
 
 
 def _read_origin(storage: Storage, file: StoredFile, by_document: bool) -> Origin | None:
     """Check that the file holds counts. One that another program wrote has no origin."""
+    if _is_text(storage, file):
+        if by_document:
+            raise InputError(f"{file.name} is text, so it has no counts of documents")
+        return None
     with _opened(storage, file) as parquet:
         schema = parquet.schema_arrow
         for name in count_schema(by_document).names:
@@ -99,12 +118,30 @@ def _read_origin(storage: Storage, file: StoredFile, by_document: bool) -> Origi
 
 
 def read_counts(storage: Storage, file: StoredFile, by_document: bool) -> Iterator[Counts]:
+    if _is_text(storage, file):
+        yield _read_lines(storage, file)
+        return
     with _opened(storage, file) as parquet:
         for batch in parquet.iter_batches(columns=count_schema(by_document).names):
             try:
                 yield Counts.checked(batch)
             except InputError as error:
                 raise InputError(f"{file.name}: {error}") from None
+
+
+def _is_text(storage: Storage, file: StoredFile) -> bool:
+    with storage.open(file.url, file.size) as content:
+        return not file.url.endswith(".parquet") and content.read(4) != b"PAR1"
+
+
+def _read_lines(storage: Storage, file: StoredFile) -> Counts:
+    try:
+        if not (pairs := parse_counted_lines(storage.read(file.url).decode("utf-8-sig").split("\n"))):
+            raise ValueError("most lines lack a count")
+        counts = [int(count.removesuffix(".0")) for _, count in pairs]
+        return Counts.checked(pa.record_batch({"token": [token for token, _ in pairs], "count": counts}))
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{file.name} is not a Parquet file of counts, nor `count token` lines: {error}") from None
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from tokenmill.tokenizers.columns import as_array, as_texts, unnest
 from tokenmill.tokenizers.state import Portable, derived
 from tokenmill.tokenizers.whitespace import WhitespaceTokenizer
 from tokenmill.tokenizers.word_level import WordTokenizer
+from tokenmill.vocab.terms import PLAIN, Terms
 
 if TYPE_CHECKING:
     from tokenmill.counting.tally import Tally
@@ -61,28 +62,39 @@ def count_column(counter: Counter, tally: "Tally", column: pa.Array, refuse: Cal
     return tokens
 
 
-class TokenCounter(Portable):
-    """Counts a tokenizer's tokens, without its markers."""
+def text_bytes(column: pa.Array) -> int:
+    """The size of a column of texts, or of lists of them."""
+    column = as_array(column)
+    while is_list(column.type):
+        column = unnest(column)[1]
+    bounds = as_texts(column, binary=True).bounds
+    return int(bounds[-1] - bounds[0])
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+
+class TokenCounter(Portable):
+    """Counts a tokenizer's tokens, or the `terms` that they make, without its markers."""
+
+    def __init__(self, tokenizer: Tokenizer, terms: Terms = PLAIN) -> None:
         if tokenizer.takes == "integers":
             raise ConfigError(f"{tokenizer.name} turns integers into ids, so it has no tokens to count")
-        self.tokenizer = tokenizer
+        self.tokenizer, self.terms = tokenizer, terms
 
     @property
     def origin(self) -> Origin:
-        return Origin(self.tokenizer.name or type(self.tokenizer).__name__, self.tokenizer.fingerprint)
+        name = self.tokenizer.name or type(self.tokenizer).__name__
+        return Origin(name, self.tokenizer.fingerprint).of_terms(self.terms)
 
     @property
     def binary(self) -> bool:
         return self.tokenizer.takes == "bytes"
 
     def add(self, tally: "Tally", texts: Texts, documents: Int64s) -> int:
-        if type(self.tokenizer) is WhitespaceTokenizer and self.tokenizer.path_used == "engine":
+        is_plain = self.terms == PLAIN
+        if is_plain and type(self.tokenizer) is WhitespaceTokenizer and self.tokenizer.path_used == "engine":
             from tokenmill.engine.words import split_whitespace
 
             return add_words(tally, texts, split_whitespace(texts), documents)  # in place, with no token strings
-        if self._spellings is not None and not self._met_unknown.is_set():
+        if is_plain and self._spellings is not None and not self._met_unknown.is_set():
             encoded = self.tokenizer.encode_flat(texts, Wanted())
             assert encoded.ids is not None
             if not np.isin(encoded.ids, list(self.tokenizer.ids_spelled_by_text())).any():
@@ -92,7 +104,7 @@ class TokenCounter(Portable):
         encoded = self.tokenizer.encode_flat(texts, Wanted(tokens=True))
         if encoded.tokens is None:
             raise ConfigError(f"{self.tokenizer.name} gives no token strings to count")
-        return _add_strings(tally, Texts.from_arrow(encoded.tokens), encoded.row_splits[documents])
+        return _add_terms(tally, encoded.tokens, encoded.row_splits, documents, self.terms)
 
     @derived
     def _met_unknown(self) -> threading.Event:
@@ -113,11 +125,15 @@ class TokenCounter(Portable):
 class ReadyTokens:
     """Counts a column that holds tokens already."""
 
-    origin = Origin("tokens", "tokens")
+    terms: Terms = PLAIN
     binary = False
 
+    @property
+    def origin(self) -> Origin:
+        return Origin("tokens", "tokens").of_terms(self.terms)
+
     def add(self, tally: "Tally", texts: Texts, documents: Int64s) -> int:
-        return _add_strings(tally, texts, documents)
+        return _add_terms(tally, texts.to_arrow(), documents, np.arange(len(documents)), self.terms)
 
 
 def add_words(tally: "Tally", texts: Texts, words: Words, documents: Int64s) -> int:
@@ -125,6 +141,12 @@ def add_words(tally: "Tally", texts: Texts, words: Words, documents: Int64s) -> 
     return len(words.starts)
 
 
-def _add_strings(tally: "Tally", tokens: Texts, documents: Int64s) -> int:
-    tally.add_words(tokens.data, Words(documents, tokens.bounds[:-1], tokens.bounds[1:]))
-    return tokens.rows
+def _add_terms(tally: "Tally", tokens: pa.Array, row_splits: Int64s, documents: Int64s, terms: Terms) -> int:
+    """An n-gram stays within one row of tokens, and a document is a run of rows."""
+    if terms != PLAIN:
+        from tokenmill.tokenizers.terms import find_terms
+
+        tokens, row_splits, _, _ = find_terms(tokens, row_splits, terms)
+    data, bounds = Texts.from_arrow(tokens)
+    tally.add_words(data, Words(row_splits[documents], bounds[:-1], bounds[1:]))
+    return len(tokens)

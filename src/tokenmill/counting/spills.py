@@ -8,8 +8,8 @@ import numpy as np
 from tokenmill.arrays.lists import splits_of
 from tokenmill.counting.counts import Counts
 from tokenmill.counting.order import vocab_order
+from tokenmill.counting.spill_folder import PARTITION_BITS, PARTITIONS, Spill, SpillFolder, partition_groups
 from tokenmill.counting.tally import Tally
-from tokenmill.counting.workspace import PARTITION_BITS, PARTITIONS, Spill, Workspace, partition_groups
 from tokenmill.vocab.hashing import fnv1a
 
 # A partition that is still too large after this many splits is a few huge tokens, which no split would help.
@@ -29,7 +29,7 @@ def partition(table: Counts, depth: int = 0) -> list[Counts]:
 class SpillingTally:
     """A tally that moves to a partitioned file whenever it is full."""
 
-    def __init__(self, space: Workspace, depth: int = 0) -> None:
+    def __init__(self, space: SpillFolder, depth: int = 0) -> None:
         self.tally = Tally(space.by_document)
         self.spills: list[Spill] = []
         self._space, self._depth = space, depth
@@ -49,7 +49,7 @@ class SpillingTally:
             self.spills.append(self._space.write(partition(table, self._depth)))
 
 
-def add_up(tables: Iterable[Counts], space: Workspace, depth: int) -> Iterator[Counts]:
+def add_up(tables: Iterable[Counts], space: SpillFolder, depth: int) -> Iterator[Counts]:
     """Tables that hold each token once between them. `depth` is how often `tables` have been partitioned."""
     sums = SpillingTally(space, depth)
     for table in tables:
@@ -65,7 +65,7 @@ def add_up(tables: Iterable[Counts], space: Workspace, depth: int) -> Iterator[C
     space.remove(sums.spills)
 
 
-def in_order(tables: Iterable[Counts], space: Workspace) -> Iterator[Counts]:
+def in_order(tables: Iterable[Counts], space: SpillFolder) -> Iterator[Counts]:
     """The rows of tables that share no token, in `Vocab`'s order."""
     runs: list[Spill] = []
     held: list[Counts] = []
@@ -93,7 +93,7 @@ def _sorted(tables: list[Counts]) -> Counts:
     return table.take(vocab_order(table))
 
 
-def _merged(runs: Sequence[Spill], space: Workspace) -> Iterator[Counts]:
+def _merged(runs: Sequence[Spill], space: SpillFolder) -> Iterator[Counts]:
     """Sort a block of each run together, and let out the rows that no unread row can precede."""
     unread = {number: space.read(run) for number, run in enumerate(runs)}
     held, origins = Counts.concat([]), np.zeros(0, np.int64)

@@ -12,17 +12,29 @@ SUMMARY = f"{metadata.META}/summary.json"
 
 
 class VocabFigures(msgspec.Struct, frozen=True, tag="vocab"):
-    """`coverage` is the share of the corpus's tokens that get an id of their own, and `unknown_rate` the rest."""
+    """`coverage` is the share of the corpus's tokens that get an id of their own, and `unknown_rate` the rest.
+
+    `added` is set for a vocabulary that grew from a base. With `keys`, the figures are those of all their vocabularies.
+    """
 
     distinct_tokens: int
     size: int
     coverage: float
     unknown_rate: float
+    added: int | None = None
+    keys: "dict[str, VocabFigures]" = {}
 
 
 class WordTotals(msgspec.Struct, frozen=True):
     distinct: int = 0
     occurrences: int = 0
+
+
+class HeldOut(msgspec.Struct, frozen=True):
+    """The tokens that the base model and the new one make of text that was not trained on."""
+
+    tokens_before: int
+    tokens_after: int
 
 
 class ModelFigures(msgspec.Struct, frozen=True, tag="model"):
@@ -31,6 +43,17 @@ class ModelFigures(msgspec.Struct, frozen=True, tag="model"):
     size: int
     used: WordTotals
     left_out: dict[str, WordTotals]
+    added: int | None = None
+    held_out: HeldOut | None = None
+
+
+class SourceFigures(msgspec.Struct, frozen=True):
+    """The counts of the source's `tokens` were multiplied by `factor`, to give it its weight's share."""
+
+    name: str
+    weight: float | None
+    tokens: int
+    factor: float
 
 
 class Summary(metadata.Versioned, frozen=True):
@@ -46,6 +69,7 @@ class Summary(metadata.Versioned, frozen=True):
     files: tuple[ShardFile, ...]
     rejects: tuple[ShardFile, ...]
     inputs: tuple[InputFile, ...]
+    sources: tuple[SourceFigures, ...] = ()
 
     @property
     def all_files(self) -> list[ShardFile]:

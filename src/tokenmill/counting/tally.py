@@ -15,7 +15,7 @@ class Tally:
     """Adds up tokens, and with `by_document` the documents they occur in. A document must be added in one call."""
 
     def __init__(self, by_document: bool) -> None:
-        self._by_document = by_document
+        self.by_document = by_document
         self._table = StringTable()
         self._figures = _Figures(0)
 
@@ -27,7 +27,7 @@ class Tally:
         return footprint(len(self), len(self._table.strings().data))
 
     def add_words(self, data: Bytes, words: Words) -> None:
-        if self._by_document:
+        if self.by_document:
             numbers = self._intern(data, words.starts, words.ends)
             self._figures.add_documents(numbers, words.row_splits)
         else:
@@ -42,13 +42,13 @@ class Tally:
     def add_counts(self, table: Counts) -> None:
         numbers = self._intern(table.tokens.data, table.tokens.bounds[:-1], table.tokens.bounds[1:])
         np.add.at(self._figures.counts, numbers, table.counts)
-        if self._by_document and table.documents is not None:
+        if self.by_document and table.documents is not None:
             np.add.at(self._figures.documents, numbers, table.documents)
 
     def counts(self) -> Counts:
         self._figures.reserve(len(self))
         counts = self._table.counts() + self._figures.counts[: len(self)]
-        documents = self._figures.documents[: len(self)].copy() if self._by_document else None
+        documents = self._figures.documents[: len(self)].copy() if self.by_document else None
         return Counts(self._table.strings(), counts, documents)
 
     def _intern(self, data: Bytes, starts: Int64s, ends: Int64s) -> NDArray[np.int32]:

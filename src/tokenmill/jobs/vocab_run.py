@@ -1,38 +1,45 @@
 """The vocab and train jobs: count each chunk, merge by partition, and write the result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any
 
 import msgspec
 
 import tokenmill
 from tokenmill.config import TrainJob, VocabJob
-from tokenmill.counting.count_file import common_origin, list_count_files
-from tokenmill.counting.count_work import AllCounts, CountChunk, Counted, LoadCounts, MergePartitions
+from tokenmill.counting.all_counts import AllCounts, SourceCounts, factors_for
+from tokenmill.counting.count_file import Origin, common_origin, list_count_files
 from tokenmill.counting.counters import Counter, TokenCounter
 from tokenmill.counting.folder import check_result_folder
-from tokenmill.counting.results import WriteModel, WriteVocab
-from tokenmill.counting.summary import SUMMARY, ModelFigures, Summary, VocabFigures
-from tokenmill.counting.workspace import Spill, Workspace, partition_groups
-from tokenmill.errors import InputError
-from tokenmill.formats.reading.chunks import Chunk
+from tokenmill.counting.results import ModelWriter, VocabWriter
+from tokenmill.counting.spill_folder import SpillFolder, partition_groups
+from tokenmill.counting.summary import SUMMARY, ModelFigures, SourceFigures, Summary, VocabFigures
+from tokenmill.errors import ConfigError, InputError
 from tokenmill.formats.reading.listing import list_inputs
-from tokenmill.formats.reading.options import ReadOptions
-from tokenmill.formats.reading.plan import plan_files
-from tokenmill.formats.writing.shards import ShardFile
-from tokenmill.jobs import stage as staging
 from tokenmill.jobs.checks import check_rejected, refuse_inputs_inside
-from tokenmill.jobs.stage import Ending, Planned, Stage, StagedJob, Stages
+from tokenmill.jobs.records import Selection, plan_records
+from tokenmill.jobs.stage import Ending, StagedJob, Stages
+from tokenmill.jobs.steps import Steps, load_step
+from tokenmill.jobs.vocab_stages import (
+    CountText,
+    LoadCounts,
+    MergeCounts,
+    Part,
+    TextSource,
+    Train,
+    WriteResult,
+    spills_of,
+    total_of,
+)
 from tokenmill.output import metadata
 from tokenmill.output.manifest import Totals
 from tokenmill.output.output_folder import OutputFolder
 from tokenmill.output.plan import input_file
 from tokenmill.output.receipts import Receipt, as_committed
 from tokenmill.output.settings import Settings, recorded_options
-from tokenmill.runners.progress import Report
+from tokenmill.rows.kind import InputColumn
 from tokenmill.storage.files import Storage, StoredFile, absolute
 from tokenmill.tokenizers.options import make_tokenizer
+from tokenmill.vocab.terms import PLAIN
 
 # Counts with up to this footprint are merged in the last stage, since a stage of their own would take longer.
 _WORTH_A_STAGE = 64 << 20
@@ -43,40 +50,63 @@ class CountingRun(StagedJob):
 
     def __init__(self, job: VocabJob | TrainJob) -> None:
         self._job, self.overwrite = job, job.overwrite
-        storage = Storage(job.storage_option)
-        self.folder = folder = OutputFolder(absolute(job.output), storage)
-        self._space = Workspace(storage, "", job.count_bytes, job.document_frequency)
-        counter: Counter | None = None
+        self.folder = OutputFolder(absolute(job.output), Storage(job.storage_option))
+        self._space = SpillFolder(self.folder.storage, "", job.count_bytes, job.counts_documents)
+        self._steps = Steps([load_step(step) for step in job.steps])
+        self.limits = Settings.of(job, "").limits
+        self.files: list[StoredFile] = []
+        self.parts: list[Part] = []
+        self._writer: ModelWriter | VocabWriter
         if isinstance(job, TrainJob):
-            from tokenmill.counting.training.cutting import WordCounter
+            from tokenmill.counting.training.train import Trainer
 
-            counter = WordCounter(job)
-        elif job.tokenizer or not job.from_counts:
-            counter = TokenCounter(make_tokenizer(job))
-
-        self.count: CountChunk | None = None
-        self.chunks: list[Chunk] = []
-        if job.from_counts:
-            self.files = list_count_files(job.inputs, storage)
-            self.origin = common_origin(
-                storage, self.files, job.document_frequency, counter.origin if counter else None
-            )
+            trainer = Trainer(job)
+            self.first_stage, self.origin = self._plan(trainer.counter, None)
+            self._writer, content = ModelWriter(trainer, job.save_counts, self.origin), trainer.fingerprint
         else:
-            assert counter is not None
-            self.files, self.origin = list_inputs(job.inputs, storage, output=folder.url), counter.origin
-            refuse_inputs_inside(folder, self.files)
-            reading, self.chunks = plan_files(self.files, job, binary=counter.binary)
-            self.count = CountChunk(replace(reading, options=_read_options(job)), counter)
-
-        settings = Settings.of(job, self.origin.fingerprint)
-        self.limits = settings.limits
+            base = job.load_base()
+            terms = job.terms if base is None or job.terms != PLAIN else base.terms
+            counter = TokenCounter(make_tokenizer(job), terms) if job.tokenizer or not job.from_counts else None
+            self.first_stage, self.origin = self._plan(counter, job.by)
+            if job.terms not in (PLAIN, self.origin.terms):
+                raise ConfigError(f"the counts are of {self.origin.terms}; --lowercase and --ngrams need the text")
+            job.check_base(base, self.origin.terms)
+            self._writer = VocabWriter(job, base, job.vocab_txt, self.origin, job.by)
+            content = "" if base is None else metadata.digest(base.to_json())
+        settings = Settings.of(job, self.origin.fingerprint + content, self._steps.fingerprint)
         inputs = tuple(map(input_file, self.files))
-        self.identity = metadata.digest(type(job).__name__, settings.identity, settings.limits, inputs)
-        self._write: WriteModel | WriteVocab
-        if isinstance(job, TrainJob):
-            self._write = WriteModel(job, job.save_counts, self.origin)
-        else:
-            self._write = WriteVocab(job, job.vocab_txt, self.origin)
+        self.identity = metadata.digest(type(job).__name__, settings.identity, self.limits, inputs)
+
+    def _plan(self, counter: Counter | None, by: str | None) -> tuple[CountText | LoadCounts, Origin]:
+        """List the inputs into `files` and `parts`. Returns the first stage, and what its counts are of."""
+        job, origin = self._job, counter.origin if counter else None
+        storages = [Storage(source.storage_option) for source in job.all_sources]
+        if job.from_counts:
+            for number, (source, storage) in enumerate(zip(job.all_sources, storages, strict=True)):
+                files = list_count_files(source.inputs, storage)
+                origin = common_origin(storage, files, job.counts_documents, origin)
+                self.files += files
+                self.parts += [Part(number, file) for file in files]
+            return LoadCounts(storages, self._space), origin or Origin("another program", "")
+
+        assert counter and origin
+        by_source = by == "source" and bool(job.sources)
+        columns, sources = [InputColumn(by, "value")] if by and not by_source else [], []
+        for number, (source, storage) in enumerate(zip(job.all_sources, storages, strict=True)):
+            files = list_inputs(source.inputs, storage, output=self.folder.url)
+            refuse_inputs_inside(self.folder, files)
+            selection = Selection(job.seed, job.sample)
+            reader, chunks = plan_records(source, files, self._steps, selection, columns, counter.binary)
+            assert reader.steps.schema is not None
+            if columns and by not in reader.steps.schema.names:
+                raise ConfigError(f"the steps drop the column {by!r}, which --by needs")
+            # Counts do not depend on what is made of them, so a run with corrected options reuses them.
+            settings = Settings.of(source.read_options, origin.fingerprint, self._steps.fingerprint)
+            identity = metadata.digest(settings.identity, source.name, job.counts_documents, job.seed, job.sample, by)
+            sources.append(TextSource(reader, identity, source.name if by_source else None))
+            self.files += files
+            self.parts += [Part(number, one._replace(number=n)) for n, one in enumerate(chunks, len(self.parts))]
+        return CountText(sources, counter, by, self._space, self.limits), origin
 
     @property
     def input_bytes(self) -> int:
@@ -84,29 +114,29 @@ class CountingRun(StagedJob):
 
     def run_stages(self, stages: Stages) -> Ending:
         job, folder = self._job, self.folder
-        if finished := check_result_folder(folder, stages.listing, self.identity, self._write.names, job.overwrite):
+        if finished := check_result_folder(folder, stages.listing, self.identity, self._writer.names, job.overwrite):
             return Ending(finished)
-        # Counts do not depend on what is made of them, so a run with corrected options reuses them.
-        counting = metadata.digest(
-            Settings.of(_read_options(job), self.origin.fingerprint).identity, job.document_frequency
-        )
-        receipts = counted = stages.run(
-            _Count(self.count, self._space, counting, self.limits), self.chunks or self.files
-        )
-        records = sum((receipt.totals for receipt in counted), Totals()).records
-        rejects = [file for receipt in counted for file in receipt.rejects]
+        receipts = stages.run(self.first_stage, self.parts)
+        records = sum((receipt.totals for receipt in receipts), Totals()).records
+        rejects = [file for receipt in receipts for file in receipt.rejects]
         check_rejected(folder, records, job, rejects)
-        if (tokens := sum(int(receipt.result["tokens"]) for receipt in counted)) >= 2**63:
-            raise InputError(f"the counts add up to {tokens:,}, which is more than 64 bits hold")
 
-        spills, memory = _spills(folder, counted), min(self._space.memory, _WORTH_A_STAGE)
-        if merged := len(spills) > 1 and sum(spill.footprint for spill in spills) > memory:
-            receipts = stages.run(
-                _Merge(self._space, spills, self.identity), (partition_groups(spills, memory), counted)
-            )
-        last = _Train if isinstance(job, TrainJob) else _Write
-        counts = AllCounts(self._space, _spills(folder, receipts), merged, tokens)
-        [written] = stages.run(last(self._write, counts, self.identity), receipts)
+        by_source: list[list[Receipt]] = [[] for _ in job.all_sources]
+        for part, receipt in zip(self.parts, receipts, strict=True):
+            by_source[part.source].append(receipt)
+        figures = self._weigh(by_source)
+        sources = [
+            SourceCounts(spills_of(folder, own), one.factor) for own, one in zip(by_source, figures, strict=True)
+        ]
+        spills, memory = spills_of(folder, receipts), min(self._space.memory, _WORTH_A_STAGE)
+        is_large = len(spills) > 1 and sum(spill.footprint for spill in spills) > memory
+        if merged := is_large or any(source.factor != 1 for source in sources):
+            merge = MergeCounts(self._space, sources, self.identity)
+            receipts = stages.run(merge, (partition_groups(spills, memory), receipts))
+
+        counts = AllCounts(self._space, spills_of(folder, receipts), merged, total_of("tokens", receipts))
+        last = Train if isinstance(job, TrainJob) else WriteResult
+        [written] = stages.run(last(self._writer, counts, self.identity), receipts)
         summary = Summary(
             metadata.FORMAT_VERSION,
             tokenmill_version=tokenmill.__version__,
@@ -114,98 +144,26 @@ class CountingRun(StagedJob):
             counted=self.origin.name,
             options=recorded_options(job),
             records=records,
-            tokens=tokens,
+            tokens=counts.tokens,
             result=msgspec.convert(written.result, VocabFigures | ModelFigures),
             files=as_committed(written.others),
             rejects=as_committed(rejects),
             inputs=tuple(map(input_file, self.files)),
+            sources=tuple(figures) if job.sources else (),
         )
         return Ending(summary, [*written.others, *rejects])
 
-
-def _read_options(job: VocabJob | TrainJob) -> ReadOptions:
-    return ReadOptions(**{field.name: getattr(job, field.name) for field in fields(ReadOptions)})
-
-
-def _receipt(workspace: staging.Workspace, spills: Sequence[Spill], tokens: int = 0) -> Receipt:
-    sizes = workspace.folder.listing()
-    files = [ShardFile(name := spill.url.rpartition("/")[2], sizes[name], "") for spill in spills]
-    return Receipt(
-        others=tuple(files), result={"footprints": [spill.footprint for spill in spills], "tokens": str(tokens)}
-    )
-
-
-def _spills(folder: OutputFolder, receipts: Sequence[Receipt]) -> list[Spill]:
-    pairs = (pair for receipt in receipts for pair in zip(receipt.others, receipt.result["footprints"], strict=True))
-    return [Spill(folder.path(file.name), footprint) for file, footprint in pairs]
-
-
-def _needs(receipts: Sequence[Receipt]) -> list[ShardFile]:
-    return [file for receipt in receipts for file in receipt.others]
-
-
-@dataclass(frozen=True)
-class _Count(Stage[Sequence[Chunk | StoredFile], Any]):
-    """Counts chunks of text or, with no `count`, loads files of earlier counts."""
-
-    label, reads_input = "Counting", True
-
-    count: CountChunk | None
-    space: Workspace
-    identity: str
-    limits: str
-
-    def plan(self, inputs: Sequence[Chunk | StoredFile]) -> list[Planned[Any]]:
-        identities = [(one.number, one.identity) if isinstance(one, Chunk) else input_file(one) for one in inputs]
-        keys = [f"count-{metadata.digest(self.identity, identity)}" for identity in identities]
-        return [Planned(key, one.size, one) for key, one in zip(keys, inputs, strict=True)]
-
-    def prepare(self) -> None:
-        if self.count:
-            self.count.prepare(self.space)
-
-    def run(self, item: Any, workspace: staging.Workspace, report: Report) -> Receipt:
-        space = replace(self.space, folder=workspace.folder.url)
-        counted: Counted = self.count(item, space, report) if self.count else LoadCounts(space)(item, report)
-        receipt = _receipt(workspace, counted.spills, counted.tokens)
-        return msgspec.structs.replace(
-            receipt, limits=self.limits, totals=Totals(0, counted.records), rejects=counted.rejects
+    def _weigh(self, by_source: Sequence[Sequence[Receipt]]) -> list[SourceFigures]:
+        sources = self._job.all_sources
+        tokens, sizes = ([total_of(name, receipts) for receipts in by_source] for name in ("tokens", "size"))
+        factors = [1.0] * len(sources)
+        if weights := [source.weight for source in sources if source.weight]:
+            if not all(tokens):
+                raise InputError(f"the source {sources[tokens.index(0)].name} holds no tokens, so it can have no share")
+            factors = factors_for(weights, sizes)
+        total = sum(
+            count if factor == 1 else count * (factor + 1) for count, factor in zip(tokens, factors, strict=True)
         )
-
-
-@dataclass(frozen=True)
-class _Merge(Stage[tuple[Sequence[range], Sequence[Receipt]], range]):
-    label = "Merging"
-
-    space: Workspace
-    spills: list[Spill]
-    identity: str
-
-    def plan(self, inputs: tuple[Sequence[range], Sequence[Receipt]]) -> list[Planned[range]]:
-        needs = _needs(inputs[1])
-        return [Planned(f"merge-{self.identity}-{part.start}-{part.stop}", 0, part, needs) for part in inputs[0]]
-
-    def run(self, item: range, workspace: staging.Workspace, report: Report) -> Receipt:
-        merge = MergePartitions(replace(self.space, folder=workspace.folder.url), self.spills)
-        return _receipt(workspace, [merge(item, report)])
-
-
-@dataclass(frozen=True)
-class _Write(Stage[Sequence[Receipt], None]):
-    label = "Writing"
-
-    write: WriteModel | WriteVocab
-    counts: AllCounts
-    identity: str
-
-    def plan(self, inputs: Sequence[Receipt]) -> list[Planned[None]]:
-        return [Planned(f"write-{self.identity}", 0, None, _needs(inputs))]
-
-    def run(self, item: None, workspace: staging.Workspace, report: Report) -> Receipt:
-        counts = replace(self.counts, space=replace(self.counts.space, folder=workspace.folder.url))
-        figures = self.write(counts, workspace.folder)
-        return Receipt(others=tuple(map(workspace.folder.describe, self.write.names)), result=figures)
-
-
-class _Train(_Write):
-    label = "Training"
+        if total >= 2**63:
+            raise InputError(f"the counts add up to {total:,}, which is more than 64 bits hold")
+        return [SourceFigures(one.name, one.weight, *own) for one, *own in zip(sources, tokens, factors, strict=True)]

@@ -13,13 +13,37 @@ if TYPE_CHECKING:
 
 
 def run_vocab(job: VocabJob, progress: Progress | None = None) -> "Summary":
-    """Count a corpus and write its counts and vocabulary, as `tokenmill vocab` does. An array task gives None."""
+    """Count a corpus and write its counts and vocabulary, as `tokenmill vocab` does.
+
+    Returns the summary, or None from an array task.
+
+    Args:
+        job: The inputs, the tokenizer, the output and any other option.
+        progress: Is told how far the job has come. By default nothing is shown.
+
+    >>> import tempfile, tokenmill
+    >>> job = VocabJob(inputs="samples/corpus", tokenizer="whitespace", max_size=50, output=tempfile.mkdtemp())
+    >>> run_vocab(job).result.size, tokenmill.load_vocab(job.output).unk_id
+    (51, 50)
+    """
     summary: Summary = _run(job, progress)
     return summary
 
 
 def run_train(job: TrainJob, progress: Progress | None = None) -> "Summary":
-    """Count a corpus's words and train a tokenizer on them, as `tokenmill train` does. An array task gives None."""
+    """Train a tokenizer on a corpus, or add tokens to one, as `tokenmill train` does.
+
+    Returns the summary, or None from an array task.
+
+    Args:
+        job: The inputs, the output, and the algorithm or the base model.
+        progress: Is told how far the job has come. By default nothing is shown.
+
+    >>> import tempfile, tokenmill
+    >>> job = TrainJob(inputs="samples/corpus", vocab_size=300, output=tempfile.mkdtemp())
+    >>> run_train(job).result.size, len(tokenmill.load(job.output).vocab)
+    (300, 300)
+    """
     summary: Summary = _run(job, progress)
     return summary
 

@@ -16,10 +16,11 @@ from tokenmill.counting.tally import Tally
 from tokenmill.formats.reading.chunks import SOURCE_FILE, SOURCE_POSITION, Chunk, Reading
 from tokenmill.formats.writing.shards import ShardWriter
 from tokenmill.jobs.budget import Measure
-from tokenmill.jobs.records import RecordStream, SourceReader
+from tokenmill.jobs.records import RecordReader, RecordStream, SourceReader
 from tokenmill.jobs.stage import Planned, StagedJob, Stages, Unfinished
 from tokenmill.jobs.tokenize_run import tokenize_runs
 from tokenmill.jobs.vocab_run import CountingRun
+from tokenmill.jobs.vocab_stages import CountText
 from tokenmill.reports.estimate import Amounts, Estimate, Refuse, estimate
 from tokenmill.reports.marking import Marked, mark
 from tokenmill.reports.scan import spread
@@ -153,29 +154,37 @@ def _shown(
 
 def _preview_counting(job: VocabJob | TrainJob) -> Preview:
     run = CountingRun(job)
-    files, name, task, chunks = run.files, run.origin.name, run.count, run.chunks
+    files, name, stage, chunks = run.files, run.origin.name, run.first_stage, run.parts
     left = [chunk.item for chunk in _input_left(run)]
-    if task is None:
+    if not isinstance(stage, CountText):
         return _preview_adding(job, files, name)
-    counting = _Counting(task.counter, job.text_column)
-    found = estimate(task.reading, chunks, counting, _Counting(task.counter, job.text_column))
+    reader, counting = stage.sources[0].reader, _Counting(stage.counter)
+
+    def estimate_source(number: int, reader: RecordReader) -> Estimate:
+        own, warming = [part.content for part in chunks if part.source == number], _Counting(stage.counter)
+        return estimate(reader.reading, own, partial(counting, reader), partial(warming, reader))
+
+    found, *others = [estimate_source(number, source.reader) for number, source in enumerate(stage.sources)]
+    sample, whole = sum((one.sample for one in others), found.sample), sum((one.whole for one in others), found.whole)
     counts = counting.tally.counts()
-    distinct = counting.distinct_among(found.whole.tokens)
+    distinct = counting.distinct_among(whole.tokens)
     size = _result_bytes(job, distinct, counts.text_bytes / max(counts.rows, 1))
+    is_text = not (isinstance(job, TrainJob) and job.base)  # a base model's words are counted as its ids
+    commonest = counts.take(counts.counts.argsort()[::-1][: _ITEMS_SHOWN * is_text].copy()).strings()
     examples = []
-    if isinstance(task.counter, TokenCounter):
-        shown = _shown(found, task.reading, task.counter.tokenizer)
+    if isinstance(stage.counter, TokenCounter):
+        shown = _shown(found, reader.reading, stage.counter.tokenizer)
         examples = [Example(place, marked, {}) for _, place, marked in shown]
     return Preview(
         files,
         name,
         len(chunks),
         _shares(left, chunks),
-        found.sample,
-        found.whole + Amounts(output_bytes=size),
+        sample,
+        whole + Amounts(output_bytes=size),
         examples=examples,
         distinct_tokens=distinct,
-        commonest=counts.take(counts.counts.argsort()[::-1][:_ITEMS_SHOWN].copy()).strings(),
+        commonest=commonest,
     )
 
 
@@ -205,15 +214,16 @@ def _result_bytes(job: VocabJob | TrainJob, distinct: float, token_bytes: float)
 class _Counting:
     """Counts every sample into one tally."""
 
-    def __init__(self, counter: Counter, column: str) -> None:
-        self._counter, self._column = counter, column
+    def __init__(self, counter: Counter) -> None:
+        self._counter = counter
         self._tokens = 0
         self.tally = Tally(by_document=False)
 
-    def __call__(self, slices: Iterator[tuple[pa.RecordBatch, Refuse]], scratch: str) -> Amounts:
+    def __call__(self, reader: RecordReader, slices: Iterator[tuple[pa.RecordBatch, Refuse]], scratch: str) -> Amounts:
+        chosen = ((RecordStream(reader).select(part), refuse) for part, refuse in slices)
         tokens = sum(
-            count_column(self._counter, self.tally, part[self._column], partial(refuse, part))
-            for part, refuse in slices
+            count_column(self._counter, self.tally, part[reader.text_column], partial(refuse, part))
+            for part, refuse in chosen
         )
         self._tokens += tokens
         return Amounts(tokens=tokens)

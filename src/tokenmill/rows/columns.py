@@ -80,6 +80,7 @@ class Recipe:
                     f"vocab is for tokenizers that have no ids, but {type(tokenizer).__name__} has its own"
                 )
             self.lookup = Lookup(options.vocab, options.hash_buckets, tokenizer.match_special_tokens)
+            self.tokenizer = tokenizer = self.lookup.fed_by(tokenizer)
         self.max_id = (self.lookup or tokenizer).max_id
         if ids_only and self.max_id is None:
             raise ConfigError(

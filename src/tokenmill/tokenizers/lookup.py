@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 from tokenmill.arrays.batch import Texts
 from tokenmill.engine.strings import StringTable
 from tokenmill.errors import ConfigError
+from tokenmill.tokenizers.base import Tokenizer
 from tokenmill.tokenizers.state import Portable, derived
 from tokenmill.vocab.hashing import fnv1a
+from tokenmill.vocab.terms import PLAIN
 from tokenmill.vocab.vocab import VocabSource
 from tokenmill.vocab.word_vocab import MissingTokenError, load_for_words
 
@@ -36,6 +38,14 @@ class Lookup(Portable):
     @property
     def max_id(self) -> int:
         return len(self.vocab) + self.hash_buckets - 1
+
+    def fed_by(self, tokenizer: Tokenizer) -> Tokenizer:
+        """The tokenizer, made to lowercase its tokens or join them into n-grams if the vocabulary's entries are."""
+        if self.vocab.terms == PLAIN:
+            return tokenizer
+        from tokenmill.tokenizers.terms import TermTokenizer
+
+        return TermTokenizer(tokenizer, self.vocab.terms)
 
     @derived
     def _table(self) -> StringTable:

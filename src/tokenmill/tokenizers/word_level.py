@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Unpack
 
 from tokenmill.arrays.batch import Encoded, Texts, Wanted
 from tokenmill.arrays.lists import row_of
-from tokenmill.errors import InputError, RowError
+from tokenmill.errors import ConfigError, InputError, RowError
 from tokenmill.tokenizers.base import Common, FastPath, Tokenizer
 from tokenmill.tokenizers.columns import Pieces, Span
 from tokenmill.tokenizers.state import derived
+from tokenmill.vocab.terms import PLAIN
 from tokenmill.vocab.vocab import Vocab, VocabSource
 from tokenmill.vocab.word_vocab import MissingTokenError, load_for_words
 
@@ -56,7 +57,13 @@ class WordTokenizer(Tokenizer):
 
     def set_vocab(self, vocab: VocabSource | None) -> None:
         """Attach a `Vocab` or a vocabulary file. In a file that records no roles, `<unk>` is the unknown token."""
-        self._vocab = None if vocab is None else load_for_words(vocab)
+        loaded = None if vocab is None else load_for_words(vocab)
+        if loaded is not None and loaded.terms != PLAIN:
+            raise ConfigError(
+                f"this vocabulary holds {loaded.terms}, which the tokenizer itself does not give: apply it with "
+                "--vocab, with the vocab option of Tokenize or Mapper, or with ApplyVocab"
+            )
+        self._vocab = loaded
 
     def _split_to_strings(self, text: str) -> list[str]:
         return self.find_tokens(text)

@@ -6,16 +6,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokenmill.arrays.lists import is_list, list_items, numbers, present, splits_of, to_arrow, to_lists
+from tokenmill.arrays.lists import is_list, list_items, nest, numbers, present, splits_of, to_arrow, to_lists
 from tokenmill.errors import InputError
 from tokenmill.rows.columns import TOKEN_KINDS, TokenKind
 from tokenmill.tokenizers.columns import as_array
 from tokenmill.tokenizers.lookup import Lookup
+from tokenmill.tokenizers.terms import find_terms
+from tokenmill.vocab.terms import PLAIN, Terms
 
 Markers = set[tuple[int, str]]
 """Each marker's `TokenKind` and string."""
 
-_KEY = b"tokenmill.markers"
+_KEY, _TERMS_KEY = b"tokenmill.markers", b"tokenmill.terms"
 
 
 def flat_kinds(rows: pa.RecordBatch | pa.Table) -> np.ndarray | None:
@@ -41,12 +43,30 @@ def text_tokens(tokens: pa.Array, kinds: np.ndarray, markers: Markers) -> pa.Arr
     return to_lists(splits_of(is_text)[bounds], _where(items, is_text), present(tokens))
 
 
-def ids_of(tokens: pa.Array, kinds: np.ndarray | None, lookup: Lookup) -> np.ndarray:
+def id_lists(tokens: pa.Array, kinds: np.ndarray | None, lookup: Lookup) -> pa.Array:
+    """The ids of each list of tokens: one for each token, or for each n-gram if the vocabulary holds those."""
+    bounds, items = list_items(tokens)
+    if is_list(items.type):
+        return nest(bounds, id_lists(items, kinds, lookup), present(tokens))
+    if items.null_count or items.type not in (pa.string(), pa.large_string()):
+        raise InputError(f"'tokens' must hold lists of strings without nulls, not of {items.type}")
+    if (terms := lookup.vocab.terms).longest == 1:
+        return nest(bounds, to_arrow(_ids_of(items, kinds, lookup)), present(tokens))
+    if kinds is not None and (kinds >= TokenKind.PADDING).any():
+        raise InputError("n-grams cannot be made of rows with markers or padding; give the vocab to Tokenize instead")
+    found = find_terms(items, bounds, terms)
+    return nest(found.row_splits, to_arrow(lookup.ids(found.strings)), present(tokens))
+
+
+def _ids_of(tokens: pa.Array, kinds: np.ndarray | None, lookup: Lookup) -> np.ndarray:
     """A marker gets its own id, which text that spells it does not."""
+    text = tokens if kinds is None else _where(tokens, kinds < TokenKind.PADDING)
+    if lookup.vocab.terms != PLAIN:
+        text = find_terms(text, np.array([0, len(text)]), lookup.vocab.terms).strings
     if kinds is None:
-        return lookup.ids(tokens)
+        return lookup.ids(text)
     is_marker, ids = kinds >= TokenKind.PADDING, np.empty(len(tokens), np.int32)
-    ids[~is_marker] = lookup.ids(_where(tokens, ~is_marker))
+    ids[~is_marker] = lookup.ids(text)
     markers = _where(tokens, is_marker).dictionary_encode()
     known = lookup.vocab.token_to_idx
     if missing := [token for token in markers.dictionary.to_pylist() if token not in known]:
@@ -55,9 +75,15 @@ def ids_of(tokens: pa.Array, kinds: np.ndarray | None, lookup: Lookup) -> np.nda
     return ids
 
 
-def with_markers(counts: pa.RecordBatch, markers: Markers) -> pa.RecordBatch:
-    """Markers are not counted, but `BuildVocab` must hear of them."""
-    return counts.replace_schema_metadata({_KEY: json.dumps(sorted(markers))}) if markers else counts
+def with_notes(counts: pa.RecordBatch, markers: Markers, terms: Terms) -> pa.RecordBatch:
+    """Markers are not counted, but `BuildVocab` must hear of them, and of how the terms were made."""
+    notes = {_KEY: json.dumps(sorted(markers))} if markers else {}
+    notes |= {} if terms == PLAIN else {_TERMS_KEY: json.dumps(terms)}
+    return counts.replace_schema_metadata(notes) if notes else counts
+
+
+def terms_of(counts: pa.RecordBatch | pa.Table) -> Terms:
+    return Terms(*json.loads((counts.schema.metadata or {}).get(_TERMS_KEY, "[]")))
 
 
 def markers_of(counts: pa.RecordBatch | pa.Table) -> Markers:

@@ -11,37 +11,40 @@ import pyarrow as pa
 from apache_beam.pvalue import AsList, PCollection
 from apache_beam.typehints.row_type import RowTypeConstraint
 
-from tokenmill.arrays.lists import is_list
-from tokenmill.counting.build import build_vocab
+from tokenmill.arrays.lists import is_list, to_lists
+from tokenmill.counting.build import Selection, build_vocab
 from tokenmill.counting.counts import Counts
 from tokenmill.counting.options import BuildOptions, CountOptions, TrainOptions
-from tokenmill.counting.spills import add_up, in_order
-from tokenmill.counting.training.cutting import WordCounter
-from tokenmill.counting.training.train import TrainedTokenizer, train
+from tokenmill.counting.training.train import TrainedTokenizer, Trainer
 from tokenmill.errors import ConfigError, InputError
 from tokenmill.keywords import BuildKeywords, TrainKeywords
 from tokenmill.rows.columns import TOKEN_KINDS, TokenKind
 from tokenmill.runners.dask_runner import adapt_to_dask
 from tokenmill.signatures import spelled_out
-from tokenmill.tokenizers.columns import as_array, int32_array, map_leaves, string_array
+from tokenmill.tokenizers.columns import as_array, string_array
 from tokenmill.tokenizers.lookup import Lookup
 from tokenmill.transforms import elements
-from tokenmill.transforms.counts import CountWith, local_workspace
+from tokenmill.transforms.count_tables import GatherCounts, ordered, tables_of
+from tokenmill.transforms.counts import CountWith
 from tokenmill.transforms.option_groups import take
 from tokenmill.transforms.schemas import row_fields
-from tokenmill.transforms.token_kinds import Markers, flat_kinds, ids_of, markers_of
+from tokenmill.transforms.shipping import Shipped
+from tokenmill.transforms.token_kinds import Markers, flat_kinds, id_lists, markers_of, terms_of
+from tokenmill.vocab.terms import PLAIN
 from tokenmill.vocab.vocab import Vocab, VocabSource
 
 _ROLES: dict[int, str] = {TokenKind.PADDING: "pad", TokenKind.BOS: "bos", TokenKind.EOS: "eos"}
 
 
-class BuildVocab(beam.PTransform[PCollection[Any], PCollection[Vocab]]):
-    """Makes one `Vocab` for each window from Arrow tables of `token` and `count`, which may repeat tokens.
+class BuildVocab(beam.PTransform[PCollection[Any], PCollection[Any]]):
+    """Makes one `Vocab` for each window from counts, which may repeat tokens.
 
-    Markers and padding that `CountTokens` passed over become special tokens.
+    It takes the tables of `CountTokens`, the `(token, count)` pairs of Beam's `Count.PerElement`, or rows with `token`
+    and `count`. Markers and padding that `CountTokens` passed over become special tokens.
 
     Args:
-        **options: The options of `tokenmill vocab`, such as `min_count`, `max_size` and `special_token`.
+        per_key: Give a `(key, Vocab)` pair for each key: of `CountTokens(by=...)`, or of `((key, token), count)`.
+        **options: The options of `tokenmill vocab`, such as `min_count`, `max_size`, `special_token` and `base`.
 
     >>> from tokenmill.transforms import CountTokens
     >>> with beam.Pipeline("FnApiRunner") as p:
@@ -50,12 +53,17 @@ class BuildVocab(beam.PTransform[PCollection[Any], PCollection[Vocab]]):
     """
 
     @spelled_out(BuildOptions)
-    def __init__(self, **options: Unpack[BuildKeywords]) -> None:
+    def __init__(self, *, per_key: bool = False, **options: Unpack[BuildKeywords]) -> None:
         super().__init__()
-        self._options = BuildOptions.from_mapping(options)
+        keywords: dict[str, Any] = dict(options)
+        given = keywords.pop("base") if isinstance(keywords.get("base"), Vocab) else None
+        self._options, self._per_key = BuildOptions.from_mapping(keywords), per_key
+        self._base = Shipped(self._options.load_base() if given is None else given)
 
-    def expand(self, counts: PCollection[Any]) -> PCollection[Vocab]:
-        vocab: PCollection[Vocab] = counts | _Gather() | "Choose" >> beam.Map(_build, self._options)
+    def expand(self, counts: PCollection[Any]) -> PCollection[Any]:
+        choose = beam.Map(_build, self._options, self._base.to(counts.pipeline), self._per_key)
+        choose = choose.with_output_types(tuple[str, Vocab] if self._per_key else Vocab)
+        vocab: PCollection[Any] = counts | GatherCounts(self._per_key) | "Choose" >> choose
         return vocab
 
 
@@ -65,7 +73,8 @@ class TrainTokenizer(beam.PTransform[PCollection[Any], PCollection[TrainedTokeni
     Args:
         text_column: The column to train on.
         spill_folder: As for `CountTokens`.
-        **options: The options of `tokenmill train`, such as `algorithm` and `vocab_size`.
+        **options: The options of `tokenmill train`, such as `algorithm` and `vocab_size`, or `base` and
+            `add_tokens`.
 
     >>> with beam.Pipeline("FnApiRunner") as p:
     ...     trained = p | beam.Create(["the mill turns"]) | TrainTokenizer(vocab_size=260)
@@ -82,44 +91,32 @@ class TrainTokenizer(beam.PTransform[PCollection[Any], PCollection[TrainedTokeni
         **options: Unpack[TrainKeywords],
     ) -> None:
         super().__init__()
-        counting = take(CountOptions, keywords := dict(options))
-        self._options = TrainOptions.from_mapping(keywords)
-        self._count = CountWith(WordCounter(self._options), text_column, counting, spill_folder)
+        self._counting = take(CountOptions, keywords := dict(options))
+        trainer = Trainer(TrainOptions.from_mapping(keywords))
+        self._trainer = Shipped(trainer)
+        self._count = CountWith(trainer.counter, text_column, self._counting, spill_folder)
 
     def expand(self, records: PCollection[Any]) -> PCollection[TrainedTokenizer]:
         counts = records | "CountWords" >> self._count
-        trained: PCollection[TrainedTokenizer] = counts | _Gather() | "Train" >> beam.Map(_train, self._options)
+        train = beam.Map(_train, self._trainer.to(records.pipeline), self._counting)
+        trained: PCollection[TrainedTokenizer] = counts | GatherCounts() | "Train" >> train
         return trained
 
 
-class _Gather(beam.PTransform[PCollection[Any], PCollection[Any]]):
-    """All of a window's tables as one element. A bounded corpus gives one even if it is empty, so that it can fail."""
-
-    def expand(self, tables: PCollection[Any]) -> PCollection[Any]:
-        adapt_to_dask(tables.pipeline)
-        if tables.is_bounded and tables.windowing.is_default():
-            nothing = tables.pipeline | "Nothing" >> beam.Create([Counts.concat([]).to_arrow()])
-            tables = (tables, nothing) | beam.Flatten()
-        keyed = tables | "OneKey" >> beam.Map(lambda table: (0, table)).with_output_types(tuple[int, Any])
-        gathered: PCollection[Any] = keyed | beam.GroupByKey() | beam.Values()
-        return gathered
-
-
-def _tables(gathered: Iterable[Any]) -> Iterator[Counts]:
-    for table in gathered:
-        if not isinstance(table, pa.RecordBatch | pa.Table):
-            raise InputError(f"expected Arrow tables of counts, as CountTokens gives, not {type(table).__name__}")
-        yield from map(Counts.checked, table.to_batches() if isinstance(table, pa.Table) else [table])
-
-
-def _ordered(gathered: Iterable[Any]) -> Iterator[Counts]:
-    with local_workspace(CountOptions()) as space:
-        yield from in_order(add_up(_tables(gathered), space, depth=0), space)
-
-
-def _build(gathered: Iterable[Any], options: BuildOptions) -> Vocab:
-    total = sum(int(table.counts.sum()) for table in _tables(gathered))
-    return build_vocab(_ordered(gathered), total, _with_markers(options, Markers().union(*map(markers_of, gathered))))
+def _build(group: tuple[str, Iterable[Any]], options: BuildOptions, grown: Any, per_key: bool) -> Any:
+    key, gathered = group
+    total, markers, kinds, base = 0, Markers(), set(), grown.open()
+    for table in filter(len, tables_of(gathered)):
+        total += int(Counts.checked(table).counts.sum())
+        markers |= markers_of(table)
+        kinds.add(terms_of(table))
+    if len(kinds) > 1:
+        raise InputError(f"one vocabulary cannot be built from counts of {' and of '.join(sorted(map(str, kinds)))}")
+    options.check_base(base, terms := next(iter(kinds), PLAIN))
+    markers = {marker for marker in markers if base is None or marker[1] not in base}
+    selection = Selection(_with_markers(options, markers), total, base, may_be_empty=per_key)
+    vocab = build_vocab(ordered(gathered, CountOptions(document_frequency=options.min_documents > 1)), selection, terms)
+    return (key, vocab) if per_key else vocab
 
 
 def _with_markers(options: BuildOptions, markers: Markers) -> BuildOptions:
@@ -133,12 +130,22 @@ def _with_markers(options: BuildOptions, markers: Markers) -> BuildOptions:
     return options
 
 
-def _train(gathered: Iterable[Any], options: TrainOptions) -> TrainedTokenizer:
-    return train(_ordered(gathered), options)
+def _train(group: tuple[str, Iterable[Any]], trainer: Any, options: CountOptions) -> TrainedTokenizer:
+    opened: Trainer = trainer.open()
+    return opened.train(ordered(group[1], options))
 
 
 class ApplyVocabFn(beam.DoFn):
-    """The DoFn behind `ApplyVocab`. Its side input is a list of one `Vocab`, unless it was made with one."""
+    """The DoFn behind `ApplyVocab`.
+
+    Args:
+        vocab: A `Vocab` or its file. With None, give the `ParDo` a side input that is a list of one `Vocab`.
+        hash_buckets: Hash tokens outside the vocabulary into this many further ids.
+        match_special_tokens: Give text that spells a special token that token's id.
+
+    >>> list(ApplyVocabFn(Vocab(["a", "b"])).process({"tokens": ["b", "z"]}))
+    [{'tokens': ['b', 'z'], 'input_ids': [1, 2]}]
+    """
 
     def __init__(self, vocab: VocabSource | None, hash_buckets: int = 0, match_special_tokens: bool = False) -> None:
         self._settings = hash_buckets, match_special_tokens
@@ -149,6 +156,8 @@ class ApplyVocabFn(beam.DoFn):
         if vocabs is not None:
             if len(vocabs) != 1:
                 raise InputError(f"ApplyVocab needs one vocabulary in each window, but found {len(vocabs)}")
+            if not isinstance(vocabs[0], Vocab):
+                raise InputError("ApplyVocab takes one Vocab, not pairs with keys: apply each to its own records")
             if vocabs[0] is not self._seen and (self._lookup is None or self._lookup.vocab != vocabs[0]):
                 self._lookup = Lookup(vocabs[0], *self._settings)
             self._seen = vocabs[0]
@@ -200,19 +209,13 @@ class ApplyVocab(beam.PTransform[PCollection[Any], PCollection[Any]]):
 
 
 def _with_ids(element: Any, lookup: Lookup) -> Any:
-    def look_up(tokens: pa.Array) -> dict[str, pa.Array]:
-        if tokens.null_count or tokens.type not in (pa.string(), pa.large_string()):
-            raise InputError(f"'tokens' must hold lists of strings without nulls, not of {tokens.type}")
-        return {"input_ids": int32_array(ids_of(tokens, kinds, lookup))}
-
     if elements.is_pair(element):
         return element[0], _with_ids(element[1], lookup)
     if isinstance(element, pa.RecordBatch | pa.Table):
         names = element.schema.names
         if "tokens" not in names or not is_list(element["tokens"].type):
             raise InputError(f"ApplyVocab needs a list column 'tokens', as Tokenize gives, but found {names}")
-        kinds = flat_kinds(element)
-        ids = map_leaves(as_array(element["tokens"]), look_up)["input_ids"]
+        ids = id_lists(as_array(element["tokens"]), flat_kinds(element), lookup)
         return element.select([name for name in names if name != "input_ids"]).append_column("input_ids", ids)
     record = elements.fields_of(element, "text")
     if not isinstance(record.get("tokens"), list | tuple):
@@ -220,5 +223,5 @@ def _with_ids(element: Any, lookup: Lookup) -> Any:
     kinds = None if record.get(TOKEN_KINDS) is None else np.array(record[TOKEN_KINDS], np.int8)
     if kinds is not None and len(kinds) != len(record["tokens"]):
         raise InputError(f"'tokens' and {TOKEN_KINDS!r} differ in length in {element!r:.80}")
-    ids = ids_of(string_array(record["tokens"]), kinds, lookup)
-    return elements.shaped_like(element, {**record, "input_ids": ids.tolist()})
+    tokens = to_lists(np.array([0, len(record["tokens"])]), string_array(record["tokens"]), None)
+    return elements.shaped_like(element, {**record, "input_ids": id_lists(tokens, kinds, lookup)[0].as_py()})

@@ -1,4 +1,4 @@
-"""Tokens numbered from 0, some of them with a role, and the three file layouts they are kept in."""
+"""Tokens numbered from 0, some of them with a role, and the file layouts that they are kept in."""
 
 import json
 import os
@@ -10,17 +10,30 @@ from pathlib import Path
 from typing import Any, Self, overload
 
 from tokenmill.errors import ConfigError, ModelError
+from tokenmill.vocab.counted_lines import parse_counted_lines
+from tokenmill.vocab.terms import PLAIN, Terms
 
 Roles = Mapping[str, str | None]
 
 
 class Vocab:
-    """A fixed numbering of tokens.
+    """A vocabulary: tokens numbered from 0. Index it with a token, or a list of them, to get ids.
 
-    `tokens` is a list, kept in order, or counts, sorted by count and then by token, both descending. Each role
-    such as `pad_token="<pad>"` becomes the attributes `pad_token` and `pad_id`, and adds its token at the end
-    if it is missing.
+    Args:
+        tokens: A list, which keeps its order, or counts, which are sorted by count and then by token, both descending.
+        max_size: The most tokens to take from counts, special tokens aside.
+        min_freq: Leave out tokens whose count is below this.
+        unk_token: The token whose id any other token gets. With None, looking up another token is a `KeyError`.
+        **roles: Further special tokens. `pad_token="<pad>"` gives the attributes `pad_token` and `pad_id`, and adds
+            the token at the end if it is missing.
+
+    >>> vocab = Vocab({"rye": 2, "oats": 5}, pad_token="<pad>")
+    >>> vocab[["oats", "rye", "spelt"]], vocab.pad_id, vocab.to_tokens([1, 2])
+    ([0, 1, 2], 3, ['rye', '<unk>'])
     """
+
+    terms: Terms = PLAIN
+    """Whether the entries are lowercased, or n-grams. `--vocab` and `ApplyVocab` treat the text's tokens likewise."""
 
     def __init__(
         self,
@@ -135,7 +148,9 @@ class Vocab:
         return token in self._ids
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Vocab) and (self._tokens, self._roles) == (other._tokens, other._roles)
+        return isinstance(other, Vocab) and (
+            (self._tokens, self._roles, self.terms) == (other._tokens, other._roles, other.terms)
+        )
 
     def __hash__(self) -> int:
         return hash((len(self), *self._tokens[:16]))
@@ -148,7 +163,10 @@ class Vocab:
         return type(self).from_json, (self.to_json(),)
 
     def to_json(self) -> str:
-        return json.dumps({"all_tokens": self._tokens, "special_token_key_value": self._roles}, ensure_ascii=False)
+        content = {"all_tokens": self._tokens, "special_token_key_value": self._roles}
+        return json.dumps(
+            content | ({} if self.terms == PLAIN else {"terms": self.terms.to_json()}), ensure_ascii=False
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_bytes(self.to_json().encode())
@@ -163,14 +181,17 @@ class Vocab:
             saved_roles = parsed.get("special_token_key_value", {})
             if not isinstance(saved_roles, dict):
                 raise ModelError("expected special_token_key_value to be an object of role to token")
-            return cls(parsed["all_tokens"], None, None, **{"unk_token": None, **saved_roles})
+            vocab = cls(parsed["all_tokens"], None, None, **{"unk_token": None, **saved_roles})
+            if "terms" in parsed:
+                vocab.terms = Terms.parse(**parsed["terms"])
+            return vocab
         if not all(type(index) is int for index in parsed.values()):
             raise ModelError('expected an "all_tokens" list, or an object of token to id')
         return cls.from_ids(parsed, roles)
 
     @classmethod
     def from_bytes(cls, content: bytes, name: str, **roles: str | None) -> Self:
-        """Read any of the three layouts. `name` is what errors call the file."""
+        """Read any layout. `name` is what errors call the file."""
         try:
             text = content.decode("utf-8-sig")
             if _starts_like_json(text):
@@ -182,6 +203,8 @@ class Vocab:
             lines = text.rstrip("\r\n").split("\n")
             if len(lines) == 1:
                 lines = lines[0].split("\r")
+            if counted := parse_counted_lines(lines):
+                return cls([token for token, _ in counted], None, None, **{"unk_token": None, **roles})
             return cls.from_ids({line.strip(): index for index, line in enumerate(lines)}, roles)
         except (ValueError, TypeError, RecursionError) as error:
             raise ModelError(f"{name} is not a vocabulary (UTF-8 JSON, or one token a line): {error}") from None
@@ -209,7 +232,19 @@ VocabSource = Vocab | str | os.PathLike[str]
 
 
 def load_vocab(source: VocabSource, **roles: str | None) -> Vocab:
-    """A `Vocab` as it is, or the one in a file. `roles` apply when the file's layout records none."""
+    """Read a vocabulary from a file.
+
+    Args:
+        source: A vocab.json, a JSON object of token to id, a text file with a token on each line (with or without a
+            count before or after it), or the folder that `tokenmill vocab` wrote. A `Vocab` is returned as it is.
+        **roles: Special tokens such as `unk_token="[UNK]"`, for a file that records none.
+
+    >>> import pathlib, tempfile
+    >>> file = pathlib.Path(tempfile.mkdtemp(), "counts.txt")
+    >>> _ = file.write_text("12 oats\\n7 rye\\n")
+    >>> load_vocab(file, unk_token="<unk>").all_tokens
+    ['oats', 'rye', '<unk>']
+    """
     if isinstance(source, Vocab):
         return source
     if not isinstance(source, str | os.PathLike):

@@ -6,13 +6,18 @@ from typing import BinaryIO
 import msgspec
 
 from tokenmill.errors import ConfigError, ModelError
+from tokenmill.vocab.terms import PLAIN, Terms
 from tokenmill.vocab.vocab import Vocab
 
 _HEAD_TOKENS = 1000
 
 
 def write_vocab(
-    blocks: Iterable[list[str]], roles: Mapping[str, str], json_file: BinaryIO, text_file: BinaryIO | None
+    blocks: Iterable[list[str]],
+    roles: Mapping[str, str],
+    json_file: BinaryIO,
+    text_file: BinaryIO | None,
+    terms: Terms = PLAIN,
 ) -> None:
     head: list[str] = []
     json_file.write(b'{"all_tokens":[')
@@ -22,9 +27,10 @@ def write_vocab(
         head += tokens[: _HEAD_TOKENS - len(head)]
         if text_file is not None:
             text_file.write(_lines(tokens))
-    json_file.write(b'],"special_token_key_value":' + msgspec.json.encode(roles, order="sorted") + b"}")
+    json_file.write(b'],"special_token_key_value":' + msgspec.json.encode(roles, order="sorted"))
+    json_file.write(b"}" if terms == PLAIN else b',"terms":' + msgspec.json.encode(terms.to_json()) + b"}")
     if text_file is not None and not _reads_back(head):
-        raise _refusal(head[0], "at the start of a file it would be taken for JSON or a byte order mark")
+        raise _refusal(head[0], "at the start of a file it would be taken for JSON, a count or a byte order mark")
 
 
 def _lines(tokens: list[str]) -> bytes:

@@ -16,7 +16,7 @@ from tokenmill.counting.options import TrainOptions
 from tokenmill.counting.summary import WordTotals
 from tokenmill.counting.tally import Tally
 from tokenmill.counting.training.cutting import WordCounter
-from tokenmill.counting.training.train import train
+from tokenmill.counting.training.train import Trainer
 from tokenmill.errors import ConfigError, InputError
 
 ALGORITHMS = ["byte-bpe", "bpe", "wordpiece", "unigram"]
@@ -31,7 +31,7 @@ def words_of(texts, options):
 
 def trained(texts, **settings):
     options = TrainOptions(**settings)
-    return train(table_of(words_of(texts, options)).blocks(500), options)
+    return Trainer(options).train(table_of(words_of(texts, options)).blocks(500))
 
 
 def library_form(result):
@@ -126,7 +126,7 @@ def test_ties_are_broken_by_the_lowest_ids():
 
 def test_counts_do_not_wrap():
     words = table_of({"cd": 2**40, "ab": 2**32 - 1, "ef": 2**31, "gh": 5})
-    merges = json.loads(train([words], TrainOptions(vocab_size=261)).files["tokenizer.json"])["model"]["merges"]
+    merges = json.loads(Trainer(TrainOptions(vocab_size=261)).train([words]).files["tokenizer.json"])["model"]["merges"]
     assert merges == [list("cd"), list("ab"), list("ef"), list("gh")]
 
 
@@ -145,7 +145,7 @@ def test_unigram_learns_from_all_of_a_huge_word():
 
 def test_what_is_left_out_is_reported():
     words = table_of({"mill": 9, "milk": 5, "silk": 4, "silt": 1, "tilt": 1})
-    result = train(words.blocks(2), TrainOptions(vocab_size=261, min_count=2, train_memory="600"))
+    result = Trainer(TrainOptions(vocab_size=261, min_count=2, train_memory="600")).train(words.blocks(2))
     assert result.figures.used == WordTotals(2, 14)
     assert result.figures.left_out == {
         "beyond --train-memory": WordTotals(1, 4),

@@ -11,7 +11,7 @@ from tokenmill.arrays.lists import splits_of
 from tokenmill.counting.counts import Counts
 from tokenmill.counting.options import TrainOptions
 from tokenmill.counting.training.cutting import byte_pre_tokenizer, normalizer
-from tokenmill.counting.training.merges import learn_merges
+from tokenmill.counting.training.merges import Limits, learn_merges
 from tokenmill.engine.characters import code_points
 from tokenmill.errors import ConfigError
 from tokenmill.tokenizers.byte_alphabet import ALPHABET
@@ -30,7 +30,7 @@ def train_byte_bpe(words: Counts, options: TrainOptions) -> Tokenizer:
 
 
 def train_character_bpe(words: Counts, options: TrainOptions) -> Tokenizer:
-    points, bounds = _characters(words)
+    points, bounds = characters_of(words)
     marked = np.zeros(len(points), np.bool_)
     marked[bounds[1:] - 1] = True
     vocab, merges = _learn(*_symbols(points, marked, "{}" + _ENDS), bounds, words, options)
@@ -39,7 +39,7 @@ def train_character_bpe(words: Counts, options: TrainOptions) -> Tokenizer:
 
 
 def train_wordpiece(words: Counts, options: TrainOptions) -> Tokenizer:
-    points, bounds = _characters(words)
+    points, bounds = characters_of(words)
     marked = np.ones(len(points), np.bool_)
     marked[bounds[:-1]] = False
     vocab, _ = _learn(*_symbols(points, marked, _CONTINUES + "{}"), bounds, words, options)
@@ -50,7 +50,7 @@ def train_wordpiece(words: Counts, options: TrainOptions) -> Tokenizer:
     return tokenizer
 
 
-def _characters(words: Counts) -> tuple[NDArray[np.uint32], Int64s]:
+def characters_of(words: Counts) -> tuple[NDArray[np.uint32], Int64s]:
     """The code points of all words, and the bounds of each word among them."""
     strings = words.strings()
     return code_points("".join(strings)), splits_of(np.fromiter(map(len, strings), np.int64, len(strings)))
@@ -72,7 +72,7 @@ def _learn(
     wanted = options.vocab_size - len(options.specials) - len(alphabet)
     if wanted < 0:
         raise ConfigError(options.too_small(len(alphabet)))
-    pairs = learn_merges(symbols, bounds, words.counts, len(alphabet), wanted)
+    pairs, _ = learn_merges(symbols, bounds, words.counts, len(alphabet), wanted, Limits(options.max_token_length))
     if len(pairs) < wanted:
         raise ConfigError(options.too_large(options.vocab_size - wanted + len(pairs)))
     dropped = len(_CONTINUES) if options.algorithm == "wordpiece" else 0

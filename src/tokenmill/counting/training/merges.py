@@ -6,11 +6,14 @@ pair's list is complete as soon as it is made, and the other token of the pair i
 """
 
 import heapq
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.arrays.batch import Int64s
+from tokenmill.arrays.lists import splits_of
 from tokenmill.kernels.intrinsics import prefetch
 from tokenmill.kernels.jit import inline, kernel, loop
 
@@ -22,14 +25,29 @@ _POSITION = np.dtype([("pair", np.int32), ("previous", np.int32), ("weight", np.
 _PAIR = np.dtype(
     [("count", np.int64), ("left", np.int32), ("right", np.int32), ("first", np.int32), ("size", np.int32)], align=True
 )
+# A token's length, a polynomial hash of its spelling, and what to multiply a hash by to make room for it.
+_SPELLING = np.dtype([("size", np.int64), ("hash", np.uint64), ("shift", np.uint64)], align=True)
+_RADIX = 0x9E3779B97F4A7C15
 _NONE = -1
 _AHEAD = 16  # positions fetched before they are needed
 
 
+class Limits(NamedTuple):
+    """What may not be merged, and what competes with the merges for room.
+
+    No token gets longer than `longest`. Given the `spellings` of the alphabet, lengths count their characters, and no
+    token is spelled as one of them. `rivals` are descending counts: each that is at least a pair's goes before it.
+    """
+
+    longest: int | None = None
+    spellings: Sequence[str] = ()
+    rivals: Int64s = np.zeros(0, np.int64)
+
+
 def learn_merges(
-    symbols: NDArray[np.int32], bounds: NDArray[np.int64], weights: NDArray[np.int64], alphabet_size: int, limit: int
-) -> NDArray[np.int32]:
-    """Up to `limit` rows of (left, right). Row `i` makes the token `alphabet_size + i`.
+    symbols: NDArray[np.int32], bounds: Int64s, weights: Int64s, alphabet_size: int, limit: int, limits: Limits
+) -> tuple[NDArray[np.int32], Int64s]:
+    """Up to `limit` rows of (left, right), and each word's length after them. Row `i` makes `alphabet_size + i`.
 
     Word `w` is `symbols[bounds[w]:bounds[w + 1]]` and occurs `weights[w]` times. The most frequent pair is merged
     first; among equals, that with the lowest left token, then the lowest right token. Word order does not matter.
@@ -40,13 +58,39 @@ def learn_merges(
     positions, pairs = np.empty(size, _POSITION), np.empty(first_pairs + 2 * size, _PAIR)
     pair_count = _pair_up(symbols, bounds, weights, positions, pairs, (2 * first_pairs).bit_length() or 1)
     lists, changed = np.empty(3 * size, np.int32), np.arange(size, dtype=np.int32)
-    return _merge(positions, pairs, lists, changed, pair_count, alphabet_size, min(limit, size))
+    limit = min(limit, size + len(limits.rivals))
+    spellings = np.ones(alphabet_size + limit, _SPELLING)
+    known = _spell(limits.spellings, spellings[: len(limits.spellings)])
+    rules = (limits.longest or 2**62, np.sort(known), limits.rivals)
+    merges = _merge(positions, pairs, lists, changed, pair_count, alphabet_size, limit, spellings, *rules)
+    del pairs, lists, changed
+    return merges, np.diff(splits_of(positions["pair"] != _NONE)[bounds]) + 1
+
+
+def _spell(tokens: Sequence[str], spellings: NDArray[Any]) -> NDArray[np.uint64]:
+    """Fill in `spellings`, and return the hashes. A collision could only cost a merge, and never add a wrong one."""
+    sizes = np.fromiter(map(len, tokens), np.int64, len(tokens))
+    bounds, points = splits_of(sizes), np.frombuffer("".join(tokens).encode("utf-32-le"), np.uint32)
+    powers = np.cumprod(np.array([1] + [_RADIX] * int(sizes.max(initial=0)), np.uint64))
+    terms = (points + np.uint64(1)) * powers[np.repeat(bounds[1:], sizes) - 1 - np.arange(len(points))]
+    hashes = np.diff(np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])[bounds])
+    spellings["size"], spellings["hash"], spellings["shift"] = sizes, hashes, powers[sizes]
+    return hashes
 
 
 @inline
 def _start_pair(pairs: NDArray[Any], number: int, left: int, right: int) -> None:
     pair = pairs[number]
     pair["count"], pair["left"], pair["right"], pair["size"] = 0, left, right, 0
+
+
+@inline
+def _holds(ascending: NDArray[np.uint64], value: int) -> bool:
+    low, high = 0, len(ascending)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if ascending[middle] < value else (low, middle)
+    return low < len(ascending) and bool(ascending[low] == value)
 
 
 @kernel
@@ -112,6 +156,10 @@ def _merge(
     pair_count: int,
     alphabet_size: int,
     limit: int,
+    spellings: NDArray[Any],
+    longest: int,
+    known: NDArray[np.uint64],
+    rivals: Int64s,
 ) -> NDArray[np.int32]:
     merges = np.empty((limit, 2), np.int32)
     lengths = np.ones(alphabet_size + limit, np.int32)
@@ -123,7 +171,7 @@ def _merge(
     # too rare ever to be merged, so only those that reach `floor` are queued, and it falls when they run out.
     queue = [(0, 0, 0)][:0]
     floor = 2**60
-    first_new = made = 0
+    first_new = made = ahead = 0
 
     while made < limit:
         for number in range(first_new, pair_count):
@@ -143,6 +191,15 @@ def _merge(
             continue
 
         left, right, token = pairs[best]["left"], pairs[best]["right"], alphabet_size + made
+        first, second, joined = spellings[left], spellings[right], spellings[token]
+        joined["size"], joined["shift"] = first["size"] + second["size"], first["shift"] * second["shift"]
+        joined["hash"] = first["hash"] * second["shift"] + second["hash"]
+        if joined["size"] > longest or _holds(known, joined["hash"]):
+            continue
+        while ahead < len(rivals) and rivals[ahead] >= pairs[best]["count"]:
+            ahead += 1
+        if made + ahead >= limit:
+            break
         merges[made, 0], merges[made, 1] = left, right
         lengths[token] = lengths[left] + lengths[right]
         made += 1

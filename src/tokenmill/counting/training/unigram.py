@@ -18,6 +18,10 @@ _THREADS = 8
 _DOUBLED_FROM = 4
 # Its time grows with the square of a word's length. No piece is over 16 characters, so cutting changes next to nothing.
 _LONGEST_WORD = 1000
+_LONGEST_PIECE = 512  # the most that the library allows
+# The tokenizers library can find a byte's piece in text that spells it, such as `<0x41>`, unless it scores this badly
+# and each of those characters is a piece.
+_BYTE_SCORE, _BYTE_TYPE = -1000.0, 6
 
 
 def train_sentencepiece(words: Counts, options: TrainOptions) -> bytes:
@@ -33,6 +37,10 @@ def train_sentencepiece(words: Counts, options: TrainOptions) -> bytes:
     # These fill the lowest ids that have no role, which keeps the order of the special tokens.
     if others := [token for token in options.specials if token not in settings.values()]:
         settings["control_symbols"] = others
+    if options.max_token_length:
+        settings["max_sentencepiece_length"] = min(options.max_token_length, _LONGEST_PIECE)
+    if options.byte_fallback:
+        settings |= {"byte_fallback": True, "required_chars": "<>x0123456789ABCDEF"}
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
@@ -41,7 +49,7 @@ def train_sentencepiece(words: Counts, options: TrainOptions) -> bytes:
             model_writer=model,
             vocab_size=options.vocab_size,
             normalization_rule_name="nmt_nfkc_cf" if options.lowercase else "nmt_nfkc",
-            character_coverage=1.0,
+            character_coverage=0.9995 if options.byte_fallback else 1.0,
             max_sentence_length=2**30,
             num_threads=_THREADS,
             minloglevel=2,
@@ -74,9 +82,11 @@ def _lines(words: Counts) -> Iterator[str]:
 
 def as_tokenizer(model: bytes) -> Tokenizer:
     proto = ModelProto.FromString(model)
-    pieces = [(piece.piece, piece.score) for piece in proto.pieces]
-    tokenizer = Tokenizer(models.Unigram(pieces, proto.trainer_spec.unk_id, False))
+    pieces = [(piece.piece, _BYTE_SCORE if piece.type == _BYTE_TYPE else piece.score) for piece in proto.pieces]
+    has_bytes = any(piece.type == _BYTE_TYPE for piece in proto.pieces)
+    tokenizer = Tokenizer(models.Unigram(pieces, proto.trainer_spec.unk_id, has_bytes))
     tokenizer.normalizer = normalizers.Precompiled(proto.normalizer_spec.precompiled_charsmap)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
-    tokenizer.decoder = decoders.Metaspace()
+    from_bytes = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
+    tokenizer.decoder = decoders.Sequence(from_bytes) if has_bytes else decoders.Metaspace()
     return tokenizer

@@ -22,7 +22,7 @@ class Spill(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Workspace:
+class SpillFolder:
     """A folder for spills, and how much memory to fill before making one."""
 
     storage: Storage
