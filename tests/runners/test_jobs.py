@@ -71,16 +71,16 @@ def test_a_bad_record_is_reported_as_it_is_locally(engine, capsys):
 
 def test_chunks_run_side_by_side(engine, tmp_path):
     def meet(batch):
-        """No chunk ends until a second worker has begun one. The driver only tries the step out."""
-        if (worker := f"{os.getpid()}-{threading.get_ident()}") != driver:
-            Path(folder, f"begun-{worker}").touch()
+        """No chunk ends until a second worker has begun one. Planning tries the step out on the first file."""
+        if not batch["source_file"][0].as_py().endswith("0.jsonl"):
+            Path(folder, f"begun-{os.getpid()}-{threading.get_ident()}").touch()
             deadline = time.monotonic() + 60
             while len(list(Path(folder).glob("begun-*"))) < 2:
                 assert time.monotonic() < deadline
                 time.sleep(0.02)
         return batch
 
-    driver, folder = f"{os.getpid()}-{threading.get_ident()}", str(tmp_path)
+    folder = str(tmp_path)
     options = {"chunk_size": "20kB", "on_error": "skip", "runner": engine.name, "beam_options": engine.flags}
     job = tokenmill.TokenizeJob(inputs="in", tokenizer="whitespace", output="out", steps=[meet], **options)
     tokenmill.run_tokenize(job)
