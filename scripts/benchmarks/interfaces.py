@@ -176,7 +176,7 @@ def by_option(timer: Timer, gpt2: Case) -> None:
         *((gpt2._replace(suffix=suffix), both) for suffix in timer.small),
         (gpt2._replace(reading={"keep": ["id"]}), both),
         *((gpt2._replace(rows=options), (*both, "datasets")) for options in ROW_OPTIONS),
-        (gpt2._replace(rows={"offsets": "none", "keep": []}, writing={"format": "megatron"}), both),
+        (gpt2._replace(rows={"offsets": "none"}, writing={"format": "megatron"}), both),
         (gpt2._replace(writing={"format": "tfrecord"}), both),
         (gpt2._replace(writing={"format": "tfrecord", "compression": "gzip"}), both),
         (gpt2._replace(writing={"shuffle": 1}), ("tokenize",)),

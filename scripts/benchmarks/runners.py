@@ -1,4 +1,4 @@
-"""Each runner beside the local one, `Tokenize` beside a hand-written DoFn, and a job of very many files."""
+"""Each runner beside the pool, and a job of very many files."""
 
 import json
 import subprocess
@@ -16,12 +16,14 @@ def run(bench: Bench) -> None:
 
     model = hf_hub_download("openai-community/gpt2", "tokenizer.json")
     _runners(bench, model)
-    _strings(bench, model)
     _many_files(bench, model)
 
 
 def _runners(bench: Bench, model: str) -> None:
-    """Start-up is the time of the same job on a few kilobytes, with the engine already up and warm."""
+    """Start-up is the time of the same job on a few kilobytes, with the engine already up and warm.
+
+    The pool starts no workers for so small a job, so their start counts against its rate.
+    """
     corpus = [bench.sample(name, 2 if bench.quick else None) for name in ("en", "code")]
     megabytes = sum(path.stat().st_size for path in corpus) / MB
     small = [bench.sample(name, 0.01) for name in ("en", "code")]
@@ -44,18 +46,6 @@ def _is_fetched(name: str) -> bool:
     if not fetched:
         print(f"{name} could not be fetched, and is left out", file=sys.stderr)
     return fetched
-
-
-def _strings(bench: Bench, model: str) -> None:
-    table = Table("`Tokenize` on plain strings: GPT-2 ids and offsets, one in-memory worker")
-    sizes = {"ours": 1, "peer": 0.3} if bench.quick else {"ours": 30, "peer": 4}
-    for case, corpus, length in (("en", "en", 0), ("code", "code", 0), ("en, cut to 200 characters", "en", 200)):
-        ours, theirs = (
-            float(time_command([*CONTESTANT, "strings", side, model, bench.sample(corpus, megabytes), length]).stdout)
-            for side, megabytes in sizes.items()
-        )
-        peer = f"a DoFn that calls tokenizers, on {sizes['peer']} MB"
-        table.compare(f"{case}, {sizes['ours']} MB", ours, peer, theirs, target=10)
 
 
 def _many_files(bench: Bench, model: str) -> None:

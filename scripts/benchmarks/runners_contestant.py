@@ -25,11 +25,7 @@ def runner(name: str, model: str, scratch: str, *inputs: str) -> dict[str, float
     began = time.perf_counter()
     with ExitStack() as stack:
         where: dict[str, object] = {"workers": 2}
-        if name == "local":
-            from tokenmill.runners import local
-
-            local.SMALL_JOB_BYTES = 0  # or its start-up would leave out the worker processes
-        else:
+        if name != "local":
             where = {"runner": name, "beam_options": stack.enter_context(started(name, Path(scratch))).flags}
         job("first", small, chunk_size="4kB")
         first = time.perf_counter() - began
@@ -69,7 +65,7 @@ def strings(side: str, model: str, corpus: str, length: str) -> float:
             sys.timing[2] = time.perf_counter()
 
     if side == "ours":
-        (tokenizer := tokenmill.load(model)).encode_arrow(["load"])
+        (tokenizer := tokenmill.load(model)).encode_arrow(["load " * 500_000])  # enough to load the kernels
     with beam.Pipeline("FnApiRunner") as p:
         tokenize = Tokenize(tokenizer) if side == "ours" else beam.ParDo(ByHand())
         p | beam.Impulse() | beam.ParDo(Source()) | tokenize | beam.ParDo(Sink())
@@ -80,27 +76,16 @@ def strings(side: str, model: str, corpus: str, length: str) -> float:
 def files(model: str, folder: str, output: str) -> dict[str, tuple[float, str]]:
     """The pipeline that a cluster gets, on the in-memory runner, so the memory is the driver's and a worker's."""
     import apache_beam as beam
-    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-    from tokenmill.transforms import ReadCorpus, chunks
+    from tokenmill.transforms import ReadCorpus, TokenizeFiles
 
-    figures, moments = {}, {"began": time.perf_counter()}
-    run_pipeline, save_results = FnApiRunner.run_pipeline, chunks.StagedWork.save_results
-
-    def timed_run(self, pipeline, options):
-        figures["a cluster job: listing, planning and staging"] = time.perf_counter() - moments["began"], "s"
-        figures["a cluster job: its graph"] = pipeline.to_runner_api().ByteSize() / 1000, "kB"
-        return run_pipeline(self, pipeline, options)
-
-    def timed_save(self, results):
-        moments["chunks done"] = time.perf_counter()
-        save_results(self, results)
-
-    FnApiRunner.run_pipeline, chunks.StagedWork.save_results = timed_run, timed_save
-    tokenmill.run_tokenize(tokenmill.TokenizeJob(inputs=folder, tokenizer=model, output=output, runner="FnApiRunner"))
-    figures["a cluster job: the whole job, on one worker"] = time.perf_counter() - moments["began"], "s"
-    figures["a cluster job: the final step"] = time.perf_counter() - moments["chunks done"], "s"
-    figures["a cluster job: peak memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, "MiB"
+    began, pipeline = time.perf_counter(), beam.Pipeline("FnApiRunner")
+    pipeline | TokenizeFiles(tokenmill.TokenizeJob(inputs=folder, tokenizer=model, output=output))
+    figures = {"`TokenizeFiles`: listing, planning and staging": (time.perf_counter() - began, "s")}
+    figures["`TokenizeFiles`: its graph"] = pipeline.to_runner_api().ByteSize() / 1000, "kB"
+    pipeline.run().wait_until_finish()
+    figures["`TokenizeFiles`: the whole job, on one worker"] = time.perf_counter() - began, "s"
+    figures["`TokenizeFiles`: peak memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, "MiB"
     (pipeline := beam.Pipeline("FnApiRunner")) | ReadCorpus(folder)
     figures["`ReadCorpus`: its graph"] = pipeline.to_runner_api().ByteSize() / 1000, "kB"
     return figures

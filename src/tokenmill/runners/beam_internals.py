@@ -10,7 +10,7 @@ from typing import Any
 import apache_beam as beam
 import cloudpickle
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 from apache_beam.utils.windowed_value import WindowedValue
 
@@ -79,9 +79,9 @@ def with_mended_tasks(translator: Any) -> Any:
     new_bag: Any = dask.bag.Bag
 
     class ParDoInput(dask.bag.Bag):
-        def map_partitions(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
+        def map_partitions(self, func: Any, *args: Any, **kwargs: Any) -> Any:
             plain = new_bag(self.dask, self.name, self.npartitions)
-            return plain.map_partitions(_OnACopy(function), *arguments, **keywords)
+            return plain.map_partitions(_OnACopy(func), *args, **kwargs)
 
     def visit_transform(step: Any) -> None:
         if len(step.inputs) != 1 or (bag := bags.get(source := step.inputs[0].producer)) is None:
@@ -89,7 +89,7 @@ def with_mended_tasks(translator: Any) -> Any:
             return
         is_few = step.full_label.endswith(f"/{FEW_ELEMENTS}/GroupByKey")
         if type(step.transform) is beam.ParDo:
-            bags[source] = ParDoInput(bag.dask, bag.name, bag.npartitions)  # type: ignore[no-untyped-call]
+            bags[source] = ParDoInput(bag.dask, bag.name, bag.npartitions)
         else:
             bags[source] = (bag.repartition(1) if is_few else bag).map(_bare)
         visit(step)

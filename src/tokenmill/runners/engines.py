@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.runners import create_runner
+from apache_beam.runners.runner import create_runner
 
 from tokenmill.errors import ConfigError, TokenmillError
 from tokenmill.job import Job
@@ -176,7 +176,7 @@ def _without_our_stacks() -> Iterator[None]:
         is_ours = isinstance(record.exc_info and record.exc_info[1], TokenmillError)
         return not (is_ours or _OUR_ERROR.search(record.getMessage()))
 
-    with redirect_stderr(_WithoutOurStacks(sys.stderr)), ExitStack() as stack:  # type: ignore[type-var]
+    with redirect_stderr(_WithoutOurStacks(sys.stderr)), ExitStack() as stack:
         for handler in logging.getLogger().handlers:
             handler.addFilter(keep)
             stack.callback(handler.removeFilter, keep)

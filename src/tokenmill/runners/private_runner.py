@@ -35,7 +35,7 @@ class PrivateRunner(PipelineRunner):
 
 class _Running(PipelineResult):
     def __init__(self, pipeline: bytes) -> None:
-        super().__init__(PipelineState.RUNNING)
+        super().__init__(PipelineState.RUNNING)  # type: ignore[no-untyped-call]
         self._scratch = tempfile.TemporaryDirectory(prefix="tokenmill-engine-")
         self._folder = Path(self._scratch.name)
         (self._folder / "pipeline").write_bytes(pipeline)

@@ -64,7 +64,7 @@ class _WithErrors(beam.PTransform[Any, Any]):
     def expand(self, records: Any) -> Any:
         good, bad = records | self._transform.with_rejects()
         given = row_fields(getattr(records, "element_type", None))
-        element = RowTypeConstraint.from_fields(list(given.items())) if given else str
+        element: Any = RowTypeConstraint.from_fields(list(given.items())) if given else str
         error = RowTypeConstraint.from_fields([("element", element), ("msg", str), ("file", str), ("position", int)])
         return {"good": good, self._output: bad | "AsRows" >> beam.Map(_as_row, bool(given)).with_output_types(error)}
 

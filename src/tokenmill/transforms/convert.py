@@ -51,7 +51,8 @@ class ToRows(beam.PTransform[PCollection[Any], PCollection[Any]]):
 
     def expand(self, batches: PCollection[Any]) -> PCollection[Any]:
         adapt_to_dask(batches.pipeline)
-        schema, kind = self._schema, Any
+        schema = self._schema
+        kind: Any = Any
         if schema is None and batches in batch_schemas:
             schema = batch_schemas[batches]()
         if schema is not None:
@@ -78,6 +79,9 @@ class ToTFExamples(beam.PTransform[PCollection[Any], PCollection[bytes]]):
 
 
 class _ToExamplesFn(beam.DoFn):
+    def __init__(self) -> None:
+        self.start_bundle()
+
     def start_bundle(self) -> None:
         self._batches = elements.RowBatches(None)
         self._waiting: list[WindowedValue] = []

@@ -44,7 +44,7 @@ class WriteWindows(beam.PTransform[PCollection[Any], PCollection[str]]):
             | "KeyByWindow" >> beam.ParDo(_KeyByWindowFn(self._schema)).with_output_types(tuple[str, bytes])
             | "NeverLate" >> beam.WindowInto(GlobalWindows(), trigger=DefaultTrigger())
             | "Write" >> beam.ParDo(_FlushFn(self._folders, self._flush_seconds)).with_output_types(tuple[str, str])
-            | "RestoreWindows" >> _RestoreWindows(windowing).with_output_types(str)
+            | "RestoreWindows" >> _RestoreWindows(windowing)
         )
         return names
 
@@ -53,8 +53,9 @@ class _RestoreWindows(beam.ParDo):
     """Puts each name in its own window. `WindowInto` would put it in every window that overlaps that one."""
 
     def __init__(self, windowing: beam.Windowing) -> None:
-        super().__init__(beam.DoFn.from_callable(_in_its_window))
+        super().__init__(beam.DoFn.from_callable(_in_its_window))  # type: ignore[no-untyped-call]
         self._original = windowing
+        self.with_output_types(str)  # type: ignore[no-untyped-call]
 
     def get_windowing(self, inputs: Any) -> beam.Windowing:
         return self._original
