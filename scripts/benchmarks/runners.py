@@ -1,5 +1,6 @@
 """Each runner beside the pool, and a job of very many files."""
 
+import importlib.util
 import json
 import subprocess
 import sys
@@ -42,6 +43,8 @@ def _runners(bench: Bench, model: str) -> None:
 
 
 def _is_fetched(name: str) -> bool:
+    if name == "dask":
+        return importlib.util.find_spec("distributed") is not None
     fetched = subprocess.run([ROOT / "scripts" / "fetch-runners", name], stdout=sys.stderr).returncode == 0
     if not fetched:
         print(f"{name} could not be fetched, and is left out", file=sys.stderr)

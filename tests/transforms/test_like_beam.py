@@ -245,6 +245,7 @@ def test_markers_padding_and_overlap_are_not_counted_and_get_their_own_ids(form,
         assert_that(counted, equal_to(list(Counter(" ".join(texts).split()).items())))
         vocab = counts | BuildVocab() | beam.Map(lambda vocab: vocab.save(tmp_path / "vocab.json") or vocab)
         rows | ApplyVocab(vocab) | WriteShards(tmp_path / "out")
+    assert "token_kinds" not in read(tmp_path / "out").schema.names
     assert Vocab.load(tmp_path / "vocab.json").roles["eos_token"] == "</s>"
     direct = TokenizeFn(**WORDS, **markers, **shape, pad=True, vocab=tmp_path / "vocab.json")
     batches = direct.process(pa.record_batch({"text": texts}))

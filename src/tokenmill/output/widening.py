@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from tokenmill.errors import ConfigError, OutputError
 from tokenmill.formats.writing.options import WriteOptions
+from tokenmill.rows.columns import TOKEN_KINDS
 
 _TARGETS = ("labels", "input_ids", "start_positions", "completion_mask")
 
@@ -39,4 +40,4 @@ def storable(batch: pa.RecordBatch, options: WriteOptions) -> pa.RecordBatch:
         if lost := [name for name in batch.schema.names if name != "input_ids" and name.endswith(_TARGETS)]:
             raise ConfigError(f"format {options.format} holds ids alone, so it would lose {lost[0]}; write Parquet")
         batch = batch.select(["input_ids"])
-    return batch.replace_schema_metadata()
+    return batch.select([name for name in batch.schema.names if name != TOKEN_KINDS]).replace_schema_metadata()
