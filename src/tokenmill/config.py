@@ -132,6 +132,8 @@ class CountJob(Job, SourceOptions):
         super().__post_init__()
         if not self.tokenizer:
             raise ConfigError("no tokenizer is named: give --tokenizer once for each that you want to compare")
+        if self.html is not None and not self.html.lower().endswith((".html", ".htm")):  # a slip would replace a file
+            raise ConfigError(f"--html takes the name of a file that ends in .html, not {self.html!r}")
         if not self.output and (self.task or self.runner != LOCAL):
             raise ConfigError("--task and --runner need an --output that all the workers can reach")
 

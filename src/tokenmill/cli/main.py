@@ -12,6 +12,7 @@ exit status:
 """
 
 import argparse
+import errno
 import io
 import logging
 import os
@@ -52,9 +53,11 @@ def main() -> NoReturn:
         sys.stdout.flush()
     except BrokenPipeError:
         status = 128 + signal.SIGPIPE
-    except Exception:
-        print(printable(redact(traceback.format_exc())), end="", file=sys.stderr)
-        status = 1
+    except Exception as error:
+        is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        message = f"tokenmill: error: cannot write: {error}\n" if is_full else traceback.format_exc()
+        print(printable(redact(message)), end="", file=sys.stderr)
+        status = EXIT_CODES[OutputError] if is_full else 1
     standard_input.discard()
     startup.leave(status)
 

@@ -56,6 +56,8 @@ def _summary(job: TokenizeJob, outcomes: Mapping[str, Outcome]) -> Iterator[tupl
         yield "Records", record_balance(records, output, tokens=tokens)
         yield from row_lines(tokens, manifest.sources, job.pack)
         yield "Output", f"{output}: {counted(tokens.rows, 'row')} in {counted(len(manifest.shards), 'shard')}, {size}"
+        if split and not tokens.rows:
+            yield "Note", f"the split {split} got no rows"
         if manifest.label_names:
             yield "Labels", ", ".join(f"{number} {name}" for number, name in enumerate(manifest.label_names))
         for file in manifest.extras:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tokenmill.config import TokenizeJob
 from tokenmill.errors import ConfigError
 from tokenmill.formats.reading.chunks import TRACE_FIELDS, Chunk, Reading
-from tokenmill.formats.reading.contract import FoundColumns
+from tokenmill.formats.reading.contract import FoundColumns, no_column
 from tokenmill.formats.reading.listing import list_inputs
 from tokenmill.formats.reading.plan import plan_files
 from tokenmill.formats.reading.read import read_chunk
@@ -94,6 +94,8 @@ class ListedSource:
 
         if self.ids:
             reading, chunks = self.ids.plan(files, options)
+            if selection.split_key and selection.split_key not in reading.schema.names:
+                raise ConfigError(no_column(self.options.inputs[0], selection.split_key, reading.schema.names))
         else:
             key = [InputColumn(selection.split_key, "value")] if selection.split_key else []
             reading, chunks = plan_files(
@@ -125,8 +127,7 @@ def list_sources(
     """
     found: list[tuple[Source, Sequence[StoredFile], StoredIds | None]] = []
     for source in job.all_sources:
-        storage, text = Storage(source.storage_option), source.text_column if job.tokenizer else None
-        ids = StoredIds.find(source.inputs, storage, text) if job.alone().row_kind() is None else None
+        storage, ids = Storage(source.storage_option), StoredIds.find(job, source)
         listed = (
             files if files is not None else ids.files if ids else list_inputs(source.inputs, storage, output=job.output)
         )
@@ -149,7 +150,7 @@ def list_sources(
             recorded = RecordedTokenizer(entry.name, entry.fingerprint, entry.max_id, entry.eos_id)
             tokenizer = builder.tokenizer if builder and not builder.vocab else recorded
             changed: dict[str, Any] = {"offsets": "auto", "vocab": None, "hash_buckets": 0}
-            changed |= ids.row_options(job.ids_only)
+            changed |= ids.row_options(job)
             keep = source.keep or (() if job.ids_only or job.pack or job.sources else tuple(ids.other_columns()))
             yield ListedSource(
                 source, listed, make_builder(replace(job, **changed), tokenizer, replace(source, keep=keep)), ids

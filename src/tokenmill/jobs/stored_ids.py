@@ -9,18 +9,23 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.arrays.lists import to_arrow
+from tokenmill.config import TokenizeJob
 from tokenmill.errors import InputError, OutputError
 from tokenmill.formats.reading.chunks import SOURCE_FILE, TRACE_FIELDS, Chunk, Piece, ReadBatch, ReadCounts, Reading
+from tokenmill.formats.reading.file_names import format_name
+from tokenmill.formats.reading.listing import list_inputs
 from tokenmill.formats.reading.options import ReadOptions
 from tokenmill.output import metadata
 from tokenmill.output.manifest import MANIFEST, Manifest, ShardEntry, TokenizerEntry, load_manifest
 from tokenmill.output.output_folder import OutputFolder
 from tokenmill.output.read_output import read_shard
+from tokenmill.record_options import Source
 from tokenmill.storage.files import Storage, StoredFile, absolute, as_input_errors
 
 IDS = "input_ids"
 
-_ONE_FOR_EACH_ID = ("token_starts", "token_ends", "labels", "word_ids", "token_type_ids", "special_tokens_mask")
+_OFFSETS = ("token_starts", "token_ends")
+_ONE_FOR_EACH_ID = (*_OFFSETS, "labels", "word_ids", "token_type_ids", "special_tokens_mask")
 _NOT_KEPT = (IDS, "attention_mask", "tokens", "offset_mapping", *(field.name for field in TRACE_FIELDS))
 
 
@@ -32,17 +37,15 @@ class StoredIds:
     shards: dict[str, tuple[OutputFolder, Manifest, ShardEntry]]
 
     @classmethod
-    def find(cls, inputs: Sequence[str], storage: Storage, text_column: str | None) -> "StoredIds | None":
-        """None unless every input is an output with ids. One that kept `text_column` is read as text instead."""
-        found = []
-        for folder in (OutputFolder(absolute(name), storage) for name in inputs):
-            with as_input_errors():
-                is_folder = not folder.url.startswith("http") and "*" not in folder.url
-                if not (is_folder and storage.info(folder.path(MANIFEST))):
-                    return None
-            found.append((folder, manifest := load_manifest(folder.url, storage)))
-            if IDS not in manifest.schema.names or text_column in manifest.schema.names:
-                return None
+    def find(cls, job: TokenizeJob, source: Source) -> "StoredIds | None":
+        """None unless the source's inputs are outputs whose ids the job is to start from."""
+        storage = Storage(source.storage_option)
+        folders = [OutputFolder(absolute(name), storage) for name in source.inputs if not job.alone().row_kind()]
+        found = [(folder, manifest) for folder in folders if (manifest := _with_ids(folder, job, source))]
+        if not found:
+            return None
+        if len(found) < len(folders):
+            raise InputError(f"{found[0][0]} holds ids, and other inputs do not; to mix them, make each a source")
         first = found[0][1]
         shards = {}
         for folder, manifest in found:
@@ -51,6 +54,8 @@ class StoredIds:
             refuse_other_tokenizer(tokenizer_of(first), tokenizer_of(manifest), str(folder))
             if manifest.schema != first.schema or _is_packed(manifest) != _is_packed(first):
                 raise InputError(f"{folder} and {found[0][0]} differ in columns or packing; make each a source")
+            if problem := _why_unusable(manifest, job):
+                raise InputError(f"{folder} {problem}; tokenize its text again with these options")
             brief = msgspec.structs.replace(manifest, shards=(), inputs=())
             for shard in (shard for shard in manifest.shards if shard.files):
                 shards[folder.path(shard.files[0].name)] = folder, brief, msgspec.structs.replace(shard, sources=())
@@ -66,14 +71,15 @@ class StoredIds:
     def is_packed(self) -> bool:
         return _is_packed(self.manifest)
 
-    def row_options(self, ids_only: bool) -> dict[str, Any]:
+    def row_options(self, job: TokenizeJob) -> dict[str, Any]:
         """The options under which rows are made from these ids."""
         names, changed = self.manifest.schema.names, dict[str, Any](ids_column=IDS)
-        if not ids_only:
-            changed |= {"token_columns": tuple(name for name in names if self._follows_ids(name))}
+        if not job.ids_only:
+            left_out = _OFFSETS if job.offsets == "none" else ()
+            changed |= {"token_columns": tuple(n for n in names if self._follows_ids(n) and n not in left_out)}
             changed |= {"attention_mask": True} if "attention_mask" in names else {}
-        # A packed row of a flat file may end inside a document, and does not say where.
-        return changed | ({"add_special_tokens": False} if self.is_packed else {})
+        # A packed row of a flat file may end inside a document, and a chat ends as its template says.
+        return changed | ({"add_special_tokens": False} if self.is_packed or self.manifest.holds == "chats" else {})
 
     def other_columns(self) -> list[str]:
         return [name for name in self.manifest.schema.names if name not in _NOT_KEPT and not self._follows_ids(name)]
@@ -105,6 +111,38 @@ class StoredIds:
 
     def _follows_ids(self, name: str) -> bool:
         return name in _ONE_FOR_EACH_ID and self.manifest.schema.field(name).type == pa.list_(pa.int32())
+
+
+def _with_ids(folder: OutputFolder, job: TokenizeJob, source: Source) -> Manifest | None:
+    """The folder's manifest, unless it has no ids, or has text that the job's tokenizer is meant for."""
+    with as_input_errors():
+        if folder.url.startswith("http") or "*" in folder.url or not folder.storage.info(folder.path(MANIFEST)):
+            return None
+    manifest = load_manifest(folder.url, folder.storage)
+    if job.tokenizer:
+        if source.text_column in manifest.schema.names or (source.text_column != "text" and not job.sources):
+            return None
+        own = {folder.path(file.name) for file in manifest.files}
+        listed = list_inputs(folder.url, folder.storage, output=job.output, may_be_empty=True)
+        if any(file.url not in own and format_name(file.name, source) for file in listed):  # a corpus folder
+            return None
+    return manifest if IDS in manifest.schema.names else None
+
+
+def _why_unusable(manifest: Manifest, job: TokenizeJob) -> str | None:
+    names, options = manifest.schema.names, manifest.options
+    unit = "byte" if options.get("offsets") == "byte" else "char"
+    if manifest.holds == "targets":
+        return "holds an encoder-decoder's labels, which do not line up with its ids"
+    if options.get("pad") and "attention_mask" not in names:
+        return "is padded, and its format does not say which ids are the padding"
+    if job.ids_only and "labels" in names and options.get("loss_on") != "all":
+        return f"has labels, which would be lost in the format {job.format}"
+    if options.get("answer_column") and (options.get("pad") or job.pad or job.max_length or job.pack):
+        return "has the positions of answers, which would not follow the ids"
+    if job.offsets in ("char", "byte") and (_OFFSETS[0] not in names or job.offsets != unit):
+        return f"has no {job.offsets} offsets"
+    return None
 
 
 def tokenizer_of(manifest: Manifest) -> TokenizerEntry:

@@ -12,7 +12,9 @@ import pyarrow as pa
 import tokenmill
 from tokenmill.config import TokenizeJob
 from tokenmill.errors import ConfigError, OutputError
+from tokenmill.formats.reading.json_files import was_read_as_lines
 from tokenmill.formats.reading.schema import KnownTypes
+from tokenmill.formats.reading.source import Source
 from tokenmill.formats.writing.shards import ShardFile, ShardWriter, two_schemas_error
 from tokenmill.jobs import trainer_files
 from tokenmill.jobs.budget import allot, allotted
@@ -35,11 +37,20 @@ from tokenmill.output.manifest import (
     encode_schema,
 )
 from tokenmill.output.output_folder import PLAN, OutputFolder, some
-from tokenmill.output.plan import NEXT_PLAN, Allotment, EarlierRuns, Plan, input_file, load_plan, place_of
+from tokenmill.output.plan import (
+    NEXT_PLAN,
+    Allotment,
+    EarlierRuns,
+    Plan,
+    input_file,
+    is_stream_name,
+    load_plan,
+    place_of,
+)
 from tokenmill.output.receipts import Receipt, as_committed
 from tokenmill.output.settings import Settings, recorded_options
 from tokenmill.rows.builder import ExampleBuilder
-from tokenmill.storage.files import Storage, StoredFile, absolute
+from tokenmill.storage.files import Storage, StoredFile, absolute, as_input_errors
 
 
 class InputPlan(NamedTuple):
@@ -109,13 +120,14 @@ class TokenizeRun(StagedJob):
 
     def run_stages(self, stages: Stages) -> Ending:
         job, folder = self.job, self.folder
-        if self.split:
-            trainer_files.check_split_root(self._root, job)
+        trainer_files.check_splits(self._root, job, stages.listing)
         earlier = self.earlier_runs(stages)
         stage, chunks, arrivals, plan = self.plan_input(earlier, stages if stages.may_write else None)
         # An explicit size, though it be the default's, asks for shards that the default would leave alone.
-        identity = metadata.digest([item.key for item in chunks] + ["sized"] * (job.shard_size == "256MB"))
-        if manifest := earlier.finished(identity, self.limits, stages.listing):
+        more = ["sized"] * (job.shard_size == "256MB") + [str(folder)] * trainer_files.has_blend(job)
+        identity = metadata.digest([item.key for item in chunks] + more)
+        stages.receipts.forget_committed(misread := _misread(earlier.committed, stage, chunks))
+        if not misread and (manifest := earlier.finished(identity, self.limits, stages.listing)):
             check_rejected(folder, (manifest.totals or Totals()).records, job, manifest.rejects)
             return Ending(manifest)
         if changed := earlier.changed(earlier.recognise(self.files)):
@@ -219,7 +231,8 @@ class TokenizeRun(StagedJob):
         )
         shuffle = None if job.shuffle is None else Shuffle(self.folder, job.shuffle, schema)
         kept = () if job.sources or self.sources[0].ids else readers[0].reading.kept
-        local = {file.name: file.url for file in files} | {name: name for name in job.models}
+        local = {file.name: file.url for file in files if not is_stream_name(file.name)}
+        local |= {name: name for name in job.models}
         local |= {absolute(name): absolute(name) for source in job.sources for name in source.inputs}
         plan = Plan(
             metadata.FORMAT_VERSION,
@@ -227,9 +240,10 @@ class TokenizeRun(StagedJob):
             tuple(tuple(map(input_file, group)) for group in groups),
             {name: number for (_, name, _), number in reversed(list(zip(found, numbers, strict=True)))},
             encode_schema(pa.schema(kept)) if kept else "",
-            {name: place for name, url in local.items() if name[0] != "<" and (place := place_of(url, self.folder))},
+            {name: place for name, url in local.items() if (place := place_of(url, self.folder))},
             self._dated.chat_date,
             any(source.ids for source in self.sources),
+            reads_documents=True,
         )
         return InputPlan(
             Tokenize(readers, RowSink(writer, shuffle), self.limits), items, list(map(_first, found)), plan
@@ -280,7 +294,9 @@ class TokenizeRun(StagedJob):
             by_source[item.source] += receipt.totals
         paths = tuple(sorted({receipt.path_used for receipt in receipts}))
         is_packed = any(source.ids and source.ids.is_packed for source in self.sources)
-        first = stage.sources[0]
+        first, earlier = stage.sources[0], self.sources[0].ids
+        holds = "chats" if self.job.chat_column else "targets" if first.builder.kind.has_labels_apart else None
+        label_names = first.builder.kind.label_names(first.reading.schema)
         manifest = Manifest(
             format_version=metadata.FORMAT_VERSION,
             tokenmill_version=tokenmill.__version__,
@@ -297,7 +313,8 @@ class TokenizeRun(StagedJob):
             chunks=len(chunks),
             packed=bool(self.job.pack) or is_packed,
             split=self.split,
-            label_names=first.builder.kind.label_names(first.reading.schema),
+            holds=earlier.manifest.holds if earlier else holds,
+            label_names=earlier.manifest.label_names if earlier else label_names,
             sources=tuple(
                 SourceTotals(
                     source.name,
@@ -312,6 +329,18 @@ class TokenizeRun(StagedJob):
         if problems := manifest.imbalances():
             raise OutputError(f"{self.folder} is not complete: {'; '.join(problems[:3])}")
         return manifest
+
+
+def _misread(committed: Plan | None, stage: Tokenize, chunks: list[InputChunk]) -> list[str]:
+    """The keys of the chunks whose good records an output of release 0.2 has among its rejects."""
+    if not committed or committed.reads_documents or committed.settings.options.get("on_error") != "skip":
+        return []
+    with as_input_errors():
+        return [
+            item.key
+            for item in chunks
+            if any(was_read_as_lines(Source(piece, stage.sources[item.source].reading)) for piece in item.chunk.pieces)
+        ]
 
 
 def _first(pair: tuple[int, ...] | tuple[int, object] | tuple[int, object, object]) -> int:

@@ -114,6 +114,8 @@ class Manifest(metadata.Versioned, frozen=True):
     """How many chunks the input was read in."""
     packed: bool = False
     split: str | None = None
+    holds: str | None = None
+    """`chats`, or `targets` whose labels are a text apart: what a job that starts from these ids needs to know."""
     label_names: list[str] | None = None
     """The name of each id in `labels`, where those are classes."""
     sources: tuple[SourceTotals, ...] = ()

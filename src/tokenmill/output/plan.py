@@ -44,6 +44,8 @@ class Plan(metadata.Versioned, frozen=True):
     reads_outputs: bool = False
     """Whether the input files are the shards of earlier outputs."""
     budget: Allotment | None = None
+    reads_documents: bool = False
+    """False in a plan of release 0.2, which took indented JSON for lines."""
 
     @property
     def files(self) -> list[InputFile]:
@@ -76,7 +78,7 @@ class EarlierRuns:
     folder: OutputFolder
     plan: Plan
     manifest: Manifest | None = None
-    committed_limits: str | None = None
+    committed: Plan | None = None
 
     @classmethod
     def read(cls, folder: OutputFolder, listing: Listing, settings: Settings, has_work: bool) -> "EarlierRuns":
@@ -95,7 +97,7 @@ class EarlierRuns:
             raise OutputError(f"{folder} holds the shards of a different job: {changes}; {_START_AGAIN}")
         same = [plan for plan in (unfinished, committed) if plan and plan.settings.identity == settings.identity]
         plan = same[0] if same and owner else Plan(metadata.FORMAT_VERSION, settings)
-        return cls(folder, plan, manifest, committed.settings.limits if committed else None)
+        return cls(folder, plan, manifest, committed)
 
     def recognise(self, files: Sequence[StoredFile]) -> list[StoredFile]:
         """The files, with their earlier names if they were moved together with the output."""
@@ -105,7 +107,11 @@ class EarlierRuns:
         return [file.known_as(names[file.url], file.version) if file.url in names else file for file in files]
 
     def refuse_lost_inputs(self, files: Sequence[StoredFile], with_rows: Set[str]) -> None:
-        with_rows = {file.name for file in self.manifest.inputs} | with_rows if self.manifest else with_rows
+        finished = self.manifest.inputs if self.manifest else ()
+        # Unlike a file that was mended, an earlier stream is nowhere else.
+        if {file for file in finished if is_stream_name(file.name)} - set(map(input_file, files)):
+            raise OutputError(f"{self.folder} holds rows from other standard input; {_START_AGAIN}")
+        with_rows = {file.name for file in finished} | with_rows
         if lost := sorted({file.name for file in self.plan.files} & with_rows - {file.name for file in files}):
             raise OutputError(
                 f"{self.folder} holds rows from {some(lost)}, which is no longer among the inputs; "
@@ -141,7 +147,14 @@ class EarlierRuns:
         manifest = self.manifest
         if manifest is None or manifest.identity != identity or absent(manifest.files, listing):
             return None
-        return manifest if self.committed_limits == limits or not manifest.rejects else None
+        return (
+            manifest if not manifest.rejects or (self.committed and self.committed.settings.limits == limits) else None
+        )
+
+
+def is_stream_name(name: str) -> bool:
+    """Whether this is the recorded name of standard input or of a pipe."""
+    return name.startswith("<")
 
 
 def input_file(file: StoredFile) -> InputFile:

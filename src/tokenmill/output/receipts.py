@@ -115,6 +115,12 @@ class Receipts:
             self._receipts.pop(self._makers[file], None)
         return bool(lost)
 
+    def forget_committed(self, keys: Iterable[str]) -> None:
+        """Mark these chunks as not done, unless they were done again since the last commit."""
+        for key in keys:
+            if self._names.get(key, "").startswith(RECEIPTS):
+                self._receipts.pop(key, None)
+
     def is_there(self, file: ShardFile) -> bool:
         if self._listing.get(file.name) != file.size:
             return False

@@ -3,7 +3,8 @@
 import glob
 import os
 from collections.abc import Callable, Sequence
-from contextlib import closing, nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tokenmill.errors import ConfigError, TokenmillError
@@ -51,24 +52,31 @@ def run_job(job: Job, make_runs: Callable[[], Sequence["StagedJob"]], progress: 
         with announce_compiling(pool.compiling):
             if job.runner != LOCAL:
                 return _on_beam(job, make_runs(), progress)
-            return [(_one_task if job.task else _in_pool)(job, run, pool, progress) for run in make_runs()]
+            if job.task:
+                return [_one_task(job, run, pool, progress) for run in make_runs()]
+            return _in_pool(make_runs(), pool, progress)
 
 
-def _in_pool(job: Job, run: "StagedJob", pool: Pool, progress: Progress) -> Ran:
+def _in_pool(runs: Sequence["StagedJob"], pool: Pool, progress: Progress) -> list[Ran]:
+    """No split is committed until all are ready, so that a failure never leaves a new one beside an old one."""
     from tokenmill.jobs.stage import ChunkTask, Stages
     from tokenmill.output.lock import locked
 
-    def execute(stage: "Stage[Any, Any]", left: list["Planned[Any]"]) -> Any:
+    def execute(run: "StagedJob", stage: "Stage[Any, Any]", left: list["Planned[Any]"]) -> Any:
         task = ChunkTask(stage, run.folder, flush=False)
         return pool.map(task, left, sizes=[chunk.size for chunk in left], label=stage.label)
 
-    run.folder.refuse_a_file()
-    with locked(run.folder.url, run.folder.storage) as check_lock:
-        stages = Stages(run, execute, progress.note)
-        ending = stages.reach_end()
-        check_lock()
-        stages.commit(ending)
-    return Ran(ending.record, stages.done_now)
+    with ExitStack() as held:
+        ready = []
+        for run in runs:
+            run.folder.refuse_a_file()
+            check_lock = held.enter_context(locked(run.folder.url, run.folder.storage))
+            stages = Stages(run, partial(execute, run), progress.note)
+            ready.append((stages, stages.reach_end(), check_lock))
+        for stages, ending, check_lock in ready:
+            check_lock()
+            stages.commit(ending)
+    return [Ran(ending.record, stages.done_now) for stages, ending, _ in ready]
 
 
 def _one_task(job: Job, run: "StagedJob", pool: Pool, progress: Progress) -> Ran:

@@ -21,7 +21,7 @@ from tokenmill.jobs.tokenize_run import TokenizeRun
 from tokenmill.jobs.tokenize_stages import InputChunk, Tokenize
 from tokenmill.output.manifest import Manifest
 from tokenmill.output.output_folder import OutputFolder, some
-from tokenmill.output.plan import EarlierRuns, Plan, input_file, load_plan
+from tokenmill.output.plan import EarlierRuns, Plan, input_file, is_stream_name, load_plan
 from tokenmill.rows.lengths import TOKEN_COUNT
 
 _CHUNKS_SAMPLED = 8
@@ -103,7 +103,7 @@ def _plan_again(
     plan = load_plan(folder)
     if plan is None or not plan.arrivals:
         raise ConfigError(f"--sample needs the plan of a tokenize job, and {folder} has none")
-    if any(file.name.startswith("<") for file in manifest.inputs):
+    if any(is_stream_name(file.name) for file in manifest.inputs):
         raise ConfigError("--sample reads the input again, but this job read standard input")
     job = recorded_job(folder, manifest, plan, {**overrides, "engine": False})
     run, earlier = TokenizeRun(job, manifest.split, folder=folder), EarlierRuns(folder, plan)
@@ -111,7 +111,7 @@ def _plan_again(
         steps = ", ".join(manifest.options.get("steps", ())) or "none"
         raise ConfigError(f"--sample needs the job's steps as they were ({steps}); name each with --step")
     if changed := sorted(
-        file.name for file in set(manifest.inputs) ^ set(map(input_file, earlier.recognise(run.files)))
+        {file.name for file in set(manifest.inputs) ^ set(map(input_file, earlier.recognise(run.files)))}
     ):
         raise InputError(f"{some(changed)} has changed since the job ran, so a sample would prove nothing")
     if run.builder.fingerprint != plan.settings.content:

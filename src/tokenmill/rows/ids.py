@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.arrays.lists import Indices, is_list, item_rows, list_items, numbers, present, splits_of
+from tokenmill.arrays.lists import Indices, is_list, item_rows, list_items, numbers, present, splits_of, to_arrow
 from tokenmill.errors import ConfigError
 from tokenmill.rows.bad_rows import refuse, refuse_nulls
 from tokenmill.rows.columns import Mask, Recipe, Tokenized
 from tokenmill.rows.counts import TokenCounts
 from tokenmill.rows.kind import LENGTHS, MARKERS, PACKING, Draft, InputColumn
-from tokenmill.rows.layout import Slot
+from tokenmill.rows.layout import MARKER, Layout, Slot
 from tokenmill.rows.options import ExampleOptions
 from tokenmill.rows.plain import PlainRows
 from tokenmill.rows.template import padding_slot
@@ -132,6 +132,19 @@ class _IdRecipe(Recipe):
             refuse(sums != np.diff(splits), lambda _: f"{pieces!r} does not add up to the number of ids")
             splits = splits_of(lengths)
         return [Tokenized(splits, columns, None, [])], TokenCounts()
+
+    def lay_out(self, layout: Layout, sides: Sequence[Tokenized]) -> dict[str, pa.Array]:
+        """An EOS that the ids already end with keeps its label, since a model learns from that to stop."""
+        columns, place = super().lay_out(layout, sides), [slot.side for slot in self.slots].index(0) + 1
+        if not (sides and "labels" in columns and place < len(self.slots) and self.slots[place].side == MARKER):
+            return columns
+        side, (starts, stops) = sides[0], layout.source_of(place - 1)
+        ends = side.splits.take(np.searchsorted(side.splits, starts, "right"), mode="clip")
+        rows = np.flatnonzero(stops + 1 == ends)
+        rows = rows[side.columns["input_ids"][stops[rows]] == self.slots[place].id]
+        labels = numbers(columns["labels"]).copy()
+        labels[(layout.splits[:-1] + layout.position_of(place))[rows]] = side.columns["labels"][stops[rows]]
+        return columns | {"labels": to_arrow(labels)}
 
     def choose(self, sides: Sequence[Tokenized], lengths: Indices, counts: TokenCounts) -> Mask:
         """A document with no token and no marker has no place in a packed row."""

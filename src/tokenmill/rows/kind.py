@@ -146,6 +146,11 @@ class RowKind(ABC):
         """Whatever in an input's schema decides the rows, beyond its types: the names of a `ClassLabel`, say."""
         return []
 
+    @property
+    def has_labels_apart(self) -> bool:
+        """Whether `labels` are the ids of another text, and not one for each of `input_ids`."""
+        return False
+
     def label_names(self, schema: pa.Schema) -> list[str] | None:
         """The name of each id in `labels`, if they are classes, for an input with this schema."""
         return None

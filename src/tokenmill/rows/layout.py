@@ -55,6 +55,10 @@ class Layout:
         ):
             self._stretch = slice(first, first + int(self.splits[-1]))
 
+    def source_of(self, place: int) -> tuple[Indices, Indices]:
+        """Where the tokens of slot number `place` start and stop in the tokenizer's output, for each row."""
+        return self._starts[:, place], self._starts[:, place] + self._lengths[:, place]
+
     def position_of(self, place: int) -> Indices:
         """Where slot number `place` starts in each row."""
         positions: Indices = self._lengths[:, :place].sum(axis=1)

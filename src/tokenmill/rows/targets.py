@@ -30,6 +30,10 @@ class TargetRows(PlainRows):
     chosen_by = "target_column"
     takes = _COMPLETIONS | _LABELS
 
+    @property
+    def has_labels_apart(self) -> bool:
+        return isinstance(self.main, _SourceRecipe)
+
     def make_recipes(self, options: ExampleOptions) -> list[Recipe]:
         tokenizer, target = self.tokenizer, str(options.target_column)
         if self.ids_only:

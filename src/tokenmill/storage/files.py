@@ -176,6 +176,8 @@ class Storage:
 
         Missing folders are made. A killed process can leave a file that `TEMPORARY_NAME` matches.
         """
+        if is_local(url) and os.path.exists(url) and not (os.path.isfile(url) or os.path.isdir(url)):
+            raise StorageError(f"cannot write {url}: it is a device or a pipe, not a file")
         # A remote file is gathered on the local disk, so that its upload can be repeated. No other user may read it.
         draft = temporary_name(url if is_local(url) else join(tempfile.gettempdir(), "tokenmill"))
         opener = partial(os.open, mode=0o666 if is_local(url) else 0o600)

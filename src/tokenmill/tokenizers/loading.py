@@ -60,6 +60,8 @@ def load(spec: FilePath, *, revision: str | None = None, kind: str | None = None
             raise ConfigError(f"the tokenizer {name} cannot also be of the kind {kind}")
         if colon and name in _FILES_OF_KIND:
             return load(argument, kind=name, **options)
+        if name in _FILES_OF_KIND and path.is_dir() and not options:
+            raise ConfigError(f"{name} is a kind of tokenizer; for the folder of that name, write ./{name}")
         return registry.create(name, *[int(argument) if argument.isdecimal() else argument] * bool(colon), **options)
     if path.is_file():
         tokenizer = _from_file(path, kind, options)

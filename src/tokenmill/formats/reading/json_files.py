@@ -14,6 +14,12 @@ def _layout(source: Source) -> JsonLayout:
     return source.once(layout_of) if source.piece.is_whole or source.piece.form == ARRAY_FORM else JsonLayout("lines")
 
 
+def was_read_as_lines(source: Source) -> bool:
+    """Whether this is a JSON document that release 0.2 took for lines, and so rejected."""
+    was_known = {"json": ("lines", "array"), "jsonl": ("lines",)}.get(source.format)
+    return was_known is not None and not source.is_archive and _layout(source).kind not in was_known
+
+
 def _read(source: Source) -> Iterator[Rows]:
     layout = _layout(source)
     return read_lines(source) if layout.kind == "lines" else Elements(source, layout).rows()

@@ -103,7 +103,9 @@ def _expand(url: str, storage: Storage, output: str | None) -> tuple[list[Stored
     else:
         root, listed, meant = url, [] if is_web(url) else storage.files(url), set()
         absence = "the folder holds no data files" if listed or os.path.isdir(url) else "no such file or folder"
-    files = without_outputs(data_files(listed, root, storage, meant), listed, root, output, storage)
+    files = without_outputs(every := data_files(listed, root, storage, meant), listed, root, output, storage)
+    if outputs := {file.url.rpartition("/")[0] for file in every} - {output} if not files else None:
+        absence = f"it holds only outputs of tokenmill; to read one, name its own folder, as in {redact(min(outputs))}"
     refuse_mixed_splits(redact(url), [file.url[len(root) + 1 :] for file in files], root, listed, storage)
     return files, absence
 

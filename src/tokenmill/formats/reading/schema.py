@@ -61,6 +61,7 @@ class WantedColumns:
         self._given = {name: _DECLARED[declared] for name, declared in options.declared_types.items()}
         self._given |= {column.name: pa.string() for column in wanted if column.form == "text"}
         self._given |= {column.name: column.type for column in wanted if column.form == "value" and column.type}
+        self._python_types = {column.name: column.type for column in wanted if column.form == "text" and column.type}
         for field in TRACE_FIELDS:
             if field.name in self.names:
                 raise ConfigError(
@@ -91,6 +92,7 @@ class WantedColumns:
             if name not in types and seen:
                 advice = " Name the text with --text-column." * (name == self._options.text_column)
                 raise InputError(no_column(seen[0][0], name, seen[0][1].names) + advice)
+        types = self._python_types | types  # for an input with no record
         kinds = (JSON_TEXT if name in as_json else _text_type(types.get(name, pa.string()), binary) for name in names)
         return replace(reading, texts=tuple(map(pa.field, names, kinds)))
 
