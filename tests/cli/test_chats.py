@@ -2,6 +2,7 @@
 
 import json
 import random
+from datetime import date
 from pathlib import Path
 
 import apache_beam as beam
@@ -109,3 +110,20 @@ def test_inspect_shows_both_ends_of_long_stretches_in_preference_rows(tmp_path, 
     assert all(part in shown for part in ("first river", "more tokens …]", "river last", "⟦yes⟨", "⟦<b>no⟨"))
     assert "<b>no" not in (tmp_path / "page.html").read_text()
     assert run(["verify", str(tmp_path / "out"), "--sample", "1"]) == 0
+
+
+def test_a_job_that_goes_on_another_day_keeps_its_date(tmp_path, monkeypatch):
+    (template := tmp_path / "dated.jinja").write_text("{{ strftime_now('%Y-%m-%d') }}" + TEMPLATE.read_text())
+    source, flags = save(tmp_path / "in.jsonl", CHATS), [*FLAGS[:3], template, "--chunk-size", "8kB"]
+
+    class LongAgo(date):
+        @classmethod
+        def today(cls):
+            return cls(2001, 2, 3)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("tokenmill.jobs.tokenize_run.date", LongAgo)
+        assert tokenize(source, tmp_path / "out", *flags, "--task", "0/2") == 0
+    assert tokenize(source, tmp_path / "out", *flags) == 0
+    texts = tokenmill.load(SAMPLE_TOKENIZER).decode(table_of(tmp_path / "out")["input_ids"].to_pylist())
+    assert [text[:10] for text in texts] == ["2001-02-03"] * len(CHATS)
