@@ -162,7 +162,7 @@ def _contestant(job: CountJob, name: str) -> Contestant:
         return Contestant(tokenizer)
     lookup = Lookup(job.vocab, match_special_tokens=matches)
     # Without an unknown token, one further id stands for all the words that the vocabulary lacks.
-    return Contestant(tokenizer, lookup if lookup.vocab.has_unk else Lookup(lookup.vocab, 1, matches))
+    return Contestant(lookup.fed_by(tokenizer), lookup if lookup.vocab.has_unk else Lookup(lookup.vocab, 1, matches))
 
 
 def _check_columns(reader: RecordReader, by: str | None) -> None:

@@ -84,6 +84,8 @@ def base(request, tmp_path_factory):
     library.add_special_tokens(["<|turn|>"])
     library.add_tokens(["<think>"])
     library.save(str(folder / "m/tokenizer.json"))
+    config = json.loads((folder / "m/tokenizer_config.json").read_bytes())
+    (folder / "m/tokenizer_config.json").write_text(json.dumps({**config, "model_max_length": 10**30}))
     (folder / "m/chat_template.jinja").write_text(TEMPLATE)
     return folder / "m"
 

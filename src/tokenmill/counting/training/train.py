@@ -67,7 +67,8 @@ class Trainer:
     @property
     def fingerprint(self) -> str:
         """A digest of what is taken from files and does not show in the counts. Empty if there is nothing."""
-        return metadata.digest(self._settings, self._templates) if self._settings or self._templates else ""
+        settings = config_bytes(self._settings)  # as JSON, since model_max_length is often beyond 64 bits
+        return metadata.digest(settings, self._templates) if self._settings or self._templates else ""
 
     @property
     def names(self) -> list[str]:
