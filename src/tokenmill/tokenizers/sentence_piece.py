@@ -100,9 +100,9 @@ class SentencePieceTokenizer(Tokenizer):
     @derived
     def model(self) -> Any:
         """The parsed `ModelProto`."""
-        from sentencepiece import sentencepiece_model_pb2
+        from tokenmill.tokenizers.sentence_piece_proto import ModelProto
 
-        return sentencepiece_model_pb2.ModelProto.FromString(self._content)  # type: ignore[attr-defined]
+        return ModelProto.FromString(self._content)
 
     @derived
     def library(self) -> Any:
