@@ -48,12 +48,25 @@ import rustbpe
 pattern = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 rustbpe.Tokenizer().train_from_iterator(texts, size, pattern=pattern)
 """
+SENTENCEPIECE = """
+import sentencepiece
+lines = (line for text in texts for line in text.splitlines())
+sentencepiece.SentencePieceTrainer.train(
+    sentence_iterator=lines, model_prefix=output + "/model", vocab_size=size, model_type="bpe", byte_fallback=True,
+    normalization_rule_name="identity", remove_extra_whitespaces=False, split_digits=True, num_threads=2, minloglevel=2,
+)
+"""
+SCIKIT_LEARN = """
+from sklearn.feature_extraction.text import CountVectorizer
+CountVectorizer(tokenizer=str.split, token_pattern=None, ngram_range=(1, 2), min_df=2).fit(texts)
+"""
 
 
 def run(bench: Bench) -> None:
     _counting(bench)
     _vocab_job(bench)
     _byte_bpe(bench)
+    _other_jobs(bench)
     _compression(bench)
     _long_tail(bench)
 
@@ -99,10 +112,38 @@ def _byte_bpe(bench: Bench) -> None:
     table.compare(case, ours, "tokenizers", _rate(whole, theirs), target=5)
     python = peer_python("trainers", "gigatoken", "rustbpe")
     for name, program in (("gigatoken", GIGATOKEN), ("rustbpe", RUSTBPE)):
-        table.compare(case, ours, name, _rate(whole, _peer(bench, python, program, whole, size)[0]), target=2)
+        table.compare(case, ours, name, _rate(whole, _peer(bench, python, program, whole, size)[0]), target=3)
     merges = [json.loads((folder / "tokenizer.json").read_bytes())["model"]["merges"] for folder in (output, reference)]
     differing = sum(left != right for left, right in zip(*merges, strict=True))
     table.measure("merges that differ from tokenizers'", differing, unit="merges", at_most=0)
+
+
+def _other_jobs(bench: Bench) -> None:
+    size = 1000 if bench.quick else 32000
+    table = Table(f"Extending, byte fallback and n-grams, start-up included, {WORKERS} cores")
+    whole, part, small = _files(bench, None), _files(bench, 25), _files(bench, 0.1)
+    python = peer_python("trainers", "gigatoken", "rustbpe")
+
+    def rate(command: str, files: list[Path], *flags: object) -> float:
+        return _rate(files, _ours(bench, command, files, *flags)[0])
+
+    # No peer here continues a BPE, so the yardstick is the fastest one learning as many tokens afresh.
+    base, added = ["--base", "openai-community/gpt2", "--add-tokens"], size // 4
+    rate("train", small, *base, 10)  # compiles
+    afresh = _rate(whole, _peer(bench, python, GIGATOKEN, whole, 257 + added)[0])
+    table.compare(f"{added:,} tokens added to GPT-2", rate("train", whole, *base, added), "gigatoken, afresh", afresh)
+
+    fallback = ["--algorithm", "bpe", "--byte-fallback", "--vocab-size"]
+    rate("train", small, *fallback, 300)
+    theirs = _rate(part, _peer(bench, sys.executable, SENTENCEPIECE, part, size)[0])
+    table.compare(
+        f"byte fallback, {_size(part)}", rate("train", part, *fallback, size), "sentencepiece", theirs, target=3
+    )
+
+    bigrams = ["--tokenizer", "whitespace", "--lowercase", "--ngrams", 2, "--min-documents", 2]
+    rate("vocab", small, *bigrams)
+    theirs = _rate(part, _peer(bench, peer_python("scikit-learn", "scikit-learn"), SCIKIT_LEARN, part)[0])
+    table.compare(f"1-2-grams, {_size(part)}", rate("vocab", part, *bigrams), "CountVectorizer", theirs, target=2)
 
 
 def _compression(bench: Bench) -> None:
