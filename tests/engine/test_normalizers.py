@@ -52,6 +52,7 @@ CHAINS = {
     "CLIP": [n.NFC(), n.Replace(Regex(r"\s+"), " "), n.Lowercase()],
     "converted": [PRECOMPILED, n.Strip(left=False), n.Replace(Regex(" {2,}"), "▁")],
     "trimmed": [PRECOMPILED, n.Replace(Regex(r"\A +| +\z"), ""), COLLAPSE, n.Replace(" ", "▁")],
+    "padded": [n.BertNormalizer(), n.Strip()],
     "counted": [n.Prepend("ab"), n.Replace(Regex(r"\p{L}{2,3}|\.|\d{2}"), "<>"), n.Replace("'", "")],
     "any pattern": [n.Replace(Regex(r"(?<=a)\s|[.,](?!\s)|'s"), "é "), n.Nmt()],
 }
@@ -97,7 +98,9 @@ def test_chains_of_normalizers_around_added_tokens(name, t5, tmp_path):
     assert_engine_agrees(load(tokenizer, tmp_path), TEXTS, [Wanted("char")])
 
 
-@pytest.mark.parametrize(("name", "scheme"), [("DeBERTa-v3", "first"), ("XLNet", "always"), ("converted", "first")])
+@pytest.mark.parametrize(
+    ("name", "scheme"), [("DeBERTa-v3", "first"), ("XLNet", "always"), ("converted", "first"), ("padded", "first")]
+)
 def test_chains_before_unigram(name, scheme, t5, tmp_path):
     tokenizer = Tokenizer.from_str(json.dumps(t5))
     tokenizer.normalizer, tokenizer.pre_tokenizer = chain(name, t5), p.Metaspace(prepend_scheme=scheme)
@@ -149,6 +152,14 @@ def test_trimming_a_space_that_was_added_takes_nothing(text, spares_first, expec
     tokenizer = single_bytes(prefix=True, merges=RED[:3], processor=trimming)
     tokenizer.add_tokens(["<k>", "Ġk"])
     assert on_both_paths(load(tokenizer, tmp_path), text) == expected
+
+
+def test_trimming_keeps_an_added_token_that_the_normalizer_puts_spaces_around(tmp_path):
+    tokenizer = Tokenizer(models.WordPiece({"[UNK]": 0, "a": 1}))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = n.BertNormalizer(), p.BertPreTokenizer()
+    tokenizer.post_processor = processors.RobertaProcessing(("a", 1), ("a", 1), add_prefix_space=False)
+    tokenizer.add_tokens(["中"])
+    assert on_both_paths(load(tokenizer, tmp_path), "a中a") == [(0, 1), (1, 2), (2, 3)]
 
 
 def test_trimming_takes_a_space_that_a_normalizer_made_only_from_another_space(tmp_path):

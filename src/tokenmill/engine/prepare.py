@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tokenmill.arrays.batch import Int64s, Texts, Tokens
-from tokenmill.engine.cut import OPENS_TEXT, Sections
+from tokenmill.engine.cut import ADDED, AFTER_ADDED, OPENS_TEXT, Sections
 from tokenmill.kernels.utf8 import Bytes
 
 Undo = Callable[[Tokens, bool], Tokens]
@@ -37,6 +37,22 @@ class Prepared(NamedTuple):
 class Stage(Protocol):
     def apply(self, prepared: Prepared) -> Prepared:
         """The sections after this stage. Their offsets count characters."""
+
+
+class TrackingStart(NamedTuple):
+    """Runs stages, after which a section opens its text only if its first character comes from the text's first."""
+
+    stages: Sequence[Stage]
+
+    def apply(self, prepared: Prepared) -> Prepared:
+        result = prepared._replace(undos=())
+        for stage in self.stages:
+            result = stage.apply(result)
+        _, kinds, offsets = result.sections
+        openers = Tokens(np.arange(len(kinds) + 1), np.zeros_like(offsets), offsets.copy(), offsets + 1)
+        opens = result.restore(openers, with_offsets=True).starts == 0
+        kinds = np.where(kinds == ADDED, ADDED, np.where(opens, OPENS_TEXT, AFTER_ADDED)).astype(np.uint8)
+        return result._replace(sections=result.sections._replace(kinds=kinds), undos=prepared.undos + result.undos)
 
 
 def prepare(stages: Sequence[Stage], texts: Texts) -> Prepared:

@@ -137,11 +137,14 @@ class ByteFallback(NamedTuple):
 
     model: Unigram
     byte_ids: Int32s
+    spelling: Bytes  # of the unknown token: a text that spells just this keeps the id
 
     def tokenize(self, data: Bytes, words: Words) -> Tokens:
         found = self.model.tokenize(data, words)
         ids, starts, ends = (column[: found.splits[-1]] for column in found[1:])
         unknown = ids == self.model.unknown
+        alike = np.flatnonzero(unknown & (ends - starts == len(self.spelling)))
+        unknown[alike] = (data[starts[alike, None] + np.arange(len(self.spelling))] != self.spelling).any(axis=1)
         counts = np.where(unknown, ends - starts, 1)
         firsts = np.append(0, np.cumsum(counts))
         ids, starts, ends, unknown = (np.repeat(column, counts) for column in (ids, starts, ends, unknown))

@@ -11,7 +11,7 @@ import numpy as np
 
 from tokenmill.arrays.batch import Int32s, Int64s, Texts, Tokens, allocate, read_only
 from tokenmill.engine.characters import code_points
-from tokenmill.engine.cut import AFTER_ADDED, OPENS_TEXT, Sections
+from tokenmill.engine.cut import Sections
 from tokenmill.engine.offsets import count_characters
 from tokenmill.engine.prepare import Prepared, Undo
 from tokenmill.kernels.intrinsics import i64, u
@@ -60,17 +60,16 @@ class Patches(NamedTuple):
         splits = np.arange(len(starts) + 1) * len(content)
         return cls(starts, ends, splits, points, np.repeat(sources, len(content)).astype(np.int32))
 
-    def apply(self, prepared: Prepared, keeps_start: bool = False) -> Prepared:
-        """A text that loses its first character no longer counts as a text's start, unless `keeps_start`."""
+    def apply(self, prepared: Prepared) -> Prepared:
         if not len(self.starts):
             return prepared
         sections, characters = prepared.sections, int(self.splits[-1])
         size = int(sections.bounds[-1] - sections.bounds[0]) + 4 * characters
         out = Texts(allocate(size + 16, np.uint8), np.zeros_like(sections.bounds))
-        room, kinds = characters + len(self.starts), sections.kinds.copy()
+        room = characters + len(self.starts)
         shifts = _Shifts(np.zeros_like(sections.bounds), allocate(room, np.int32), allocate(room, np.int32))
-        _apply(self, prepared.data, sections, out, shifts, kinds)
-        patched = Sections(out.bounds, sections.kinds if keeps_start else kinds, sections.offsets)
+        _apply(self, prepared.data, sections, out, shifts)
+        patched = sections._replace(bounds=out.bounds)
         undo: Undo = partial(_undo, shifts)
         undos = (*prepared.undos, undo) if shifts.splits[-1] else prepared.undos
         return Prepared(read_only(out.data[: out.bounds[-1]]), patched, prepared.firsts, undos)
@@ -116,9 +115,9 @@ def _write(data: Bytes, at: int, point: int) -> int:
 
 
 @tight_loop
-def _apply(patches: Patches, data: Bytes, sections: Sections, out: Texts, shifts: _Shifts, kinds: Bytes) -> None:
+def _apply(patches: Patches, data: Bytes, sections: Sections, out: Texts, shifts: _Shifts) -> None:
     size = patch = count = 0
-    for section in range(len(kinds)):
+    for section in range(len(sections.kinds)):
         at, end, distance = sections.bounds[section], sections.bounds[section + 1], 0
         written = i64(sections.offsets[section])
         while patch < len(patches.starts) and patches.starts[u(patch)] < end:
@@ -130,8 +129,6 @@ def _apply(patches: Patches, data: Bytes, sections: Sections, out: Texts, shifts
                 source = origin + (patches.sources[u(index)] if index < last else count_characters(data, start, stop))
                 shifts.offsets[u(count)], shifts.distances[u(count)] = written, source - written
                 count, distance = count + (source - written != distance), source - written
-                if written == 0 and source > 0 and kinds[section] == OPENS_TEXT:
-                    kinds[section] = AFTER_ADDED
                 if index < last:
                     size, written = _write(out.data, size, i64(patches.points[u(index)])), written + 1
             at, patch = stop, patch + 1

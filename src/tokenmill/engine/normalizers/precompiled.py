@@ -50,7 +50,7 @@ class Precompiled(NamedTuple):
         if joined := [number for number in np.flatnonzero(doubts) if self._is_joined(prepared, int(doubts[number]))]:
             doubts[joined] = _JOINED
             patches = Patches.found_by(find, len(candidates))
-        return patches.apply(prepared, keeps_start=True)
+        return patches.apply(prepared)
 
     def _is_joined(self, prepared: Prepared, at: int) -> bool:
         """Whether the five bytes at `at` belong to an emoji sequence or a conjunct that starts earlier."""

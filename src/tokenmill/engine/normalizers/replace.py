@@ -73,7 +73,7 @@ class Strip(NamedTuple):
 
     def apply(self, prepared: Prepared) -> Prepared:
         find = partial(_find_ends, self, prepared.data, prepared.sections)
-        return Patches.found_by(find, 2 * len(prepared.sections.kinds)).apply(prepared, self.only_text_start)
+        return Patches.found_by(find, 2 * len(prepared.sections.kinds)).apply(prepared)
 
 
 class Prepend(NamedTuple):

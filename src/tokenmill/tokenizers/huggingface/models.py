@@ -83,10 +83,9 @@ def _read_unigram(model: Config, respell: Respell) -> Unigram | ByteFallback:
     found = build_unigram(ids, scores, scores.min(), DECLINED if unknown is None else unknown)
     if unknown is None or not model.get("byte_fallback"):
         return found
-    # The library keeps the unknown id for a text that spells that token, and an unknown `▁` is not the byte of a space.
-    if " " not in model["vocab"][unknown][0] or " " not in ids:  # a hidden token's name has a space
-        return found._replace(unknown=DECLINED)
-    return ByteFallback(found, np.array(byte_fallback(written), np.int32))
+    require(" " in ids, "byte fallback in a vocabulary without ▁")
+    spelling = np.frombuffer(model["vocab"][unknown][0].encode(), np.uint8)
+    return ByteFallback(found, np.array(byte_fallback(written), np.int32), spelling)
 
 
 def _as_library_reads(score: float) -> float:

@@ -42,11 +42,6 @@ class Step(NamedTuple):
 def read_steps(normalizers: Sequence[Config]) -> list[Step]:
     """Normalizers as passes over whole texts."""
     found = []
-    # SentencePiece's rules delete control characters, and those that open a text are hidden from every step.
-    for step in [step for step in normalizers if step["type"] == "Precompiled"][:1]:
-        if step is not normalizers[0]:
-            deleted = "".join(key for key, target in charsmap.read_rules(step).items() if not target and not key[1:])
-            found.append(Step(replace.Strip(set_of(deleted), NOTHING, only_text_start=True), _points(deleted)))
     opened = [part for step in normalizers for part in _without_sorting(step)]
     for by_character, group in itertools.groupby(opened, lambda step: step["type"] in BY_CHARACTER):
         if by_character:
@@ -55,6 +50,12 @@ def read_steps(normalizers: Sequence[Config]) -> list[Step]:
         else:
             found += map(_read_step, group)
     return found
+
+
+def hiding_start(step: Config) -> Stage:
+    """Takes from a text's start what a `Precompiled` step would delete, so that no other step sees it."""
+    deleted = "".join(key for key, target in charsmap.read_rules(step).items() if not target and len(key) == 1)
+    return replace.Strip(set_of(deleted), NOTHING, only_text_start=True)
 
 
 def read_by_character(normalizers: Sequence[Config]) -> Normalization:

@@ -11,11 +11,19 @@ from tokenmill.engine.build import require
 from tokenmill.engine.characters import CharacterSet
 from tokenmill.engine.core import Recipe
 from tokenmill.engine.offsets import BY_TEXT, Trimming
+from tokenmill.engine.prepare import Stage, TrackingStart
 from tokenmill.tokenizers import word_level_recipe as word_level
 from tokenmill.tokenizers.huggingface import byte_level, metaspace
 from tokenmill.tokenizers.huggingface.config import Config, normalize_with, steps
 from tokenmill.tokenizers.huggingface.models import read_model
-from tokenmill.tokenizers.huggingface.normalizers import BY_CHARACTER, NOTHING, read_by_character, read_steps, set_of
+from tokenmill.tokenizers.huggingface.normalizers import (
+    BY_CHARACTER,
+    NOTHING,
+    hiding_start,
+    read_by_character,
+    read_steps,
+    set_of,
+)
 from tokenmill.tokenizers.huggingface.pre_tokenizers import read_steps as read_splitters
 from tokenmill.tokenizers.huggingface.trimming import WHITE_SPACE, Trim, count_spaces, trimming_steps
 
@@ -46,8 +54,14 @@ def recipe(config: Config, matched: Sequence[Config], ids: Mapping[str, int], tr
         found = metaspace.recipe(normalizers, passes, own, splitters, model)
     # The library finds the added tokens that are not normalised, normalises what lies between, and finds the others.
     raw, normalized = (_read_added(config, matched, ids, late) for late in (False, True))
-    stages = [*raw, *(step.stage for step in passes), *normalized]
-    return replace(found, stages=stages, trimming=trim and _trimming(trim, ids))
+    stages: list[Stage] = [*(step.stage for step in passes), *normalized]
+    prefixes_first = bool(passes) and any(step.get("prepend_scheme") == "first" for step in splitters)
+    if prefixes_first:
+        stages = [TrackingStart(stages)]
+    precompiled = [step for step in normalizers if step["type"] == "Precompiled"]
+    if precompiled and (prefixes_first or precompiled[0] is not normalizers[0]):
+        stages.insert(0, hiding_start(precompiled[0]))
+    return replace(found, stages=[*raw, *stages], trimming=trim and _trimming(trim, ids))
 
 
 def span_normalizers(config: Config, matched: Sequence[Config]) -> list[Config]:

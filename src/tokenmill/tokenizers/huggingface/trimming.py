@@ -63,23 +63,24 @@ def read_trim(config: Config, added: Sequence[Config], ids: dict[str, int], by_t
     byte_level = [step for step in splitters if step.get("type") == "ByteLevel"]
     spaces = WHITE_SPACE + BYTE_SPACE * bool(byte_level)
     spelled = [token["content"] for token in added] if byte_level else ids
-    spaced = [
-        token
+    normalize = normalize_with(normalizers)
+    spaced = any(
+        token["lstrip"] or token["rstrip"] or any(count_spaces(normalize(token["content"]), WHITE_SPACE))
         for token in added
-        if token["lstrip"] or token["rstrip"] or token["content"].strip(WHITE_SPACE) != token["content"]
-    ]
+        if token["normalized"]
+    )
     adds_prefix = any(step.get("add_prefix_space") for step in byte_level)
     moves_spaces = any(step.get("type") not in _KEEP_SPACES for step in normalizers)
     if not (
         (adds_prefix and (added or len(splitters) > 1 or not spares_first))
         or (moves_spaces and (byte_level or config["model"]["type"] != "WordPiece"))
-        or (moves_spaces and any(token["normalized"] for token in spaced))
+        or config["model"]["type"] == "Unigram"  # whose unknown token can be any text
+        or (moves_spaces and spaced)
         or any(BYTE_SPACE in (token[:1], token[-1:]) for token in spelled)  # as a letter, which the library trims too
     ):
         return Trim(spares_first, spaces, frozenset(by_text), "")
     real, spacing = " " if byte_level else WHITE_SPACE, ""
     if moves_spaces:
-        normalize = normalize_with(normalizers)
         # Between two letters, as a normalizer may treat the ends of a text differently.
         for character in map(chr, [*range(0x3100), *range(0xFC00, 0x10000)]):
             if (found := normalize(f"a{character}a")) == normalize("a a"):
