@@ -166,4 +166,4 @@ class CountingRun(StagedJob):
         )
         if total >= 2**63:
             raise InputError(f"the counts add up to {total:,}, which is more than 64 bits hold")
-        return [SourceFigures(one.name, one.weight, *own) for one, *own in zip(sources, tokens, factors, strict=True)]
+        return [SourceFigures(one.name, one.weight, tokens[at], factors[at]) for at, one in enumerate(sources)]

@@ -179,7 +179,7 @@ def _preview_counting(job: VocabJob | TrainJob) -> Preview:
         files,
         name,
         len(chunks),
-        _shares(left, chunks),
+        _shares(left, [part.content for part in chunks]),
         sample,
         whole + Amounts(output_bytes=size),
         examples=examples,

@@ -59,6 +59,8 @@ def _keyed(element: Any, per_key: bool) -> Iterator[tuple[str, Any]]:
 
 
 def _read_pair(element: Any) -> tuple[str | None, tuple[str, int]]:
+    token: Any
+    count: Any
     if isinstance(element, dict) or elements.is_row(element):
         record = elements.fields_of(element, "token")
         key, token, count = record.get(KEY), record.get("token"), record.get("count")

@@ -162,6 +162,11 @@ def test_the_figures_are_the_librarys_on_text_that_was_not_trained_on(base, tmp_
     result = json.loads((out / "__meta__/summary.json").read_bytes())["result"]
     assert result["held_out"] == {"tokens_before": before, "tokens_after": after}
     assert after < 0.8 * before
+    tight = extend(base, tmp_path, "--hold-out", 0.2, "--train-memory", "200kB", name="tight")
+    result = json.loads((tight / "__meta__/summary.json").read_bytes())["result"]
+    assert "beyond --train-memory" in result["left_out"]
+    assert result["held_out"]["tokens_before"] == before
+    assert result["held_out"]["tokens_after"] >= sum(len(library_of(tight).encode(text)) for text in held)
     rest = extend(base, tmp_path, "--hold-out", 0, texts=[text for text in NEW if text not in held], name="rest")
     assert visible_files(rest) == visible_files(out)
 

@@ -102,7 +102,7 @@ class BaseWordCounter(Portable):
             starts[firsts] = ends[firsts] = np.array([_class_of(chr(point)) for point in distinct])[numbers]
             symbols = symbols.copy()
             symbols[firsts] = points + self.tokenizer.max_id + 1
-            symbols, starts, ends = (np.delete(column, dropped) for column in (symbols, starts, ends))
+            symbols, starts, ends = np.delete(symbols, dropped), np.delete(starts, dropped), np.delete(ends, dropped)
             word_ids = None if word_ids is None else np.delete(word_ids, dropped)
             splits = splits - np.searchsorted(dropped, splits)
 
@@ -151,6 +151,14 @@ def _class_of(character: str) -> int:
     if character.isspace():
         return _ALONE
     return {"L": _LETTER, "M": _LETTER, "N": _DIGIT}.get(unicodedata.category(character)[0], _OTHER)
+
+
+def tokens_in(words: Counts, base: HuggingFaceTokenizer) -> int:
+    """How many tokens the base model makes of these words."""
+    symbols, bounds = symbols_of(words)
+    points = symbols - (base.max_id + 1)
+    sizes = 1 + (points >= 0x80).astype(np.int8) + (points >= 0x800) + (points >= 0x10000)
+    return int(np.add.reduceat(sizes, bounds[:-1], dtype=np.int64) @ words.counts) if words.rows else 0
 
 
 def is_held_out(words: Counts) -> NDArray[np.bool_]:

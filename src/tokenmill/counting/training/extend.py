@@ -9,8 +9,9 @@ from tokenmill.arrays.batch import CODE_POINTS, Int32s, Int64s
 from tokenmill.counting.counts import Counts
 from tokenmill.counting.options import TrainOptions
 from tokenmill.counting.summary import HeldOut
-from tokenmill.counting.training.base_model import symbols_of
+from tokenmill.counting.training.base_model import symbols_of, tokens_in
 from tokenmill.counting.training.merges import Limits, learn_merges
+from tokenmill.counting.training.words import ChosenWords
 from tokenmill.errors import ConfigError
 from tokenmill.tokenizers.huggingface.config import Config, special_entries
 from tokenmill.tokenizers.huggingface.tokenizer import HuggingFaceTokenizer
@@ -67,18 +68,9 @@ class Extended(NamedTuple):
     size: int
 
 
-def tokens_in(words: Counts, base: HuggingFaceTokenizer) -> int:
-    """How many tokens the base model makes of these words."""
-    symbols, bounds = symbols_of(words)
-    points = symbols - (base.max_id + 1)
-    sizes = 1 + (points >= 0x80).astype(np.int8) + (points >= 0x800) + (points >= 0x10000)
-    return int(np.add.reduceat(sizes, bounds[:-1], dtype=np.int64) @ words.counts) if words.rows else 0
-
-
-def extend(
-    base: HuggingFaceTokenizer, words: Counts, held_out: Counts, options: TrainOptions
-) -> tuple[Extended, HeldOut]:
-    """The new tokenizer.json, and what it does to the `held_out` words, which are merged along with no weight."""
+def extend(base: HuggingFaceTokenizer, chosen: ChosenWords, options: TrainOptions) -> tuple[Extended, HeldOut]:
+    """The new tokenizer.json, and what it does to the held-out words, which are merged along with no weight."""
+    words, held_out = chosen.words, chosen.held_out
     config, wanted = base.config, options.add_tokens or 0
     # The library numbers added tokens on from the model's size, so they keep their ids only as part of the model.
     ids = dict(config["model"]["vocab"])
@@ -108,7 +100,8 @@ def extend(
     added = [{**token, "id": ids.get(token["content"], token["id"])} for token in config["added_tokens"]]
     model = {**config["model"], "vocab": ids, "merges": _with_merges(config["model"]["merges"], growth.merges)}
     config = {"version": "1.0", **config, "added_tokens": added + special_entries(specials, ids), "model": model}
-    figures = HeldOut(tokens_in(held_out, base), int(growth.lengths[words.rows :] @ held_out.counts))
+    before, after = tokens_in(held_out, base), int(growth.lengths[words.rows :] @ held_out.counts)
+    figures = HeldOut(before + chosen.unmeasured, after + chosen.unmeasured)
     return Extended(config, new_tokens, len(known) + len(learned) + len(specials)), figures
 
 

@@ -82,17 +82,17 @@ class Trainer:
         from tokenmill.counting.training.words import choose_words, plus
 
         options = self._options
-        words, held_out, left_out = choose_words(ordered, options)
-        figures = ModelFigures(options.vocab_size, plus(WordTotals(), words.counts), left_out)
+        chosen = choose_words(ordered, options, self._base)
+        figures = ModelFigures(options.vocab_size, plus(WordTotals(), chosen.words.counts), chosen.left_out)
         if self._base is None:
-            files = _train_afresh(words, options)
+            files = _train_afresh(chosen.words, options)
         else:
             from tokenmill.counting.training.extend import extend
 
-            made, measured = extend(self._base, words, held_out, options)
+            made, measured = extend(self._base, chosen, options)
             lines = msgspec.json.Encoder().encode_lines(made.new_tokens)
             files = {NEW_TOKENS_FILE: lines, MODEL_FILE: msgspec.json.format(msgspec.json.encode(made.config))}
-            added, measure = made.size - self._base.max_id - 1, measured if held_out.rows else None
+            added, measure = made.size - self._base.max_id - 1, measured if measured.tokens_before else None
             figures = msgspec.structs.replace(figures, size=made.size, added=added, held_out=measure)
         config = {"tokenizer_class": "PreTrainedTokenizerFast", **self._settings, **options.roles}
         others = {_template_file(name): template.encode() for name, template in self._templates.items()}
