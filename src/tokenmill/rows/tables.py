@@ -95,7 +95,7 @@ def regroup(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     small: list[pa.RecordBatch] = []
     small_bytes = 0
     for batch in batches:
-        size = batch.nbytes
+        size = _size(batch)
         if size < _SMALL_BYTES:
             small.append(batch)
             small_bytes += size
@@ -110,10 +110,17 @@ def regroup(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 def _halved(batch: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
     halves = [batch[: batch.num_rows // 2], batch[batch.num_rows // 2 :]] if size > _LARGE_BYTES else []
-    sizes = [half.nbytes for half in halves]
+    sizes = [_size(half) for half in halves]
     # Halves that are no smaller hold one long record, or share a dictionary that no slicing will shrink.
     if batch.num_rows < 2 or not halves or min(sizes) > 0.9 * size:
         yield batch
         return
     for half, half_size in zip(halves, sizes, strict=True):
         yield from _halved(half, half_size)
+
+
+def _size(batch: pa.RecordBatch) -> int:
+    try:
+        return int(batch.nbytes)
+    except pa.ArrowTypeError:  # older versions of Arrow cannot measure a slice of string views
+        return int(batch.get_total_buffer_size())

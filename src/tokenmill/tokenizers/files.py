@@ -117,9 +117,9 @@ class HubFolder(Folder):
         self._went_online = True
         try:
             return Path(hf_hub_download(self.name, filename, revision=self._revision))
-        except errors.RemoteEntryNotFoundError:
-            return None
         except (OSError, ValueError, errors.HfHubHTTPError) as error:
+            if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
+                return None
             # Mirrors answer for a missing file with a bare 404, which the client reports as being offline.
             response = getattr(error, "response", getattr(error.__cause__, "response", None))
             status = getattr(response, "status_code", None)

@@ -27,7 +27,7 @@ class BatchCoder(Coder):
         return from_bytes(encoded)
 
     def estimate_size(self, value: pa.RecordBatch) -> int:
-        return int(value.nbytes)
+        return int(value.get_total_buffer_size())
 
 
 registry.register_coder(pa.RecordBatch, BatchCoder)
