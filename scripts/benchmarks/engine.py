@@ -11,9 +11,19 @@ from benchmarks.harness import ROOT, Bench, peer_python
 from benchmarks.models import CORPORA, MODELS
 
 CONTESTANT = Path(__file__).with_name("engine_contestant.py")
-PEERS = ("gigatoken", "fastokens", "tokie", "tokenizers>=1", "sentencepiece", "tiktoken", "rjieba", "numpy")
+PEERS = (
+    "gigatoken",
+    "fastokens",
+    "tokie",
+    "iree-tokenizer",
+    "tokenizers>=1",
+    "sentencepiece",
+    "tiktoken",
+    "rjieba",
+    "numpy",
+)
 IN_OUR_ENVIRONMENT = ("offsets", "ids", "pyarrow", "jieba", "sacremoses")
-FROM_JSON = ("gigatoken", "fastokens", "tokie", "tokenizers")
+FROM_JSON = ("gigatoken", "fastokens", "tokie", "iree", "tokenizers")
 
 
 class Case(NamedTuple):
@@ -25,8 +35,8 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("GPT-2", FROM_JSON, 1),
-    Case("Llama 3", (*FROM_JSON, "tiktoken"), 1),
+    Case("GPT-2", FROM_JSON, 1.3),
+    Case("Llama 3", (*FROM_JSON, "tiktoken"), 1.3),
     *(Case(f"BERT {name}", FROM_JSON, 2) for name in ("uncased", "cased", "multilingual")),
     *(
         Case(f"{name} {form}", (*FROM_JSON, "sentencepiece"), 2)

@@ -55,6 +55,12 @@ def tokie(model):
     return list, lambda batch: tokenizer.encode_batch_flat(batch, add_special_tokens=False)
 
 
+def iree(model):
+    from iree.tokenizer import Tokenizer
+
+    return list, Tokenizer.from_file(model["json"]).encode_batch_to_array
+
+
 def tokenizers(model):
     import tokenizers
 
@@ -105,7 +111,7 @@ def sacremoses(model):
     return list, lambda batch: [tokenizer.tokenize(text) for text in batch]
 
 
-PEERS = (gigatoken, fastokens, tokie, tokenizers, sentencepiece, tiktoken, pyarrow, jieba, rjieba, sacremoses)
+PEERS = (gigatoken, fastokens, tokie, iree, tokenizers, sentencepiece, tiktoken, pyarrow, jieba, rjieba, sacremoses)
 LOADERS = {"offsets": ours("char"), "ids": ours("none"), **{load.__name__: load for load in PEERS}}
 
 

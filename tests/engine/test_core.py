@@ -33,6 +33,24 @@ def test_batches_caches_and_threads_change_nothing(batch, max_spans, threads, sa
     assert joined(found) == joined([tokenizer.encode_with_library(Texts.from_strings(TEXTS), Wanted("char"))])
 
 
+def test_a_full_cache_keeps_the_spans_in_use(sample_tokenizer):
+    tokenizer, resolved = tokenmill.load(sample_tokenizer), []
+    recipe = tokenizer._recipe()
+
+    class Watched:
+        def resolve(self, spans, kinds, measure):
+            resolved.extend(spans.to_arrow().to_pylist())
+            return recipe.resolver.resolve(spans, kinds, measure)
+
+    engine = Engine(dataclasses.replace(recipe, resolver=Watched()), tokenizer.encode_with_library, max_spans=2000)
+    for first in (*range(0, 6000, 50), 0):
+        texts = Texts.from_strings(["a the zqx " + " ".join(map(str, range(first, first + 50)))])
+        assert joined([engine.encode(texts, Wanted("char"))]) == joined(
+            [tokenizer.encode_with_library(texts, Wanted("char"))]
+        )
+    assert [resolved.count(span) for span in (" the", " zqx", " 49")] == [0, 1, 2]
+
+
 def test_texts_that_span_blocks_and_spans_that_span_windows(sample_tokenizer):
     rng = random.Random(14)
     many_spans = "".join(rng.choices(["a ", "é.", "1\n", "中,"], k=BLOCK_SPANS))

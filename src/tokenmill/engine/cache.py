@@ -6,14 +6,19 @@ holds the ids, then the starts, then the ends.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tokenmill.arrays.batch import Int32s, Int64s, Tokens, UInt32s, allocate
-from tokenmill.engine.cut import BLOCK_SPANS, Block
-from tokenmill.engine.table import VALUE, WIDTH, SpanTable, with_room
+from tokenmill.arrays.batch import Int32s, Int64s, Texts, Tokens, UInt32s, allocate
+from tokenmill.engine.cut import BLOCK_SPANS, INNER, Block
+from tokenmill.engine.table import VALUE, WIDTH, Entries, Positions, SpanTable, with_room
 from tokenmill.kernels.intrinsics import i64, prefetch, u, unpack4
 from tokenmill.kernels.jit import inline, tight_loop
 
-MAX_SPANS = 730_000  # what 32 MiB of entries hold; paging in a larger table cost more than it saved
+MAX_SPANS = 1_460_000  # what 64 MiB of entries hold: the distinct words of about a gigabyte of prose
+MAX_SEEDS = 1 << 17
+NO_SEEDS: Entries = np.empty(0, np.uint64)
+_SEEDED_SLOTS = 1 << 20  # enough for the first hundred megabytes or so, since growing takes time
+_NEARLY_FULL = 0.9
 _MAX_ARENA = 2**24  # 64 MiB
 _MAX_KEY_BYTES = 2**25
 _LANES, _FIRST_LANE = 2 * WIDTH, 2 * VALUE
@@ -46,32 +51,52 @@ class Output:
 
 
 class TokenCache:
-    """Bounded by starting afresh when full. For one thread at a time."""
+    """Starts with `seeds`, and when full starts again with the spans used lately. For one thread at a time."""
 
-    def __init__(self, max_spans: int) -> None:
+    def __init__(self, max_spans: int, seeds: Entries = NO_SEEDS) -> None:
         self._max_spans = max_spans
         self._table = SpanTable()
         self._arena, self._arena_used = np.empty(0, np.int32), 0
-        self._slots = np.zeros(BLOCK_SPANS + _AHEAD, np.uint32)
+        self.slots = np.zeros(BLOCK_SPANS + _AHEAD, np.uint32)
+        self._uses = np.zeros(0, np.uint8)  # by slot, in how many blocks since the cache was nearly full
+        if 0 < len(seeds) // WIDTH < max_spans:
+            self._table.refill(seeds, _SEEDED_SLOTS)
 
     def look_up(self, block: Block) -> UInt32s:
         """The numbers of the spans that were not known. `store` must get their tokens before `emit` is called."""
         table = self._table
-        if table.count > self._max_spans or table.long_bytes > _MAX_KEY_BYTES or self._arena_used > _MAX_ARENA:
-            table.clear()
-            self._arena, self._arena_used = self._arena[:_MAX_ARENA], 0
+        fullness = max(
+            table.count / (self._max_spans + 1), table.long_bytes / _MAX_KEY_BYTES, self._arena_used / _MAX_ARENA
+        )
+        if fullness > 1:
+            used = np.flatnonzero(self._uses) if len(self._uses) * WIDTH == len(table.entries) else np.empty(0, int)
+            most_used = used[np.argsort(~self._uses[used], kind="stable")[: self._max_spans // 3]]
+            table.refill(self.whole_entries(most_used), 0)
+            self._arena, self._arena_used, self._uses = self._arena[:_MAX_ARENA], 0, self._uses[:0]
         table.reserve(len(block.kinds), int(block.edges[-1]))
-        return table.insert(block.data, block.edges[:-1], block.edges[1:], block.kinds, self._slots)
+        misses = table.insert(block.data, block.edges[:-1], block.edges[1:], block.kinds, self.slots)
+        if _NEARLY_FULL < fullness <= 1:
+            if len(self._uses) * WIDTH != len(table.entries):
+                self._uses = np.zeros(len(table.entries) // WIDTH, np.uint8)
+            sample = self.slots[: len(block.kinds)].astype(np.intp)
+            self._uses[sample] = np.minimum(self._uses[sample], 254) + 1
+        return misses
+
+    def whole_entries(self, slots: Positions) -> Entries:
+        """Those of these entries that hold both their span and its tokens."""
+        entries = self._table.entries.reshape(-1, WIDTH).take(slots, axis=0)
+        is_whole = (entries[:, 1].view(np.int64) > 0) & (entries[:, VALUE] >> _COUNT_SHIFT & 7 != _IN_ARENA)
+        return np.compress(is_whole, entries, axis=0).ravel()
 
     def store(self, spans: UInt32s, tokens: Tokens) -> None:
         """Keep the tokens of these spans of the block. Their offsets count from the span's start."""
         self._arena = with_room(self._arena, self._arena_used, 3 * int(tokens.splits[-1]) + 4)
-        self._arena_used = _store(self._lanes, self._slots, spans, tokens, self._arena, self._arena_used)
+        self._arena_used = _store(self._lanes, self.slots, spans, tokens, self._arena, self._arena_used)
 
     def emit(self, block: Block, output: Output) -> None:
         """Append the block's tokens."""
         while True:
-            count = _emit(self._lanes, self._arena, self._slots, block, output.tokens, output.count)
+            count = _emit(self._lanes, self._arena, self.slots, block, output.tokens, output.count)
             if count >= 0:
                 output.count = count
                 return
@@ -80,6 +105,14 @@ class TokenCache:
     @property
     def _lanes(self) -> UInt32s:
         return self._table.entries.view(np.uint32)
+
+
+def build_seeds(spans: Texts, tokens: Tokens, wanted: NDArray[np.bool_]) -> Entries:
+    """Entries for caches to start with, from spans inside a text and their tokens with offsets in characters."""
+    cache, edges = TokenCache(MAX_SPANS), spans.bounds.astype(np.uint32)
+    cache.look_up(Block(spans.data, edges, edges, np.full(spans.rows, INNER, np.uint8), 0, edges[:0]))
+    cache.store(np.arange(spans.rows, dtype=np.uint32), tokens)
+    return cache.whole_entries(cache.slots[: spans.rows][wanted])
 
 
 @tight_loop

@@ -1,7 +1,7 @@
 """The engine: cut texts into spans, look each up, resolve the misses, and copy the tokens out with offsets."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 import numpy as np
@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from tokenmill.arrays.batch import Encoded, Int32s, Int64s, Texts, Tokens, UInt32s, Wanted
 from tokenmill.arrays.lists import row_of
-from tokenmill.engine.cache import MAX_SPANS, Output, TokenCache
+from tokenmill.engine.cache import MAX_SPANS, NO_SEEDS, Output, TokenCache
 from tokenmill.engine.crossings import NO_CROSSINGS
 from tokenmill.engine.cut import ADDED, Block, CutRules, Cutter
 from tokenmill.engine.normalize import CharacterMap, is_verbatim
 from tokenmill.engine.offsets import Trimming, count_in_bytes
 from tokenmill.engine.prepare import Prepared, Stage, prepare
 from tokenmill.engine.slices import number_words
+from tokenmill.engine.table import Entries
 from tokenmill.engine.words import gather, take
 from tokenmill.errors import RowError
 
@@ -47,6 +48,8 @@ class Recipe:
     trimming: Trimming | None = None
     unknown_spelling: CharacterMap | None = None
     """If an unknown token's string is its text as this normalises it, with nothing added."""
+    seeds: Entries = field(default_factory=NO_SEEDS.copy)
+    """What a cache for offsets in characters starts with."""
 
 
 class Engine:
@@ -104,7 +107,8 @@ class Engine:
             cutter, cache = self._idle[measure].pop()
         except IndexError:
             rules = self._recipe.rules._replace(crossings=NO_CROSSINGS) if measure == "word" else self._recipe.rules
-            cutter, cache = Cutter(rules, measure == "byte"), TokenCache(self._max_spans)
+            seeds = self._recipe.seeds if measure == "char" else NO_SEEDS
+            cutter, cache = Cutter(rules, measure == "byte"), TokenCache(self._max_spans, seeds)
         texts, sections = prepared.texts, prepared.sections
         size = int(texts.bounds[-1] - texts.bounds[0])
         expected = int(size * self._tokens_per_byte * 1.25) + min(size, 4096)

@@ -40,7 +40,7 @@ MAX_RULES = 8
 _APART = 16  # added to a character's class if no token can cross from the one before
 
 BLOCK_SPANS = 1 << 17
-_BLOCK_BYTES = 1 << 20
+_BYTES_PER_SPAN = 8  # a block of longer spans ends sooner
 _WINDOW = 2048  # bytes classified at a time
 _MARGIN = 64
 _FOUR_BYTES = 255
@@ -208,7 +208,8 @@ def _cut(
 ) -> tuple[int, int]:
     """Fill the block from byte `origin` on, which is at `offset` in its text. Returns its spans and sections."""
     count = touched = at = 0
-    for section in range(block.first_section, min(len(sections.kinds), block.first_section + BLOCK_SPANS)):
+    room = len(block.kinds) - 8
+    for section in range(block.first_section, min(len(sections.kinds), block.first_section + room)):
         end = sections.bounds[section + 1] - origin
         if at == sections.bounds[section] - origin:
             offset, block.kinds[count] = i64(sections.offsets[section]), sections.kinds[section]
@@ -216,7 +217,7 @@ def _cut(
         count += at < end
         if sections.kinds[section] == ADDED:
             at = end
-        while at < end and count < BLOCK_SPANS - _WINDOW:
+        while at < end and count < room - _WINDOW:
             size = min(end - at, _WINDOW)
             while at + size < end and size > _WINDOW - 3 and not starts_character(block.data[u(at + size)]):
                 size -= 1
@@ -251,6 +252,6 @@ def _cut(
                 block.kinds[count - 1] |= CLOSES_TEXT
         block.section_ends[touched] = count
         touched += 1
-        if at < end or count >= BLOCK_SPANS - 2 * _WINDOW or at >= _BLOCK_BYTES:
+        if at < end or count >= room - 2 * _WINDOW or at >= room * _BYTES_PER_SPAN:
             break
     return count, touched

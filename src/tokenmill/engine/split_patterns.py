@@ -58,7 +58,8 @@ def split_expression(pattern: str, option: str) -> str:
 def from_tiktoken(pattern: str, option: str) -> str:
     """As `split_expression`, for a pattern in tiktoken's syntax. The result is in the tokenizers library's."""
     parts: list[str] = []
-    opened, at = [], 0
+    opened: list[int] = []
+    at = 0
     while found := _PART.match(pattern, at):
         part = pattern[at : class_end(pattern, at)] if found[0] == "[" else found[0]
         at += len(part)

@@ -47,6 +47,15 @@ class SpanTable:
         self.count = 0
         self.long_bytes = 8  # position 0 stands for a key that is not stored
 
+    def refill(self, entries: Entries, slots: int) -> None:
+        """Start again with these entries of short keys, in at least `slots`. The first are the quickest to find."""
+        if slots * WIDTH > len(self.entries):
+            self.entries = _new_entries(slots)
+        else:
+            self.entries[:] = 0
+        _rehash(entries, self.entries)
+        self.count, self.long_bytes = len(entries) // WIDTH, 8
+
     def reserve(self, spans: int, text_bytes: int) -> None:
         """Make room for this many new keys, of this many bytes in all."""
         slots = len(self.entries) // WIDTH

@@ -24,7 +24,7 @@ _FAR = re.compile(r"[\U00040000-\U0010ffff]|\\x\{0*[1-9a-fA-F][0-9a-fA-F]{4}|\\[
 
 class Alphabet(NamedTuple):
     classes: Classes  # by code point
-    count: int
+    size: int
     members: dict[Character, NDArray[np.bool_]]  # by class
 
 

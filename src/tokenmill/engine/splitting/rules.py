@@ -87,7 +87,8 @@ def _coarsen(safe: Contexts, weights: Weights) -> tuple[Classes, Contexts, Weigh
 
 def _cover(safe: Contexts, weights: Weights) -> list[Rule]:
     """Greedily: grow a rule in each way from the commonest places that have none, and keep the best."""
-    rules, worth, edge = [], safe * _spread(weights), len(safe) - 1
+    rules: list[Rule] = []
+    worth, edge = safe * _spread(weights), len(safe) - 1
     while len(rules) < MAX_RULES and worth.any():
         by_pair, grown = worth.sum(axis=(0, 3)), []
         for pair in np.argsort(-by_pair, axis=None, kind="stable")[: min(3, np.count_nonzero(by_pair))].tolist():
@@ -103,7 +104,7 @@ def _cover(safe: Contexts, weights: Weights) -> list[Rule]:
 
 def _grow(safe: Contexts, seed: tuple[int, ...], order: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
     """Widen each position in turn to all the classes that are safe there."""
-    box = [(number,) for number in seed]
+    box: list[tuple[int, ...]] = [(number,) for number in seed]
     for axis in order:
         others, part = tuple(other for other in range(4) if other != axis), safe
         for other in sorted(others, key=lambda other: len(box[other])):

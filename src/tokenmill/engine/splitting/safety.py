@@ -42,7 +42,7 @@ def _first_equal(keys: Table) -> Table:
     (rows, width), span = keys.shape, int(keys.max()) + 1
     cells, places = (keys + span * np.arange(rows)[:, None]).ravel(), np.full(rows * span, width)
     np.minimum.at(places, cells, np.tile(np.arange(width), rows))
-    return places[cells].reshape(rows, width).astype(np.int32)
+    return np.array(places[cells].reshape(rows, width), np.int32)
 
 
 def _left_halves(machine: Bimachine) -> tuple[Table, NDArray[np.bool_], Table]:

@@ -54,7 +54,7 @@ def compile_steps(steps: Sequence[Step]) -> tuple[Classes, Bimachine]:
         [character for program in programs for character in program.characters],
         [pair for program in programs for pair in program.any_case_pairs()],
     )
-    machine = functools.reduce(chained, (program.compile(alphabet.members, alphabet.count) for program in programs))
+    machine = functools.reduce(chained, (program.compile(alphabet.members, alphabet.size) for program in programs))
     numbers, kept = number_rows(machine.backward.T)
     return numbers.astype(np.uint8)[alphabet.classes], machine._replace(backward=machine.backward[:, kept])
 

@@ -1,6 +1,5 @@
 """Byte-level BPE: GPT-2, RoBERTa, Llama 3, Qwen, DeepSeek, gpt-oss, CLIP and most other current models."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.arrays.batch import Texts, Words
+from tokenmill.engine.build import seeds_of
 from tokenmill.engine.characters import code_points
 from tokenmill.engine.core import Recipe
 from tokenmill.engine.crossings import NO_CROSSINGS, build_crossings
@@ -26,6 +26,8 @@ from tokenmill.tokenizers.huggingface.config import Config
 from tokenmill.tokenizers.huggingface.models import read_rules
 from tokenmill.tokenizers.huggingface.pre_tokenizers import read_steps
 
+_NEVER_IN_TEXT = {0xC0, 0xC1, *range(0xF5, 0x100)}
+
 
 def recipe(splitters: Sequence[Config], model: Config) -> Recipe:
     places = [place for place, step in enumerate(splitters) if step["type"] == "ByteLevel"]
@@ -38,7 +40,9 @@ def recipe(splitters: Sequence[Config], model: Config) -> Recipe:
     split: Callable[[Texts], Words] = build_splitter(classes, machine).split
     if on_bytes:
         by_character, later = compile_steps(read_steps(on_bytes))
-        split = _Resplit(build_splitter(classes, machine), build_splitter(by_character[code_points(ALPHABET)], later))
+        split = _Resplit(
+            build_splitter(classes, machine), build_splitter(by_character[code_points(ALPHABET)], later)
+        ).split
     ignores_merges = bool(model.get("ignore_merges"))
     require(not (ignores_merges and (suffix or on_bytes)), "ignore_merges with a suffix or a split of bytes")
     tokens, rules, endings = _as_bytes(model["vocab"]), read_rules(model), dict.fromkeys(["", suffix])
@@ -47,11 +51,14 @@ def recipe(splitters: Sequence[Config], model: Config) -> Recipe:
     characters = find_whole_characters({} if suffix else tokens, rules)
     spelling = Spelling(np.array(byte_ids, np.int32), characters, NO_CROSSINGS, build_whole_words({}))
     plain = ByteBPE(whole_spans, spelling, build_merges(*rules.T))
-    whole_words = _out_of_reach(plain, tokens) if ignores_merges else {}
+    words = _as_words(tokens)
+    whole_words = _out_of_reach(plain, words) if ignores_merges else {}
     crossings = NO_CROSSINGS if suffix or on_bytes else _crossings(tokens, whole_words)
     spelling = spelling._replace(crossings=crossings, whole_words=build_whole_words(whole_words))
     resolver = replace(plain, split=split, spelling=spelling, prefix_space=prefixed)
-    return Recipe(derive_rules(classes, machine, crossings), resolver, knows_words=UNMERGEABLE not in byte_ids)
+    knows_words = all(id_ != UNMERGEABLE or at % 256 in _NEVER_IN_TEXT for at, id_ in enumerate(byte_ids))
+    seeds = seeds_of(resolver, sorted(words, key=words.__getitem__))
+    return Recipe(derive_rules(classes, machine, crossings), resolver, knows_words=knows_words, seeds=seeds)
 
 
 class _Resplit(NamedTuple):
@@ -60,7 +67,7 @@ class _Resplit(NamedTuple):
     by_character: Splitter
     by_byte: Splitter
 
-    def __call__(self, texts: Texts) -> Words:
+    def split(self, texts: Texts) -> Words:
         first = self.by_character.split(texts)
         pieces = gather(texts.data, first.starts, first.ends)
         second = self.by_byte.split(pieces)
@@ -90,13 +97,14 @@ def _crossings(tokens: dict[bytes, int], whole_words: dict[str, int]) -> Bytes:
     return build_crossings([*tokens, *skipped], lasts, firsts)
 
 
-def _out_of_reach(model: ByteBPE, tokens: dict[bytes, int]) -> dict[str, int]:
+def _as_words(tokens: dict[bytes, int]) -> dict[str, int]:
+    """The tokens that are whole characters."""
+    decoded = ((token.decode(errors="replace"), id_) for token, id_ in tokens.items() if token)
+    return {word: id_ for word, id_ in decoded if "\ufffd" not in word or tokens.get(word.encode()) == id_}
+
+
+def _out_of_reach(model: ByteBPE, words: dict[str, int]) -> dict[str, int]:
     """The tokens that merging does not arrive at. Only for these does `ignore_merges` change anything."""
-    words = {}
-    for token, id_ in tokens.items():
-        with contextlib.suppress(UnicodeError):  # a word is whole characters
-            words[token.decode()] = id_
-    words.pop("", None)
     texts = Texts.from_strings(list(words))
     found = model.resolve(texts, np.full(texts.rows, INNER, np.uint8), "char")[0]
     reached = (np.diff(found.splits) == 1) & (found.ids[found.splits[:-1]] == list(words.values()))
