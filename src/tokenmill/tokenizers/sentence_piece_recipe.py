@@ -29,9 +29,18 @@ def recipe(proto: Any) -> Recipe:
     by_type: dict[int, dict[str, int]] = {kind: {} for kind in range(_NORMAL, _BYTE + 1)}
     for id_, piece in enumerate(proto.pieces):
         by_type[piece.type][piece.piece] = id_
-    require(trainer.model_type in (trainer.UNIGRAM, trainer.BPE) and len(proto.pieces) < UNSETTLED)
-    require(spec.escape_whitespaces and not trainer.treat_whitespace_as_suffix and not by_type[_UNUSED])
-    require(MARKER in by_type[_NORMAL] and all(len(piece) > 1 for piece in by_type[_CONTROL] | by_type[_UNKNOWN]))
+    require(
+        trainer.model_type in (trainer.UNIGRAM, trainer.BPE) and len(proto.pieces) < UNSETTLED,
+        "a SentencePiece model that is neither Unigram nor BPE",
+    )
+    require(
+        spec.escape_whitespaces and not trainer.treat_whitespace_as_suffix and not by_type[_UNUSED],
+        "unused pieces, or spaces marked in another way",
+    )
+    require(
+        MARKER in by_type[_NORMAL] and all(len(piece) > 1 for piece in by_type[_CONTROL] | by_type[_UNKNOWN]),
+        "a vocabulary without ▁, or a control symbol of one character",
+    )
     replacements = _replacements(proto, by_type[_USER_DEFINED])
     joining = np.zeros(CODE_POINTS, np.bool_)
     joining[characters.code_points("".join(source[1:] for source in replacements))] = True
@@ -68,17 +77,29 @@ def _replacements(proto: Any, user_defined: dict[str, int]) -> dict[str, str]:
         rules = dict(sentencepiece.SentencePieceNormalizer(model_proto=proto.SerializeToString()).decompile())
     # The normaliser passes a user's symbol whole, which shows only if it would change there, or has a marker.
     changing = {source[0] for source in rules if len(source) == 1}
-    require(not any(changing.intersection(symbol) or " " in symbol for symbol in user_defined))
-    require(not {symbol[-1] for symbol in user_defined} & {source[0] for source in rules})
+    require(
+        not any(changing.intersection(symbol) or " " in symbol for symbol in user_defined),
+        "a user-defined symbol that normalisation would change",
+    )
+    require(
+        not {symbol[-1] for symbol in user_defined} & {source[0] for source in rules},
+        "a user-defined symbol that normalisation would change",
+    )
     rules |= {symbol: symbol for symbol in user_defined if MARKER in symbol}
-    require(" " not in rules and not any(len(source) > 1 and source[1].isascii() for source in rules))
-    require(not any("  " in target for target in rules.values()))
+    require(
+        " " not in rules and not any(len(source) > 1 and source[1].isascii() for source in rules),
+        "a normalisation rule for a space, or one with ASCII in second place",
+    )
+    require(not any("  " in target for target in rules.values()), "a normalisation rule that makes two spaces")
     return space_marked.with_hard_markers(rules)
 
 
 def _merges(normal: dict[str, int], frozen: dict[str, int], scores: Any) -> Merges:
     """Any two neighbours merge if together they are a piece, the highest score first."""
-    require(all(character in normal or character in frozen for character in set("".join(normal))))
+    require(
+        all(character in normal or character in frozen for character in set("".join(normal))),
+        "a piece with a character that is not a piece itself",
+    )
     rules = [
         (normal[piece[:cut]], normal[piece[cut:]], id_)
         for piece, id_ in normal.items()
@@ -93,8 +114,12 @@ def _unigram(
     normal: dict[str, int], frozen: dict[str, int], scores: Any, lowest: float, unknown: int, byte_ids: list[int]
 ) -> RunningUnigram:
     pieces = normal | frozen
-    require(all(len(piece) == 1 for piece in frozen))  # the normaliser's offsets treat a longer one as one character
-    require(not any(" " in piece[1:] for piece in pieces) and scores.max() <= 0)
+    # The normaliser's offsets treat a longer one as one character.
+    require(all(len(piece) == 1 for piece in frozen), "a user-defined symbol of several characters in Unigram")
+    require(
+        not any(" " in piece[1:] for piece in pieces) and scores.max() <= 0,
+        "a Unigram piece that crosses a space, or a score above zero",
+    )
     spelled = [""] * len(scores)
     for piece, id_ in pieces.items():
         spelled[id_] = piece

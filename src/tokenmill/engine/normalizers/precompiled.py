@@ -59,7 +59,7 @@ class Precompiled(NamedTuple):
         while all(self.rules.classes[ord(character)] == JOINS_PREVIOUS for character in before) and reach:
             before = str(prepared.data[max(at - reach, floor) : at].data, "utf-8", "ignore")
             reach = 2 * reach if at - reach > floor else 0
-        cluster = str(prepared.data[at : at + SHORT_CLUSTER - 1].data, "utf-8")
+        cluster = str(prepared.data[at : at + SHORT_CLUSTER - 1].data, "utf-8", "ignore")
         return self.library(before + cluster) != self.library(before) + self.library(cluster)
 
 
