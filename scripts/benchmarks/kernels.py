@@ -10,7 +10,6 @@ GPT2 = "openai-community/gpt2"
 VARIANTS = {
     "refcounts": "with reference counting",
     "optsize": "without optimising for size",
-    "literals": "with a step compiled for each constant",
     "cache": "with Numba's own cache",
     "public": "with the public interface alone",
 }
@@ -43,21 +42,14 @@ def _go_without(variant: str) -> None:
         return
     from tokenmill.kernels import numba_internals as internals
 
-    njit, step = internals._njit, internals.step
+    njit = internals._njit
     left_out = {"refcounts": "_nrt", "optsize": "pipeline_class"}.get(variant)
     internals._njit = lambda **options: njit(**{name: value for name, value in options.items() if name != left_out})
-
-    def step_for_each_constant(*arguments: object) -> object:
-        dispatcher = step(*arguments)
-        del dispatcher.get_call_template
-        return dispatcher
 
     def cached_by_numba(function: object, options: dict, allocates: bool, compact: bool) -> object:
         pipeline = {"pipeline_class": internals._CompactCompiler} if compact else {}
         return njit(cache=True, _nrt=allocates, no_cfunc_wrapper=True, **options, **pipeline)(function)
 
-    if variant == "literals":
-        internals.step = step_for_each_constant
     if variant == "cache":
         internals.stored_kernel = cached_by_numba
 

@@ -87,6 +87,8 @@ def _jobs(bench: Bench) -> None:
         ["--format", "tfrecord"],
         ["--format", "tfrecord", "--compression", "gzip"],
         ["--format", "megatron"],
+        ["--format", "bin", "--shards", "1"],
+        ["--compression", "none"],
     ):
         table.compare(" ".join(flags), megabytes / job(*flags).seconds, "Parquet", rate)
 

@@ -114,6 +114,8 @@ def test_a_damaged_shard_is_not_copied(tmp_path, format, compression):
     path = tmp_path / "in" / pieces[1].shard.files[0].name
     content = path.read_bytes()
     path.write_bytes(content[:-40] + bytes([content[-40] ^ 1]) + content[-39:])
+    if can_fill(writer, str(tmp_path)):
+        fill(writer, str(tmp_path / "draft"), pieces, range(2))
     for draft in (None, str(tmp_path / "draft")):
         with pytest.raises(OutputError, match=f"{path.name} has changed since it was written"):
             join_shards(writer, str(tmp_path / "out"), 0, pieces, draft)

@@ -1,7 +1,7 @@
 """Every use of Numba's private parts. `scripts/benchmark kernels` measures what they gain over its public interface.
 
-- No reference counting in loops that allocate nothing, and code optimised for size in those with short inner loops.
-- Steps that are compiled once for each set of types, and without a wrapper for Python.
+- No reference counting in loops that allocate nothing.
+- Code optimised for size where inner loops are short, and no wrappers that nothing calls.
 - A cache of our own. Numba's misses edits to a callee in another file and the bounds-check setting, runs damaged code,
   lets every process compile the same kernel at once, and loads the whole compiler in order to read an entry.
 """
@@ -33,11 +33,7 @@ log = logging.getLogger("tokenmill.compile")
 
 def step(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     private = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "pipeline_class": _CompactCompiler}
-    dispatcher = _njit(**options, **private)(function)
-    # Left alone, Numba compiles a callee again for each constant that it is passed.
-    template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda args, kws: template(tuple(map(numba.types.unliteral, args)), kws)
-    return dispatcher
+    return _njit(**options, **private)(function)
 
 
 def stored_kernel(function: Callable[..., Any], options: dict[str, Any], allocates: bool, compact: bool) -> Any:

@@ -169,14 +169,16 @@ def can_fill(writer: ShardWriter, folder: str) -> bool:
 def fill(writer: ShardWriter, draft: str, pieces: Sequence[Piece], numbers: range) -> None:
     """Copy the ids of the pieces with these numbers to their places in the local file `draft`.
 
-    Calls may run in any order, at once, and more than once. `join_shards` then finishes the shard.
+    Calls may run in any order, at once, and more than once. `join_shards` then checks and finishes the shard.
     """
     format = writer.format
     assert isinstance(format, IdsFormat)
     with _open_draft(writer, draft) as target:
         target.seek(format.header_size + format.id_size * sum(piece.tokens for piece in pieces[: numbers.start]))
         for number in numbers:
-            _copy_ids(writer, format, pieces[number], target)
+            if (piece := pieces[number]).tokens:
+                with open_shard(piece.folder, piece.shard, writer.storage) as files:
+                    _copy_ids(format, piece, files, target)
 
 
 def _finish_filled(
@@ -200,7 +202,8 @@ def _finish_filled(
                 copy_range(target, start, stop, digest.update, own.update)
                 if checksum_of(own) != piece.shard.files[0].checksum:
                     target.seek(start)
-                    _copy_ids(writer, format, piece, target)
+                    with _open_checked(writer, piece) as files:
+                        _copy_ids(format, piece, files, target)
                     digest = before
                     copy_range(target, start, stop, digest.update)
         writer.storage.move(absolute(draft), join(absolute(folder), names[0]))
@@ -209,11 +212,9 @@ def _finish_filled(
     return (ShardFile(names[0], bounds[-1], checksum_of(digest)), *(sink.describe() for sink in sinks))
 
 
-def _copy_ids(writer: ShardWriter, format: IdsFormat, piece: Piece, target: BinaryIO) -> None:
-    if piece.tokens:
-        with _open_checked(writer, piece) as files:
-            _, start, stop = format.source(files, _rows_of(piece))
-            copy_range(files[0], start, stop, target.write)
+def _copy_ids(format: IdsFormat, piece: Piece, files: list[IO[bytes]], target: BinaryIO) -> None:
+    _, start, stop = format.source(files, _rows_of(piece))
+    copy_range(files[0], start, stop, target.write)
 
 
 def _rows_of(piece: Piece) -> range | None:
