@@ -157,7 +157,8 @@ def test_a_file_that_is_read_under_one_of_its_names_is_named_on_stderr(corpus, t
     assert f"latest\\x1b[0m.jsonl is another name for {corpus}/a.jsonl" in done.stderr
 
 
-def test_a_first_run_on_a_terminal_says_it_is_compiling_and_shows_a_bar(corpus, tmp_path):
+def test_a_first_run_on_a_terminal_says_it_is_compiling_and_shows_a_bar(tmp_path):
+    corpus = write_jsonl(tmp_path / "in.jsonl", documents(1000) * 30)  # a small job would not compile
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 120))
     env = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
