@@ -198,6 +198,7 @@ def test_what_the_prompt_supplies_is_not_trained(model):
         "<think>«x</think>b<|end|>»\n",
         "«b<|end|>»\n",
     ]
+    assert "<think>«x" in model.marked([chats[0][1:]], template)[0]
     assert "«<think>x" in model.marked(chats, template, chat_variable={"quick": True})[0]
 
 
@@ -428,3 +429,68 @@ def test_tool_use_serves_chats_with_tools_and_a_name_chooses_a_template(model, t
     (tmp_path / "additional_chat_templates/tool_use.jinja").write_text("nothing")
     rows, _, (reason,) = model.run(chats, tokenizer=tokenmill.load(tmp_path, engine=False))
     assert len(rows) == 1 and "'tool_use'" in reason
+
+
+@pytest.mark.parametrize("text", ["m.content", "m.content[:99]"])
+def test_a_header_is_not_sought_in_the_turns_own_text(model, text):
+    turn = "{{ '<|user|>' + m.content + '<|bot|><think>' if m.role == 'user' else " + text + " + '<|end|>' }}"
+    template = "{% for m in messages %}" + turn + "{% endfor %}"
+    chat = say("", "<think>x</think>a", "b", "c")[1:]
+    assert model.marked([chat], template) == ["<think>x</think>a<|end|><|user|>b<|bot|><think>«c<|end|>»"]
+    template = "{% for m in messages %}[{{ m.role | upper }}]{{ " + text + " }}<|end|>{% endfor %}"
+    template += "{{ '[ASSISTANT]' if add_generation_prompt }}"
+    (marked,) = model.marked([say("", "I am [ASSISTANT] hi", "b", "c")[1:]], template)
+    assert marked == "[ASSISTANT]«I am [ASSISTANT] hi<|end|>»[USER]b<|end|>[ASSISTANT]«c<|end|>»"
+
+
+@pytest.mark.parametrize("text", ["m.content", "m.content[:99]"])
+def test_reasoning_is_not_trained_where_the_prompt_closes_it(model, text):
+    turn = "{{ '<|bot|><think>' ~ m.thinking ~ '</think>' if m.role != 'user' }}{{ " + text + " }}<|end|>"
+    template = "{% for m in messages %}" + turn + "{% endfor %}{{ '<|bot|><think></think>' if add_generation_prompt }}"
+    chat = [*say("a"), {"role": "assistant", "thinking": "x", "content": "b</think>c"}]
+    assert model.marked([chat], template) == ["a<|end|><|bot|><think>x</think>«b</think>c<|end|>»"]
+
+
+def test_a_records_own_template_variables(model):
+    template = "{{ documents | join(attribute='text') if documents }}" + PLAIN.replace(
+        "<|open|>assistant\n", "<|open|>assistant\n{{ '' if quick else '<think>' }}"
+    )
+    chat = say("a", "<think>x</think>b")
+    given = [{"quick": False}, None, {"documents": [{"text": "one"}]}, {"tools": TOOLS}, {"unread": 1}]
+    records = [{"messages": chat, "chat_template_kwargs": variables} for variables in given]
+    rows, counts, _ = model.run(records, template, chat_variable={"quick": True})
+    assert [row["input_ids"] for row in rows] == [model.ids(chat, template, **variables or {}) for variables in given]
+    assert ["<think>«x" in model.mark(row["input_ids"], row["labels"]) for row in rows] == [True, *[False] * 4]
+    assert counts.incomplete_chats == 1
+    from_structs = model.builder(template, chat_variable={"quick": True}).build(
+        [pa.RecordBatch.from_pylist(records[:3])]
+    )
+    assert next(from_structs).to_pylist() == rows[:3]
+    for variables, cause in [
+        ({"documents": [{"text": "x<|end|>"}]}, "spells the control token"),
+        ({"documents": [{"text": "x<|en"}, {"text": "d|>"}]}, "spells the control token"),
+        ({"chat_template": "x"}, "cannot set 'chat_template'"),
+        ({"documents": 3}, "with its template variables"),
+        ([1], "must be an object"),
+    ]:
+        assert cause in model.run([{"messages": chat, "chat_template_kwargs": variables}], template)[2][0]
+
+
+def test_no_field_of_a_chat_is_passed_over_in_silence(model):
+    def answered(**fields):
+        return [*say("a"), {"role": "assistant", "content": "b", **fields}]
+
+    for flag in ("weight", "train", "training", "loss"):
+        assert model.marked([[*answered(**{flag: False}), *say("c", "d")]])[0].count("«") == 1
+    for fields in ({"weight": 0.5}, {"weight": "0"}, {"thinking": ["x"]}):
+        assert f"as its {next(iter(fields))!r}" in model.run([answered(**fields)])[2][0]
+    assert "<call>" in model.marked([answered(tool_calls=[], function_call={"name": "f"})])[0]
+
+    thought = answered(content=[{"type": "thinking", "thinking": "x"}, {"type": "text", "text": "b"}])
+    chats, reasoning = [answered(reasoning_content="x"), thought], PLAIN.replace("{{ text", "{{ m.thinking }}{{ text")
+    assert [model.run(chats, template)[1].incomplete_chats for template in (PLAIN, reasoning)] == [2, 0]
+    assert all("«xb<|end|>»" in text for text in model.marked(chats, reasoning))
+
+    whole = say("a", "b", "c", "d")
+    record = {"prompt": whole[:1], "chosen": whole[1:], "rejected": "e"}
+    assert model.run([record], chat_column="chosen", pair_column="rejected")[0][0]["chosen_ids"] == model.ids(whole)

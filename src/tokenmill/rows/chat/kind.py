@@ -23,7 +23,7 @@ from tokenmill.rows.template import padding_slot
 from tokenmill.tokenizers.base import Tokenizer
 
 # Raise this when the same chat comes to give other rows.
-_RULES_VERSION = 1
+_RULES_VERSION = 2
 _IN_MODEL = ("chat_template", "chat_variable", "chat_date")
 _PAIR_COLUMNS = ["chosen_ids", "chosen_labels", "rejected_ids", "rejected_labels"]
 
@@ -109,12 +109,12 @@ class ChatRows(RowKind):
             try:
                 if isinstance(record, str) and add_if_known(record, pieces):
                     continue
-                chats, tools = self._source.read(record)
+                chats, tools, variables = self._source.read(record)
                 renderer = self._model.tool_renderer if tools else self._model.renderer
                 if isinstance(renderer, str):
                     raise BadChat(renderer)
                 for messages in chats:
-                    renderer.add(messages, tools, pieces)
+                    renderer.add(messages, tools, variables, pieces)
             except BadChat as error:
                 reasons[row] = str(error)
             except RecursionError:

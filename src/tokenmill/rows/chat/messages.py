@@ -12,6 +12,9 @@ Message = dict[str, Any]
 ROLES = frozenset({"system", "developer", "user", "assistant", "tool", "ipython", "function", "environment"})
 AUTHORED = frozenset({"system", "developer", "assistant"})
 """The roles whose text is the data set's own. The others speak for users and tools."""
+REASONING = ("reasoning_content", "thinking", "reasoning")
+TEXTS = ("content", *REASONING)
+_TRAIN_FLAGS = ("weight", "train", "training", "loss")
 _OTHER_NAMES = {
     "human": "user",
     "gpt": "assistant",
@@ -25,6 +28,8 @@ _OTHER_NAMES = {
 _MESSAGE_FIELDS = ({"role", "content"}, {"role", "tool_calls"}, {"from", "value"})
 _SHARE_GPT = {"from": "role", "value": "content"}
 _TEXT_PARTS = ("text", "input_text", "output_text")
+# `apply_chat_template` would act on these itself.
+_NOT_VARIABLES = ("messages", "chat_template", "add_generation_prompt", "continue_final_message")
 _decode = msgspec.json.Decoder().decode
 
 
@@ -103,17 +108,30 @@ def _read_message(given: Any) -> Message:
     if name.lower() == "function_call":
         message["tool_calls"] = message.pop("content", None)
     elif "function_call" in message:
-        message.setdefault("tool_calls", message.pop("function_call"))
+        call = message.pop("function_call")
+        message["tool_calls"] = _read_calls(message.get("tool_calls", [])) or call
     if "tool_calls" in message:
         message["tool_calls"] = _read_calls(message["tool_calls"])
         if not message["tool_calls"]:
             del message["tool_calls"]
+        elif role != "assistant":
+            raise BadChat(f"has tool calls, but its role is {name!r}")
+    if role == "assistant":
+        for field in REASONING:
+            if not isinstance(message.get(field, ""), str):
+                raise BadChat(f"has {message[field]!r:.60} as its {field!r}, which is not text")
+        for flag in _TRAIN_FLAGS:
+            if flag in message:
+                if message[flag] not in (0, 1):
+                    raise BadChat(f"has {message[flag]!r:.60} as its {flag!r}, which must be 0, 1, true or false")
+                if not message[flag]:
+                    message["weight"] = 0
     content = message.get("content")
     if content is None:
         if "tool_calls" not in message:
             raise BadChat(f"has no content; its fields are {list(message)}")
     elif isinstance(content, list) and (role in AUTHORED or role == "user" or are_parts(content)):
-        message["content"] = [_read_part(part) for part in content]
+        message["content"] = [_read_part(part, role) for part in content]
     elif not isinstance(content, str) and (role in AUTHORED or role == "user"):  # a tool may answer with any value
         raise BadChat(f"has {content!r:.60} as its content, which is neither text nor a list of text parts")
     return message
@@ -129,11 +147,11 @@ def are_parts(content: Any) -> bool:
     )
 
 
-def _read_part(part: Any) -> dict[str, str]:
+def _read_part(part: Any, role: str) -> dict[str, str]:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     kind = part.get("type", "text") if isinstance(part, dict) else None
-    if kind == "thinking" and isinstance(part.get("thinking"), str):
+    if kind == "thinking" and role == "assistant" and isinstance(part.get("thinking"), str):
         return {"type": "thinking", "thinking": part["thinking"]}
     if kind not in _TEXT_PARTS or not isinstance(part.get("text"), str):
         raise BadChat(f"has a part that is not text: {part!r:.60}")
@@ -161,6 +179,20 @@ def with_arguments(call: dict[str, Any], arguments: Any) -> dict[str, Any]:
 
 def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def read_variables(value: Any, column: str) -> dict[str, Any]:
+    """A record's own variables for the template."""
+    if isinstance(value, str):
+        value = parse_json(value, repr(column)) if value.strip() else None
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise BadChat(f'{column!r} must be an object such as {{"enable_thinking": false}}, but is {value!r:.60}')
+    for name in _NOT_VARIABLES:
+        if name in value:
+            raise BadChat(f"{column!r} cannot set {name!r}, which is not a variable of the template")
+    return dict(value)
 
 
 def read_tools(value: Any, column: str) -> list[Any] | None:

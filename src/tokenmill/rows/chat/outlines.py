@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from tokenmill.rows.chat.messages import AUTHORED, ROLES, BadChat, Message, are_parts
+from tokenmill.rows.chat.messages import AUTHORED, ROLES, TEXTS, BadChat, Message, are_parts
 from tokenmill.rows.chat.placeholders import (
     ANY,
     MOST_PLACEHOLDERS,
@@ -23,7 +23,6 @@ from tokenmill.rows.chat.probes import Dialect
 Outline = tuple[str | bytes, ...]
 """The tools as JSON, then each message as JSON or, if it is one placeholder and no more, as its role."""
 
-_TEXTS = ("content", "reasoning_content", "thinking", "reasoning")
 _NAMES = ("name", "id", "tool_call_id")
 _SEALED = "\0sealed"  # the key of the object that stands for a sealed value
 _SEALED_IN_JSON = msgspec.json.encode({_SEALED: 0})[1:-2]
@@ -140,7 +139,7 @@ class Outliner:
         for name, value in self._dialect.adapt(message).items():
             if name == "role":
                 fields[name] = value
-            elif (name in _TEXTS or (seals and name in _NAMES)) and isinstance(value, str):
+            elif (name in TEXTS or (seals and name in _NAMES)) and isinstance(value, str):
                 fields[name] = outlined(value)
             elif name == "content" and are_parts(value):
                 fields[name] = [{**part, "text": outlined(part["text"])} for part in value]

@@ -69,6 +69,8 @@ class Dialect:
             "tool": _tool_chat(arguments, two, content=""),
         }
         takes = {role: self._prints(self._spelled(chat), "Zq6", "Zq7") for role, chat in chats.items()}
+        thought = [{"type": "thinking", "thinking": "Zq6"}, *_parts("Zq7")]
+        self._takes_thoughts = self._prints(self._spelled(_chat(_ASK, thought)), "Zq6", "Zq7")
         self._takes_parts = {
             role: takes.get(role, takes["system" if role == "developer" else "tool"]) for role in ROLES
         }
@@ -78,12 +80,14 @@ class Dialect:
         content = message.get("content")
         if content is None and not self._takes_no_content:
             message = {**message, "content": ""}
-        elif isinstance(content, list) and not self._takes_parts[message["role"]]:
-            if any(isinstance(part, dict) and part.get("type") == "thinking" for part in content):
-                thoughts = "".join(part.get("thinking", "") for part in content)
-                message = {"reasoning_content": thoughts, **message}
+        elif isinstance(content, list):
+            takes_parts = self._takes_parts[message["role"]]
+            if message["role"] == "assistant" and not (takes_parts and self._takes_thoughts):
+                if thoughts := "".join(part.get("thinking", "") for part in content):
+                    message = {**message, "reasoning_content": message.get("reasoning_content", "") + thoughts}
                 content = [part for part in content if "text" in part]
-            if are_parts(content) or not content:
+                message = {**message, "content": content}
+            if not takes_parts and (are_parts(content) or not content):
                 message = {**message, "content": "".join(part["text"] for part in content)}
         if "tool_calls" in message:
             message = {**message, "tool_calls": [self._adapt_call(call) for call in message["tool_calls"]]}
@@ -150,7 +154,9 @@ class Frame:
         asked, answered = prompt.rpartition(_ASK)[2], one.rpartition(_ASK)[2].partition(_ANSWER)[0]
         self.opening = asked[: self.shared(asked, answered)]
         """From the end of a question to the first character that the model produces."""
-        if len(self.marks.sub("", asked[len(self.opening) :])) > _LONGEST_PREFILL:
+        self.prefill = asked[len(self.opening) :]
+        """What the generation prompt has beyond that, such as `<think>`."""
+        if len(self.marks.sub("", self.prefill)) > _LONGEST_PREFILL:
             raise refusal("its generation prompt has instructions that the finished chat lacks")
         tail = one.partition(_ANSWER)[2]
         between = two.partition(_ANSWER)[2].partition(_AGAIN)[0]

@@ -1,14 +1,30 @@
 """Which columns hold a chat, and the messages in each record."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from tokenmill.arrays.lists import is_list
-from tokenmill.rows.chat.messages import BadChat, Message, parse_or_keep, read_history, read_messages, read_tools
+from tokenmill.rows.chat.messages import (
+    BadChat,
+    Message,
+    parse_or_keep,
+    read_history,
+    read_messages,
+    read_tools,
+    read_variables,
+)
 from tokenmill.rows.kind import InputColumn
 from tokenmill.rows.options import ExampleOptions
+
+_VARIABLES = "chat_template_kwargs"
+
+
+class ChatRecord(NamedTuple):
+    chats: list[list[Message]]  # one, or the chosen and the rejected
+    tools: list[Any] | None
+    variables: dict[str, Any]
 
 
 class ChatColumns:
@@ -20,7 +36,7 @@ class ChatColumns:
         self._target = options.target_column or ("output" if self._alpaca else None)
         self._tools = options.tools_column or "tools"
         required = [self._chat, self._target, self._rejected, options.tools_column]
-        optional = [self._tools, "system", *(["input", "history"] if self._alpaca else [])]
+        optional = [self._tools, "system", _VARIABLES, *(["input", "history"] if self._alpaca else [])]
         if self._rejected and not self._target:
             optional.append("prompt")
         self.inputs = [
@@ -39,18 +55,20 @@ class ChatColumns:
             else:
                 yield dict(zip(names, row, strict=True))
 
-    def read(self, record: dict[str, Any] | str) -> tuple[list[list[Message]], list[Any] | None]:
-        """The record's chat, or its chosen and rejected ones, and its tools."""
+    def read(self, record: dict[str, Any] | str) -> ChatRecord:
         if isinstance(record, str):
-            return [read_messages(record, self._chat)], None
+            return ChatRecord([read_messages(record, self._chat)], None, {})
         tools = read_tools(record[self._tools], self._tools) if self._tools in record else None
+        variables = read_variables(record[_VARIABLES], _VARIABLES) if _VARIABLES in record else {}
+        if "tools" in variables:  # as in TRL, these come before the column's
+            tools = read_tools(variables.pop("tools"), f"{_VARIABLES}.tools")
         if self._target:
             prompt = self._prompt(record, self._chat)
             chats = [prompt + self._answer(record, name) for name in (self._target, self._rejected) if name]
         elif self._rejected:
             chats = [self._answer(record, name) for name in (self._chat, self._rejected)]
             for chat in chats:
-                if all(message["role"] != "user" for message in chat):
+                if all(message["role"] != "user" for message in chat) or self._goes_on(record, chat):
                     chat[:0] = self._prompt(record, "prompt")
         else:
             chats = [read_messages(record[self._chat], self._chat)]
@@ -60,7 +78,14 @@ class ChatColumns:
             for chat in chats:
                 if chat[0]["role"] not in ("system", "developer"):
                     chat.insert(0, {"role": "system", "content": system})
-        return chats, tools
+        return ChatRecord(chats, tools, variables)
+
+    def _goes_on(self, record: dict[str, Any], chat: list[Message]) -> bool:
+        """Whether a chat of several turns goes on from the record's prompt, and does not repeat it."""
+        if chat[0]["role"] != "assistant" or not record.get("prompt"):
+            return False
+        asked = self._prompt(record, "prompt")[-1].get("content")
+        return all(message.get("content") != asked for message in chat if message["role"] == "user")
 
     def _answer(self, record: dict[str, Any], name: str) -> list[Message]:
         return read_messages(record.get(name), name, "assistant")
@@ -93,7 +118,8 @@ def _has_inner_parts(kind: pa.DataType) -> bool:
     item = kind.value_type if is_list(kind) else kind
     if not pa.types.is_struct(item):
         return pa.types.is_nested(item) or isinstance(item, pa.JsonType)
-    return item.num_fields != 2 or any(not pa.types.is_string(field.type) for field in item)
+    is_message = {field.name for field in item} in ({"role", "content"}, {"from", "value"})
+    return not is_message or any(not pa.types.is_string(field.type) for field in item)
 
 
 def _without_nulls(value: Any, kind: pa.DataType) -> Any:

@@ -1,13 +1,13 @@
 """Chats to pieces of text, each marked with who wrote it and whether it is trained."""
 
-import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from tokenmill.errors import ConfigError
 from tokenmill.rows.chat import placeholders
-from tokenmill.rows.chat.messages import AUTHORED, BadChat, Message
+from tokenmill.rows.chat.messages import AUTHORED, REASONING, BadChat, Message, as_json
 from tokenmill.rows.chat.outlines import Numbered, Outline, Outliner, number
 from tokenmill.rows.chat.placeholders import PLACEHOLDER, Learned, NeedsText, Watcher
 from tokenmill.rows.chat.probes import Dialect, Frame
@@ -18,6 +18,7 @@ from tokenmill.rows.chat.turns import Chat, Row, TurnFinder
 BY_TEMPLATE, BY_AUTHOR, BY_USER, TRAINED = 0, 1, 2, 4
 
 _CACHE_BYTES = 2**24
+_MOST_VARIANTS = 32
 _LONGEST_CHAT = 2**30  # bytes in all its rows
 
 
@@ -71,7 +72,9 @@ class Renderer:
         }
         self.turn_tokens = {token for token in self.controls if token in self.frame.turn_marks}
         self._finder = TurnFinder(self.frame, loss_on, append_stop)
-        self._watcher, self._lock = Watcher(), threading.Lock()
+        self._watcher, self._lock = Watcher(), template.lock
+        self._settings = added, loss_on, append_stop, guard
+        self._variants: dict[str, Renderer] = {}  # by the variables that records set
         self._start_over()
 
     def _start_over(self) -> None:
@@ -79,15 +82,46 @@ class Renderer:
         self._forms: dict[Outline, Form | None] = {}  # None: the template needs the texts
         self._cached_bytes = 0
 
-    def add(self, messages: Sequence[Message], tools: list[Any] | None, pieces: Pieces) -> None:
+    def add(
+        self, messages: Sequence[Message], tools: list[Any] | None, variables: dict[str, Any], pieces: Pieces
+    ) -> None:
         """Add a chat's rows to `pieces`, or raise `BadChat`."""
         with self._lock:
-            form, texts = self._outlined(messages, tools)
-            if form is None or (self._watcher.compares and len(set(texts)) < len(texts)):
-                outline, texts = self._outliner.in_full(messages, tools)
-                chat, texts = number(outline, texts, None)
-                form = self._form(chat, sum(map(len, outline)), None)
+            if variables:
+                used = {name: value for name, value in variables.items() if name in self._template.reads}
+                form, texts = (self._variant(used) if used else self)._render(messages, tools)
+                if len(used) < len(variables):
+                    form = form._replace(omits=True)
+            else:
+                form, texts = self._render(messages, tools)
         pieces.add(form, texts)
+
+    def _render(self, messages: Sequence[Message], tools: list[Any] | None) -> tuple[Form, list[bytes]]:
+        form, texts = self._outlined(messages, tools)
+        if form is None or (self._watcher.compares and len(set(texts)) < len(texts)):
+            outline, texts = self._outliner.in_full(messages, tools)
+            chat, texts = number(outline, texts, None)
+            form = self._form(chat, sum(map(len, outline)), None)
+        return form, texts
+
+    def _variant(self, variables: dict[str, Any]) -> "Renderer":
+        """Variables can change what is printed around a turn, so each set of them is probed like a new template."""
+        if (key := repr(variables)) not in self._variants:
+            # What they hold is printed as the template's own text, where a control token would count.
+            for name, value in variables.items():
+                barred = self.controls if name == "documents" else self.turn_tokens
+                if token := _spelled_in(as_json(value), barred):
+                    raise BadChat(f"its template variable {name!r} spells the control token {token!r}")
+            if len(self._variants) == _MOST_VARIANTS:
+                del self._variants[next(iter(self._variants))]
+            try:
+                variant = Renderer(self._template.with_variables(variables), *self._settings)
+            except ConfigError as error:
+                raise BadChat(f"with its template variables {key:.100}, {error}") from None
+            variant.controls, variant.turn_tokens = self.controls, self.turn_tokens  # those that the encoder bars
+            variant._start_over()
+            self._variants[key] = variant
+        return self._variants[key]
 
     def add_if_known(self, written: str, pieces: Pieces) -> bool:
         """Add a chat from its JSON, if it is of the commonest kind and its outline has been rendered."""
@@ -130,12 +164,20 @@ class Renderer:
         return _form_of(rows, chat, self._dialect)
 
 
+def _spelled_in(written: str, tokens: Collection[str]) -> str | None:
+    """A token that the strings in this JSON spell, or that one ends by starting, as the next could finish it."""
+    for token in sorted(token for token in tokens if token[0] in written):
+        if token in written or any(token[:cut] + '"' in written for cut in range(1, len(token))):
+            return token
+    return None
+
+
 def _form_of(rows: list[Row], chat: Numbered, dialect: Dialect) -> Form:
     writers = [BY_AUTHOR if owner < 0 or chat.messages[owner]["role"] in AUTHORED else BY_USER for owner in chat.owners]
     order: list[int] = []  # an escaped text is counted from the end
     fixed: dict[str, int] = {}
     escaped: list[tuple[int, int]] = []
-    flags, row_sizes, printed = bytearray(), [], set()
+    flags, row_sizes, printed, in_turns = bytearray(), [], set(), set()
     for row in rows:
         before, done = len(order), 0
         for at, bound in enumerate([*(bound for span in row.trained for bound in span), len(row.text)]):
@@ -143,7 +185,9 @@ def _form_of(rows: list[Row], chat: Numbered, dialect: Dialect) -> Form:
             for is_text, part in enumerate(PLACEHOLDER.split(row.text[done:bound])):
                 if is_text % 2:
                     text, how = placeholders.number_and_form(part)
-                    printed.add(chat.owners[text])
+                    printed.add(text)
+                    if trained:
+                        in_turns.add(chat.owners[text])
                     if is_escaped := how in (placeholders.AS_JSON, placeholders.AS_ASCII_JSON):
                         escaped.insert(0, (text, how))
                     order.append(-len(escaped) if is_escaped else text)
@@ -156,17 +200,22 @@ def _form_of(rows: list[Row], chat: Numbered, dialect: Dialect) -> Form:
     if not order:
         raise BadChat("the chat template prints nothing for it")
     fill = itemgetter(*order) if len(order) > 1 else lambda texts: [texts[order[0]]]
-    omits = _omits(chat, printed, dialect)
+    omits = _omits(chat, printed, in_turns, dialect)
     unstopped = any(row.unstopped for row in rows)
     return Form(fill, [part.encode() for part in fixed], escaped, bytes(flags), row_sizes, unstopped, omits)
 
 
-def _omits(chat: Numbered, printed: set[int], dialect: Dialect) -> bool:
-    """Whether a message, a tool or a tool call left no trace. Many templates pass over what they do not know."""
+def _omits(chat: Numbered, printed: set[int], in_turns: set[int], dialect: Dialect) -> bool:
+    """Whether a message, a tool, a call or a trained turn's text left no trace in the rows."""
     messages = chat.messages
     last_turn = max((at for at, message in enumerate(messages) if message["role"] == "assistant"), default=0)
+    unprinted = set(chat.owners) - {chat.owners[text] for text in printed}
+    turns = [messages[at] for at in {*in_turns, last_turn} if at >= 0 and messages[at]["role"] == "assistant"]
+    # Reasoning may be given under several names, of which a template prints one.
+    said = [repr([turn.get("content"), next(filter(None, map(turn.get, REASONING)), "")]) for turn in turns]
     return (
-        any(0 <= at < last_turn and messages[at]["role"] != "assistant" for at in set(chat.owners) - printed)
+        any(0 <= at < last_turn and messages[at]["role"] != "assistant" for at in unprinted)
+        or any(placeholders.number_and_form(found)[0] not in printed for found in PLACEHOLDER.findall("".join(said)))
         or (bool(chat.tools) and not dialect.prints_tools)
         or (not dialect.prints_calls and any("tool_calls" in message for message in messages))
     )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from tokenmill.rows.chat.messages import AUTHORED, BadChat, Message, are_parts
+from tokenmill.rows.chat.messages import AUTHORED, TEXTS, BadChat, Message, are_parts
 from tokenmill.rows.chat.placeholders import ANY, PLACEHOLDER, Watcher, number_and_form
 from tokenmill.rows.chat.probes import Frame, shared_length
 from tokenmill.rows.chat.template import Rendered, Span
@@ -156,10 +156,17 @@ class TurnFinder:
         # Earlier messages may have been rewritten, so only what follows the last one's text can be compared.
         after = _after_text(chat, so_far, turn, prompt=False)
         ending = None if prompt is None else prompt[_after_text(chat, prompt, turn, prompt=True) :]
-        if (aligned := self._align(ending, so_far[after:])) is None:
+        # The turn's own text may spell a header, or a part of one such as `<think>`.
+        reworded = _reworded(chat, turn)
+        if (aligned := self._align(ending, so_far[after : shared_length(so_far, reworded)])) is None:
             raise BadChat(f"cannot tell where message {turn + 1}, the assistant's, starts in the template's text")
         start, rest = after + aligned[0], aligned[1]
         shared = frame.shared(rest, so_far[start:])
+        # Where the prompt closes an empty block of reasoning, the model starts after that block, whatever it holds.
+        closing = rest[shared:].lstrip()
+        is_printed = frame.marks.match(closing) and frame.opening.endswith(closing) and closing in reworded[start:]
+        if is_printed and (found := so_far.find(closing, start + shared)) >= 0:
+            return found + len(closing)
         if chat.watcher and rest[shared:] and PLACEHOLDER.match(so_far, start + shared):
             # The turn's own text may start with what the prompt supplies, as with `<think>`.
             chat.watcher.strip()
@@ -172,7 +179,7 @@ class TurnFinder:
         cuts = sorted({0, *(mark.start() for mark in frame.marks.finditer(frame.opening))})
         openings = [opening for cut in cuts if (opening := frame.opening[cut:]).strip() and opening in so_far]
         if prompt is None:
-            return (so_far.rindex(openings[0]) + len(openings[0]), "") if openings else None
+            return (so_far.rindex(openings[0]) + len(openings[0]), frame.prefill) if openings else None
         asked = max((prompt.rindex(opening) + len(opening) for opening in openings if opening in prompt), default=0)
         if so_far.startswith(prompt[:asked]):
             place = asked = frame.shared(prompt, so_far)
@@ -185,6 +192,21 @@ class TurnFinder:
 
 def _shared_end(first: str, second: str) -> int:
     return shared_length(first[::-1], second[::-1])
+
+
+def _reworded(chat: Chat, turn: int) -> str:
+    """The chat up to a turn, with other texts in that turn. What stays the same is the template's."""
+    message = chat.messages[turn]
+    changed = {name: _FILLER for name in TEXTS if message.get(name)}
+    if "content" in changed and isinstance(message["content"], list):
+        parts = [{"type": part["type"], part["type"]: _FILLER} for part in message["content"]]
+        message = {**message, **changed, "content": parts}
+    else:
+        message = {**message, **changed}
+    if "tool_calls" in message:
+        calls = message["tool_calls"]
+        message["tool_calls"] = [{**call, "function": {**call["function"], "name": _FILLER}} for call in calls]
+    return chat.render([*chat.messages[:turn], message], False).text
 
 
 def _after_text(chat: Chat, rendered: str, turn: int, prompt: bool) -> int:
