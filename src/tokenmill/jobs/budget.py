@@ -55,10 +55,13 @@ def allot(
     passes: list[int] = []
     quotas: dict[str, tuple[int, int]] = {}
     for source, items, total, tokens in zip(job.all_sources, own, totals, wanted, strict=True):
-        if not total or (total < (1 - _TOLERANCE) * tokens and not job.allow_repeats):
+        name = f"the source {source.name}" if source.name else "the input"
+        if not total:
+            raise InputError(f"{name} gives no tokens: it is empty, or the steps, --sample or --min-length leave none")
+        if total < (1 - _TOLERANCE) * tokens and not job.allow_repeats:
             raise InputError(
-                f"{f'the source {source.name}' if source.name else 'the input'} has {total:,} tokens, but its share "
-                f"of the budget is {tokens:,}; lower --token-budget or its weight, or pass --allow-repeats"
+                f"{name} has {total:,} tokens, but its share of the budget is {tokens:,}; "
+                "lower --token-budget or its weight, or pass --allow-repeats"
             )
         is_whole = shares[len(passes)] >= 1 and tokens >= total
         whole, rest = divmod(tokens if job.allow_repeats else total, total) if is_whole else (0, tokens)
