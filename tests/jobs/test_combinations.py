@@ -74,6 +74,7 @@ def test_stored_rows_of_any_kind_pack_as_their_records_do(corpus, out, kind):
         ([*PAD, "--format", "megatron"], ["--pack", 32], "which ids are the padding"),
         (["--target-column", "target", "--target-style", "labels", *PAD], [], "do not line up"),
         (CHAT, ["--format", "bin"], "labels, which would be lost"),
+        ([], ["--pack", 32, "--pad"], "name its --tokenizer"),
         ([], ["--offsets", "byte"], "no byte offsets"),
         ([], ["--split", "test=0.5", "--split-key", "site"], "no column 'site'"),
         ([], ["--text-column", "body", "--tokenizer", SAMPLE_TOKENIZER], "no column 'body'"),
@@ -122,6 +123,15 @@ def test_no_split_is_replaced_unless_all_are(corpus, out):
         file.write('{"text": "bad", "words": ["a"], "tags": []}\n')
     assert tokenize(corpus, out, *flags, "test=0.999") == 3
     assert ids(out / "train") == before != []
+
+
+def test_an_overwrite_that_failed_does_not_hide_a_lost_input(corpus, out, tmp_path, capsys):
+    write_jsonl(corpus / "b.jsonl", ["flour"])
+    (tmp_path / "bad.jsonl").write_text("{\n")
+    assert (tokenize(corpus, out), tokenize(tmp_path / "bad.jsonl", out, "--overwrite")) == (0, 3)
+    (corpus / "a.jsonl").unlink()
+    assert tokenize(corpus, out) == 5 and "no longer among the inputs" in capsys.readouterr().err
+    assert len(ids(out)) == len(TEXTS) + 1
 
 
 def test_a_blend_follows_its_output_when_that_moves(corpus, out, tmp_path):

@@ -51,6 +51,10 @@ class Plan(metadata.Versioned, frozen=True):
     def files(self) -> list[InputFile]:
         return [file for arrived in self.arrivals for file in arrived]
 
+    def adds_to(self, earlier: "Plan") -> bool:
+        """Whether it starts with all the inputs of `earlier`, in their order."""
+        return [file.name for file in self.files[: len(earlier.files)]] == [file.name for file in earlier.files]
+
     def find(self, name: str, folder: OutputFolder) -> str:
         """Where an input or a model is now: beside the output as it was, if it is there, or else under its name."""
         path = os.path.normpath(folder.path(self.places[name])) if name in self.places and is_local(folder.url) else ""
@@ -95,6 +99,8 @@ class EarlierRuns:
         if owner and owner.settings.identity != settings.identity:
             changes = settings.changes_from(owner.settings)
             raise OutputError(f"{folder} holds the shards of a different job: {changes}; {_START_AGAIN}")
+        if committed and unfinished and not unfinished.adds_to(committed):  # an overwrite that was given up
+            unfinished = None
         same = [plan for plan in (unfinished, committed) if plan and plan.settings.identity == settings.identity]
         plan = same[0] if same and owner else Plan(metadata.FORMAT_VERSION, settings)
         return cls(folder, plan, manifest, committed)

@@ -91,7 +91,7 @@ def job_notes(tokens: "TokenCounts", matches_special_tokens: bool) -> Iterator[s
         yield f"the template prints no stop token after the last turn of {chats}; --append-eos adds one to learn"
     if tokens.incomplete_chats:
         chats = counted(tokens.incomplete_chats, "chat")
-        yield f"the template leaves out a message, the tools or a tool call of {chats}; `tokenmill show` shows a chat"
+        yield f"the template leaves out a message, reasoning, tools or a variable of {chats}; see `tokenmill show`"
 
 
 def totals(report: "Report") -> Iterator[tuple[str, str]]:

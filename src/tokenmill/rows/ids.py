@@ -27,6 +27,8 @@ _INTEGERS = pa.list_(pa.int32())
 class RecordedTokenizer(Tokenizer):
     """Stands in for the tokenizer of an earlier output, with just what its manifest says. It cannot tokenize."""
 
+    is_recorded = True
+
     def __init__(self, name: str, fingerprint: str, max_id: int, eos_id: int | None = None) -> None:
         super().__init__(engine=False)
         self.name, self._recorded, self._max_id, self._eos_id = name, fingerprint, max_id, eos_id

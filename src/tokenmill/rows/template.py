@@ -45,6 +45,8 @@ def _same_marker(slot: Slot, marker: Slot) -> bool:
 def special_slot(role: str, tokenizer: Tokenizer, vocab: Vocab | None, named: str | None) -> Slot:
     option = f"{role}_token"
     token = named if named is not None else (tokenizer if vocab is None else vocab).roles.get(option)
+    if token is None and getattr(tokenizer, "is_recorded", False):
+        raise ConfigError(f"the earlier output does not record its {role.upper()} id: name its --tokenizer")
     if token is None:
         owner = "the tokenizer" if vocab is None else "the vocabulary"
         raise ConfigError(f"{owner} does not say which token is {role.upper()}: name it with {option} (--{role}-token)")

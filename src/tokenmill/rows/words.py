@@ -12,6 +12,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from tokenmill.arrays.batch import Int32s, Texts, Wanted, allocate
 from tokenmill.arrays.lists import Indices, is_list, item_rows, list_items, numbers, present, row_of
 from tokenmill.errors import ConfigError, RowError
+from tokenmill.kernels import store
 from tokenmill.rows.bad_rows import BadRows, refuse, refuse_nulls
 from tokenmill.rows.class_labels import class_names
 from tokenmill.rows.columns import Recipe, Tokenized
@@ -60,8 +61,8 @@ class _WordRecipe(Recipe):
         own = replace(options, offsets=offsets, word_ids=False)
         super().__init__(tokenizer, own, [str(options.words_column)], ids_only)
         self.names += ["word_ids"] * (options.word_ids or not ids_only) + ["labels"] * bool(options.tags_column)
-        self._adds_space = _needs_space(tokenizer) if options.space_words is None else options.space_words
-        self._is_random = _is_random(tokenizer)
+        needs_space, self._is_random = _habits(tokenizer)
+        self._adds_space = needs_space if options.space_words is None else options.space_words
 
     def tokenize(self, batch: pa.RecordBatch) -> tuple[list[Tokenized], TokenCounts]:
         (name,) = self.inputs
@@ -188,6 +189,16 @@ def _ids_by_name(tags: pa.Array, names: Sequence[str], splits: Indices) -> NDArr
 def _refuse_items(bad: NDArray[np.bool_], problem: str, tags: pa.Array, splits: Indices) -> None:
     if bad.any():
         refuse(bad, lambda i: f"the tag {tags[i].as_py()!r} {problem}", item_rows(splits))
+
+
+def _habits(tokenizer: Tokenizer) -> tuple[bool, bool]:
+    """The answers are stored for a tokenizer.json, since loading its library can take longer than the job."""
+
+    def find() -> tuple[bool, bool]:
+        return _needs_space(tokenizer), _is_random(tokenizer)
+
+    is_stored = isinstance(tokenizer, HuggingFaceTokenizer)
+    return store.for_model(("word habits", tokenizer.fingerprint), find) if is_stored else find()
 
 
 def _needs_space(tokenizer: Tokenizer) -> bool:

@@ -150,3 +150,10 @@ def test_the_views_and_categories_that_polars_writes(tmp_path, suffix):
     )
     (frame.write_ipc if suffix == "arrow" else frame.write_parquet)(tmp_path / f"a.{suffix}")
     assert read(tmp_path, keep=("one", "many", "inner")).table.select(list(rows[0])).to_pylist() == rows
+
+
+def test_invalid_utf8_in_a_parquet_list_is_found_by_the_quick_check(tmp_path, monkeypatch):
+    monkeypatch.setattr("tokenmill.formats.reading.plan._BYTES_WORTH_COMPILED_CODE", 0)
+    words = pa.array([b"a", b"\xc3", b"\xa9", b"b"]).view(pa.string())
+    pq.write_table(pa.table({"text": pa.ListArray.from_arrays([0, 1, 3, 4], words)}), path := tmp_path / "a.parquet")
+    assert read(path, on_error="skip").texts == [["a"], ["b"]]

@@ -143,10 +143,12 @@ def _convert(column: pa.Array, field: pa.Field, is_text: bool, is_valid: bool, s
 
 def _is_valid(source: Source, column: pa.Array) -> bool:
     """Whether the strings are UTF-8, which neither Parquet's reader nor Arrow's checks."""
-    if source.reading.compiled and column.type in (pa.string(), pa.large_string()):
+    # A list's own offsets need no check where Arrow has just built them from Parquet's levels.
+    strings = column.values if source.format == "parquet" and pa.types.is_list(column.type) else column
+    if source.reading.compiled and strings.type in (pa.string(), pa.large_string()):
         from tokenmill.formats.reading.utf8_scan import are_utf8
 
-        if are_utf8(Texts.from_arrow(column)):
+        if are_utf8(Texts.from_arrow(strings)):
             return True
     try:
         column.validate(full=True)
