@@ -127,3 +127,12 @@ def test_a_job_that_goes_on_another_day_keeps_its_date(tmp_path, monkeypatch):
     assert tokenize(source, tmp_path / "out", *flags) == 0
     texts = tokenmill.load(SAMPLE_TOKENIZER).decode(table_of(tmp_path / "out")["input_ids"].to_pylist())
     assert [text[:10] for text in texts] == ["2001-02-03"] * len(CHATS)
+
+
+@pytest.mark.parametrize("more", [[], ["--pair-column", "other"]])
+def test_a_dry_run_marks_the_trained_tokens(more, tmp_path, capsys):
+    chat = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "Water."}]
+    source = save(tmp_path / "in.jsonl", [{"messages": chat, "other": chat}])
+    assert tokenize(source, tmp_path / "out", *FLAGS, *more, "--dry-run") == 0
+    asked, _, answered = capsys.readouterr().out.partition("position 0")[2].partition("⟦")
+    assert "Why?" in asked and "Water." in answered.partition("⟧")[0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tokenmill.cli.colour import marked_line, wants_colour
+from tokenmill.cli.colour import marked_line, mask_key, wants_colour
 from tokenmill.cli.progress_bar import progress_for
 from tokenmill.cli.terminal import print_summary
 from tokenmill.config import TokenizeJob, TrainJob, VocabJob
@@ -21,6 +21,8 @@ def print_dry_run(job: TokenizeJob | VocabJob | TrainJob, quiet: bool = False) -
     print_summary(
         [*_plan(job, found), *_estimates(job, found), *(("Note", f"in the sample, {n}") for n in found.notes)]
     )
+    if any(example.marked and example.marked.has_mask for example in found.examples):
+        print(f"\n{mask_key(wants_colour())}")
     for place, marked, columns in found.examples:
         print(f"\n{visible(place)}")
         if marked:

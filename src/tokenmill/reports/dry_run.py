@@ -22,7 +22,7 @@ from tokenmill.jobs.tokenize_run import tokenize_runs
 from tokenmill.jobs.vocab_run import CountingRun
 from tokenmill.jobs.vocab_stages import CountText
 from tokenmill.reports.estimate import Amounts, Estimate, Refuse, estimate
-from tokenmill.reports.marking import Marked, mark
+from tokenmill.reports.marking import Decoder, Marked, mark, mark_trained
 from tokenmill.reports.scan import spread
 from tokenmill.reports.wording import job_notes
 from tokenmill.rows.builder import ExampleBuilder
@@ -33,6 +33,7 @@ from tokenmill.tokenizers.base import Tokenizer
 _RECORDS_SHOWN = 3
 _CHARACTERS_SHOWN = 200
 _ITEMS_SHOWN = 12
+_CHAT_TOKENS_SHOWN = 300
 # What a token takes in each file beside its own text, about.
 _BYTES_IN_COUNTS, _BYTES_IN_VOCAB = 1, 4
 # A model's bytes: those for its normaliser's table, and those for each token.
@@ -40,7 +41,7 @@ _MODEL_BYTES = {"byte-bpe": (0, 70), "bpe": (0, 60), "wordpiece": (0, 22), "unig
 
 
 class Example(NamedTuple):
-    """The start of a record: its text, if it is plain text, and the columns of its first row."""
+    """The start of a record: its text, if it is plain text or a chat, and the columns of its first row."""
 
     place: str
     marked: Marked | None
@@ -87,7 +88,7 @@ def _preview_tokenize(job: TokenizeJob) -> Preview:
         sample, whole = sample + found.sample, whole + found.whole
         for record, place, marked in _shown(found, source.reading, source.builder.tokenizer):
             if len(stepped := source.steps(record)) and source.builder.prepare(stepped).records.num_rows:
-                examples.append(Example(place, marked, _first_row(source.builder, stepped)))
+                examples.append(_example(place, marked, source.builder, stepped))
     if job.budget and whole.tokens:
         share = job.budget / whole.tokens
         whole = replace(whole, tokens=job.budget, rows=whole.rows * share, output_bytes=whole.output_bytes * share)
@@ -131,14 +132,19 @@ def _tokenize(
     return Amounts(rows=run.counts.rows, tokens=tokens, output_bytes=size, special_text=run.counts.special_text)
 
 
-def _first_row(builder: ExampleBuilder, record: pa.RecordBatch) -> dict[str, object]:
+def _example(place: str, marked: Marked | None, builder: ExampleBuilder, record: pa.RecordBatch) -> Example:
     row = next((rows for rows in builder.build([record]) if len(rows)), None)
     values = {} if row is None else row[:1].to_pylist()[0]
-    return {
+    if builder.options.chat_column:
+        ids = values.get("input_ids", values.get("chosen_ids", []))
+        labels = values.get("labels", values.get("chosen_labels", ids))  # ids alone are all trained
+        marked = mark_trained(Decoder(builder.tokenizer).mark, ids, labels, _CHAT_TOKENS_SHOWN) if ids else None
+    columns: dict[str, object] = {
         name: [*value[:_ITEMS_SHOWN], ...] if isinstance(value, list) and len(value) > _ITEMS_SHOWN else value
         for name, value in values.items()
         if name not in (SOURCE_FILE, SOURCE_POSITION)
     }
+    return Example(place, marked, columns)
 
 
 def _shown(
