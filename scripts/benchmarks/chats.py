@@ -18,12 +18,17 @@ from pathlib import Path
 from benchmarks.harness import MB, Bench, Table, peer_python
 
 TEMPLATES = ("smollm2", "qwen2_5", "qwen3", "llama3_1", "gptoss")
+KINDS = ("plain", "tools", "new schemas")
 ROW = 4096
 ONE_CORE = {"TOKENIZERS_PARALLELISM": "false", "RAYON_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 
-def make_chats(texts: list[str], tools: bool) -> Iterator[dict]:
-    """One to four exchanges of about 800 characters. With `tools`, each chat has its own and calls one."""
+def make_chats(texts: list[str], kind: str) -> Iterator[dict]:
+    """One to four exchanges of about 800 characters.
+
+    Unless the chats are plain, each has a tool with its own name and description, and calls it. With "new schemas",
+    its parameter has its own name too, which is the worst case for a template that looks inside tools.
+    """
     rng, text, at = random.Random(0), "\n".join(texts), 0
 
     def say(role: str, least: int, most: int) -> dict:
@@ -35,13 +40,14 @@ def make_chats(texts: list[str], tools: bool) -> Iterator[dict]:
         chat = {"messages": [say("system", 40, 200)] if rng.random() < 0.5 else []}
         for _ in range(rng.randint(1, 4)):
             chat["messages"] += [say("user", 40, 400), say("assistant", 100, 1100)]
-        if tools:
+        if kind != "plain":
+            key = f"query_{at}" if kind == "new schemas" else "query"
             name, about, query = f"find_{at}", say("", 40, 120)["content"], say("", 10, 40)["content"]
-            schema = {"type": "object", "properties": {"query": {"type": "string", "description": about}}}
+            schema = {"type": "object", "properties": {key: {"type": "string", "description": about}}}
             chat["tools"] = [
                 {"type": "function", "function": {"name": name, "description": about, "parameters": schema}}
             ]
-            call = {"type": "function", "function": {"name": name, "arguments": {"query": query}}}
+            call = {"type": "function", "function": {"name": name, "arguments": {key: query}}}
             chat["messages"][-1:-1] = [{"role": "assistant", "content": "", "tool_calls": [call]}, say("tool", 50, 500)]
         yield chat
 
@@ -62,7 +68,7 @@ def _peer(folder: str, tokenizer: str) -> None:
     datasets.disable_progress_bars()
     model, found = transformers.AutoTokenizer.from_pretrained(tokenizer), {}
     templates = Path(trl.__file__).parent / "chat_templates"
-    for kind in ("plain", "tools"):
+    for kind in KINDS:
         lines = Path(folder, f"{kind}.jsonl").read_bytes().splitlines()[:300]
         for name in TEMPLATES:
             options = {"chat_template": (templates / f"{name}_training.jinja").read_text(), "return_dict": True}
@@ -91,8 +97,8 @@ def run(bench: Bench) -> None:
     spec = os.environ.get("CHAT_TOKENIZER", "HuggingFaceTB/SmolLM2-135M-Instruct")
     tokenizer, texts = tokenmill.load(spec), bench.texts("en", 12 if bench.quick else 60)
     batches, sizes = {}, {}
-    for kind in ("plain", "tools"):
-        chats = list(make_chats(texts[: len(texts) // 8] if kind == "tools" else texts, kind == "tools"))
+    for kind in KINDS:
+        chats = list(make_chats(texts[: len(texts) // 8] if kind == "new schemas" else texts, kind))
         sizes[kind] = (bench.scratch / f"{kind}.jsonl").write_text("".join(json.dumps(chat) + "\n" for chat in chats))
         columns = {name: [json.dumps(chat[name]) for chat in chats] for name in chats[0]}
         batches[kind] = pa.table(columns).to_batches(1000)
@@ -106,10 +112,11 @@ def run(bench: Bench) -> None:
     theirs = json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
 
     table = Table("Chats: JSON text to ids and labels, on one core, with a warm cache of words")
-    for kind in ("plain", "tools"):
+    for kind in KINDS:
         for name in TEMPLATES:
             template = f"{theirs['templates']}/{name}.jinja"
             builder = ExampleBuilder.from_keywords(tokenizer, chat_column="messages", chat_template=template)
+            deque(builder.build([batches[kind][0][:20]]), 0)  # as for the peer
             run = builder.start()
             seconds = cpu_seconds(partial(deque, run.build(batches[kind]), 0))
             # The peer makes one row of each chat, even where the template rewrites earlier turns.

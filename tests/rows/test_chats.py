@@ -152,6 +152,8 @@ def test_whatever_a_template_does_with_a_text_the_ids_are_transformers(model, ex
         *("x | tojson", "x | tojson(indent=2, ensure_ascii=true)", "(x | tojson) + (x | tojson(sort_keys=true))", "x"),
         *("[x] | tojson", "x | length", "x is mapping", "x.city", "x['type']", "'day' in x", "x | items | list"),
         *("x | tojson | replace('a', 'A')", "x | tojson | tojson", "x == tools[0]", "x.keys() | join", "x | string"),
+        *("x | dictsort | map('last') | select('string') | join", "x.city | upper", "(x.function or x).description"),
+        *("(x.function or x).description | length", "(x.function or x).name == 'tide'", "'mill' in x.city | string"),
     ],
 )
 def test_whatever_a_template_does_with_tools_and_arguments_the_ids_are_transformers(model, expression):
@@ -321,6 +323,7 @@ def test_every_shape_gives_the_same_row(model):
         ({"messages": say([{"type": "text", "text": "a\n\n"}, {"type": "text", "text": "b"}], "c"), "tools": []}, {}),
     ]:
         assert model.marked([{**record, "system": "s"}], **options) == wanted
+    assert model.marked([[{"from": "system", "value": "s"}, *share_gpt]] * 2) == wanted * 2
     (text,) = model.marked([{"prompt": say("a", "b", '"c"'), "completion": "[1]"}], **target)
     assert text.endswith('"c"<|end|>\n<|open|>assistant\n«[1]<|end|>»\n') and text.count("«") == 1
 

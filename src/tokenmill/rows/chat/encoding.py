@@ -171,14 +171,14 @@ def _is_forged(
     texts: Texts, bounds: Indices, writers: NDArray[np.uint8], low: Indices, high: Indices, ranks: NDArray[np.uint8]
 ) -> NDArray[np.bool_]:
     """Whether each control token, at these bytes, has any part in a piece that it is barred from."""
-    first, last = np.searchsorted(bounds, low, "right") - 1, np.searchsorted(bounds, high - 1, "right") - 1
+    first = np.searchsorted(bounds, low, "right") - 1
     forged: NDArray[np.bool_] = writers[first] + ranks >= _BARRED
-    for at in np.flatnonzero(first != last).tolist():
+    for at in np.flatnonzero(high > bounds[first + 1]).tolist():
         # Some tokens take in the white space beside them, whoever wrote that.
         forged[at] = any(
             writers[piece] + ranks[at] >= _BARRED
             and texts.data[max(bounds[piece], low[at]) : min(bounds[piece + 1], high[at])].tobytes().decode().strip()
-            for piece in range(first[at], last[at] + 1)
+            for piece in range(first[at], np.searchsorted(bounds, high[at]))
         )
     return forged
 

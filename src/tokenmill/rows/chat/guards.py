@@ -146,6 +146,8 @@ class Guards:
             self._check_search(name, value, arguments)
         elif name in _ON_LISTS:
             self.listed(value)
+        elif name == "dictsort" and type(value) is dict and not arguments:
+            self.read(list(value))
         elif name in ("string", "safe"):
             self.printed(value)
         elif name == "join" and isinstance(value, list) and all(type(item) is str for item in (*value, *arguments)):

@@ -62,6 +62,8 @@ class Watcher:
         self.compares = False  # whether two texts are equal
         # How the template writes each kind of value that it has not been seen to look into, once that is known.
         self.sealed: dict[str, dict[str, Any] | None] = {"tools": None, "calls": None}
+        # The strings of tools and calls that get placeholders. The template has been seen to need the others.
+        self.replaced = frozenset({"ids", "names", "arguments", "descriptions"})
 
     def unseal(self, kind: str) -> NoReturn:
         self.sealed.pop(kind, None)

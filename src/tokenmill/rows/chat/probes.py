@@ -91,7 +91,7 @@ class Dialect:
                 message = {**message, "content": "".join(part["text"] for part in content)}
         if "tool_calls" in message:
             message = {**message, "tool_calls": [self._adapt_call(call) for call in message["tool_calls"]]}
-        return self._spelled([message])[0]
+        return message if self.takes_strings else self._spelled([message])[0]
 
     def _adapt_call(self, call: dict[str, Any]) -> dict[str, Any]:
         arguments = call["function"]["arguments"]

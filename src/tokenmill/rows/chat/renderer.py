@@ -78,9 +78,12 @@ class Renderer:
         self._start_over()
 
     def _start_over(self) -> None:
-        self._outliner = Outliner(self._dialect, self._watcher, self.controls, self.turn_tokens)
+        self._outliner = self._outliner_of(self._watcher.replaced)
         self._forms: dict[Outline, Form | None] = {}  # None: the template needs the texts
         self._cached_bytes = 0
+
+    def _outliner_of(self, replaced: frozenset[str]) -> Outliner:
+        return Outliner(self._dialect, self._watcher, self.controls, self.turn_tokens, replaced)
 
     def add(
         self, messages: Sequence[Message], tools: list[Any] | None, variables: dict[str, Any], pieces: Pieces
@@ -137,18 +140,43 @@ class Renderer:
         while True:
             outline, texts = self._outliner.outline(messages, tools)
             try:
-                return self._forms[outline] if outline in self._forms else self._keep(outline, texts), texts
+                form = self._forms.get(outline)
+                if form is None and outline not in self._forms:
+                    form = self._keep(outline, texts, messages, tools)
+                return form, texts
             except Learned:
                 self._start_over()
 
-    def _keep(self, outline: Outline, texts: list[bytes]) -> Form | None:
+    def _try(self, outline: Outline, texts: list[bytes]) -> Form:
+        return self._form(number(outline, texts, self._watcher)[0], sum(map(len, outline)), self._watcher)
+
+    def _replace_fewer(self, messages: Sequence[Message], tools: list[Any] | None) -> None:
+        """If it is only some strings of tools and calls that the template needs, show it those from now on."""
+
+        def works(replaced: frozenset[str]) -> bool:
+            try:
+                self._try(*self._outliner_of(replaced).outline(messages, tools))
+            except (NeedsText, BadChat):
+                return False
+            return True
+
+        if self._watcher.replaced and works(replaced := frozenset[str]()):
+            for kind in sorted(self._watcher.replaced):
+                if works(replaced | {kind}):
+                    replaced |= {kind}
+            if replaced != self._watcher.replaced:
+                self._watcher.replaced = replaced
+                raise Learned
+
+    def _keep(
+        self, outline: Outline, texts: list[bytes], messages: Sequence[Message], tools: list[Any] | None
+    ) -> Form | None:
         size = sum(map(len, outline))
         try:
-            form = self._form(number(outline, texts, self._watcher)[0], size, self._watcher)
+            form = self._try(outline, texts)
         except (NeedsText, BadChat) as error:  # a refusal may quote a text, so it too comes from the real ones
-            has_calls = any(isinstance(entry, bytes) and b'"tool_calls":' in entry for entry in outline)
-            if isinstance(error, NeedsText) and has_calls and "calls" in self._watcher.sealed:
-                self._watcher.unseal("calls")  # it may be their names and ids that the template needs
+            if isinstance(error, NeedsText) and (tools or any(len(message) > 2 for message in messages)):
+                self._replace_fewer(messages, tools)
             form = None
         self._cached_bytes += 512 + size + (64 * len(form.flags) + sum(map(len, form.fixed)) if form else 0)
         if self._cached_bytes > _CACHE_BYTES:
