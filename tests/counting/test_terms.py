@@ -146,3 +146,6 @@ def test_lines_with_counts_load_as_their_tokens(vocab, tmp_path, content):
     file.write_bytes(f"{content.rstrip()}\nstray\n".encode())
     with pytest.raises(ModelError, match="stray"):
         Vocab.load(file)
+    file.write_text("token,count\noats,12\nrye,7\n")
+    with pytest.raises(ModelError, match="looks like CSV"):
+        Vocab.load(file)

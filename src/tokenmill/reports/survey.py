@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from tokenmill.arrays.lists import numbers
 from tokenmill.counting.count_file import COUNTS_FILE
-from tokenmill.counting.summary import SUMMARY, Summary, VocabFigures
+from tokenmill.counting.summary import SUMMARY, ModelFigures, Summary, VocabFigures
 from tokenmill.errors import OutputError, TokenmillError
 from tokenmill.formats.writing.shards import ShardFile
 from tokenmill.output import metadata
@@ -87,7 +87,8 @@ def _of_manifest(folder: OutputFolder, manifest: Manifest) -> Report:
 
 
 def _of_counts(folder: OutputFolder, summary: Summary) -> Report:
-    counts = [file for file in summary.files if file.name == COUNTS_FILE]
+    is_text = not (isinstance(summary.result, ModelFigures) and summary.result.added)  # else words are a base's ids
+    counts = [file for file in summary.files if file.name == COUNTS_FILE and is_text]
     _require(folder, [*counts, *summary.rejects])
     result = summary.result
     return Report(

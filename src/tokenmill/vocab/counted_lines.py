@@ -8,6 +8,7 @@ _LAYOUTS = [
     re.compile(rf"[ \t]*(?P<count>{_NUMBER})[ \t]+(?P<token>\S.*?)[ \t\r]*", re.ASCII),
     re.compile(rf"[ \t]*(?P<token>\S.*?)[ \t]+(?P<count>{_NUMBER})[ \t\r]*", re.ASCII),
 ]
+_AS_CSV = re.compile(r'\s*"?\d+"?\s*[,;|].*[^\d\s].*|.*[^\d\s].*[,;|]\s*"?\d+"?\s*|"\d+"\s.+|.+\s"\d+"\s*', re.ASCII)
 _LINES_TRIED = 1000
 
 
@@ -17,6 +18,10 @@ def parse_counted_lines(lines: Sequence[str]) -> list[tuple[str, str]] | None:
     tried = [line for _, line in filled[:_LINES_TRIED] if len(line) < 1000]
     matches = [sum(bool(layout.fullmatch(line)) for line in tried) for layout in _LAYOUTS]
     if 2 * max(matches) <= len(tried):
+        if 2 * sum(bool(_AS_CSV.fullmatch(line)) for line in tried) > len(tried) > 1:
+            raise ValueError(
+                "it looks like CSV with counts; write each count and its token with a space between, unquoted"
+            )
         return None
     layout, pairs = _LAYOUTS[matches.index(max(matches))], []
     for number, line in filled:

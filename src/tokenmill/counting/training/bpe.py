@@ -72,7 +72,7 @@ def _learn(
     wanted = options.vocab_size - len(options.specials) - len(alphabet)
     if wanted < 0:
         raise ConfigError(options.too_small(len(alphabet)))
-    pairs, _ = learn_merges(symbols, bounds, words.counts, len(alphabet), wanted, Limits(options.max_token_length))
+    pairs = learn_merges(symbols, bounds, words.counts, len(alphabet), wanted, Limits(options.max_token_length)).merges
     if len(pairs) < wanted:
         raise ConfigError(options.too_large(options.vocab_size - wanted + len(pairs)))
     dropped = len(_CONTINUES) if options.algorithm == "wordpiece" else 0

@@ -49,7 +49,8 @@ def grow(
     commonest = commonest[counts[commonest] > 0]
 
     limits = Limits(longest, tokens, counts[commonest])
-    pairs, lengths = learn_merges(symbols, bounds, weights, len(tokens), wanted, limits)
+    learned = learn_merges(symbols, bounds, weights, len(tokens), wanted, limits)
+    pairs, lengths = learned.merges, learned.lengths()
     chosen = np.sort(commonest[: wanted - len(pairs)])
     if len(chosen) < len(characters):
         further_bytes = np.array([0] * len(known) + [len(character.encode()) - 1 for character in characters], np.int8)

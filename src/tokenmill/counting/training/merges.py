@@ -44,10 +44,20 @@ class Limits(NamedTuple):
     rivals: Int64s = np.zeros(0, np.int64)
 
 
+class Learned(NamedTuple):
+    merges: NDArray[np.int32]
+    positions: NDArray[Any]
+    bounds: Int64s
+
+    def lengths(self) -> Int64s:
+        """The tokens that each word is left with, which is one more than its pairs."""
+        return np.diff(splits_of(self.positions["pair"] != _NONE)[self.bounds]) + 1
+
+
 def learn_merges(
     symbols: NDArray[np.int32], bounds: Int64s, weights: Int64s, alphabet_size: int, limit: int, limits: Limits
-) -> tuple[NDArray[np.int32], Int64s]:
-    """Up to `limit` rows of (left, right), and each word's length after them. Row `i` makes `alphabet_size + i`.
+) -> Learned:
+    """Up to `limit` rows of (left, right). Row `i` makes `alphabet_size + i`.
 
     Word `w` is `symbols[bounds[w]:bounds[w + 1]]` and occurs `weights[w]` times. The most frequent pair is merged
     first; among equals, that with the lowest left token, then the lowest right token. Word order does not matter.
@@ -63,8 +73,7 @@ def learn_merges(
     known = _spell(limits.spellings, spellings[: len(limits.spellings)])
     rules = (limits.longest or 2**62, np.sort(known), limits.rivals)
     merges = _merge(positions, pairs, lists, changed, pair_count, alphabet_size, limit, spellings, *rules)
-    del pairs, lists, changed
-    return merges, np.diff(splits_of(positions["pair"] != _NONE)[bounds]) + 1
+    return Learned(merges, positions, bounds)
 
 
 def _spell(tokens: Sequence[str], spellings: NDArray[Any]) -> NDArray[np.uint64]:
