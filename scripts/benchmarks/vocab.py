@@ -119,7 +119,7 @@ def _byte_bpe(bench: Bench) -> None:
 
 
 def _other_jobs(bench: Bench) -> None:
-    size = 1000 if bench.quick else 32000
+    size = 2000 if bench.quick else 32000
     table = Table(f"Extending, byte fallback and n-grams, start-up included, {WORKERS} cores")
     whole, part, small = _files(bench, None), _files(bench, 25), _files(bench, 0.1)
     python = peer_python("trainers", "gigatoken", "rustbpe")
