@@ -177,6 +177,16 @@ def test_json_documents_that_release_0_2_rejected_are_read_again(corpus, out, fl
     assert tokenize(corpus, out, *flags) == run(["verify", str(out)]) == 0 and checksums(out) == before
 
 
+def test_a_source_in_a_config_is_read_as_strictly_as_the_job(corpus, out, monkeypatch, capsys):
+    monkeypatch.chdir(corpus.parent)
+    corpus.rename("010")
+    config, start = corpus.with_name("mix.yaml"), f"tokenizer: {SAMPLE_TOKENIZER}\noutput: out\nsources:\n"
+    config.write_text(start + "- {name: no, inputs: 010}")
+    assert run(["run", str(config)]) == 0 and manifest(out)["sources"][0]["name"] == "no"
+    config.write_text(start + "- name: a\n  inputs: 010\n  name: b\n  inputs: 010")  # the second dash is missing
+    assert run(["run", str(config)]) == 2 and "'name' is given 2 times" in capsys.readouterr().err
+
+
 def test_a_page_replaces_no_other_kind_of_file(corpus, tmp_path):
     assert run(["count", str(corpus), "--tokenizer", "whitespace", "--html", str(corpus / "a.jsonl")]) == 2
     os.mkfifo(pipe := tmp_path / "pipe.html")

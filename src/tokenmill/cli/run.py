@@ -18,6 +18,7 @@ import yaml
 from tokenmill.cli.commands import COMMANDS, Command
 from tokenmill.cli.terminal import Parser
 from tokenmill.errors import ConfigError
+from tokenmill.record_options import Source
 
 _TEXT = (str, str | None, tuple[str, ...], tuple[str, ...] | None)
 
@@ -50,20 +51,32 @@ def _load(path: str) -> tuple[Command, dict[str, Any]]:
     document = yaml.compose(Path(path).read_bytes(), yaml.SafeLoader)
     if not isinstance(document, yaml.MappingNode):
         raise ConfigError("expected keys and values, such as 'output: out'")
-    nodes: dict[str, yaml.Node] = {}
-    for key, node in document.value:
-        if (name := str(key.value).replace("-", "_")) in nodes:
-            raise ConfigError(f"the key {name!r} is given 2 times")
-        nodes[name] = node
+    nodes = _by_key(document)
     build = partial(yaml.SafeLoader("").construct_object, deep=True)
     job = build(nodes.pop("job")) if "job" in nodes else "tokenize"
     jobs = [name for name, command in COMMANDS.items() if command.is_job]
     if job not in jobs:
         raise ConfigError(f"job must be one of {', '.join(jobs)}, not {job!r}")
-    for name, hint in get_type_hints(COMMANDS[job].load().CONFIG).items():
+    _keep_texts(nodes, COMMANDS[job].load().CONFIG)
+    for source in nodes["sources"].value if isinstance(nodes.get("sources"), yaml.SequenceNode) else ():
+        if isinstance(source, yaml.MappingNode):
+            _keep_texts(_by_key(source), Source)
+    return COMMANDS[job], {name: build(node) for name, node in nodes.items()}
+
+
+def _by_key(mapping: yaml.MappingNode) -> dict[str, yaml.Node]:
+    nodes: dict[str, yaml.Node] = {}
+    for key, node in mapping.value:
+        if (name := str(key.value).replace("-", "_")) in nodes:
+            raise ConfigError(f"the key {name!r} is given 2 times")
+        nodes[name] = node
+    return nodes
+
+
+def _keep_texts(nodes: dict[str, yaml.Node], options: type) -> None:
+    for name, hint in get_type_hints(options).items():
         if name in nodes and hint in _TEXT:
             _keep_as_text(nodes[name])
-    return COMMANDS[job], {name: build(node) for name, node in nodes.items()}
 
 
 def _keep_as_text(node: yaml.Node) -> None:
