@@ -44,7 +44,8 @@ def draw(hashes: Hashes, purpose: str, seed: int) -> NDArray[np.float64]:
     mixed = hashes ^ np.uint64(xxhash.xxh3_64_intdigest(purpose.encode(), seed))
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)).astype(np.float64) / 2.0**53
+    draws: NDArray[np.float64] = ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)).astype(np.float64) / 2.0**53
+    return draws
 
 
 def chosen_rows(records: pa.RecordBatch, chosen: NDArray[np.bool_]) -> pa.RecordBatch:
