@@ -1,6 +1,6 @@
 """How a DoFn's model gets to the workers.
 
-Beam puts a pickled DoFn through bzip2 six times before its first element, which takes seconds with a large model.
+Beam puts a pickled DoFn through bzip2 several times before its first element: about a second with Llama 3.
 """
 
 import pickle
