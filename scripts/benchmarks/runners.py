@@ -21,10 +21,7 @@ def run(bench: Bench) -> None:
 
 
 def _runners(bench: Bench, model: str) -> None:
-    """Start-up is the time of the same job on a few kilobytes, with the engine already up and warm.
-
-    The pool starts no workers for so small a job, so their start counts against its rate.
-    """
+    """Start-up is the time of the same job on a few kilobytes, with the engine already up and warm."""
     corpus = [bench.sample(name, 2 if bench.quick else None) for name in ("en", "code")]
     megabytes = sum(path.stat().st_size for path in corpus) / MB
     small = [bench.sample(name, 0.01) for name in ("en", "code")]

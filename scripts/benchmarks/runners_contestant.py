@@ -25,7 +25,12 @@ def runner(name: str, model: str, scratch: str, *inputs: str) -> dict[str, float
     began = time.perf_counter()
     with ExitStack() as stack:
         where: dict[str, object] = {"workers": 2}
-        if name != "local":
+        if name == "local":
+            from tokenmill.pipelines import running
+            from tokenmill.runners import pool
+
+            pool.SMALL_JOB_BYTES = running.SMALL_JOB_BYTES = 0  # or its start-up would leave out the worker processes
+        else:
             where = {"runner": name, "beam_options": stack.enter_context(started(name, Path(scratch))).flags}
         job("first", small, chunk_size="4kB")
         first = time.perf_counter() - began
