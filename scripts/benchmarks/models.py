@@ -10,6 +10,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.harness import CACHE, MB, ROOT, Bench, peer_python
@@ -133,11 +134,11 @@ def _contest(
     return None if done.returncode else json.loads(done.stdout)
 
 
-def _fastest_peers(model: str, corpora: list[Path], passes: int) -> list[float]:
+def _fastest_peers(python: Path, model: str, corpora: list[Path], passes: int) -> list[float]:
     """The best rate on each corpus. Loading takes a peer seconds, so only those near the lead are timed from cold."""
-    from benchmarks.engine import FROM_JSON, PEERS
+    from benchmarks.engine import FROM_JSON
 
-    python, best = peer_python("engine", *PEERS), dict.fromkeys(corpora, 0.0)
+    best = dict.fromkeys(corpora, 0.0)
     rough = {
         name: {corpus: cell["rate"] for corpus, cell in zip(corpora, found["cells"], strict=True)}
         for name in FROM_JSON
@@ -151,29 +152,37 @@ def _fastest_peers(model: str, corpora: list[Path], passes: int) -> list[float]:
     return list(best.values())
 
 
+def _row(peers_python: Path, corpora: list[Path], compared: int, passes: int, model: str) -> tuple[list[str], bool]:
+    """A model's cells, and whether it ran on the engine with the library's results."""
+    _contest(sys.executable, "tokenmill", model, [])  # stores the model's tables, as any first run does
+    ours = _contest(sys.executable, "tokenmill", model, corpora, compared, passes)
+    library = _contest(sys.executable, "library", model, corpora, compared)
+    if ours is None or library is None:
+        return ["failed"], False
+    cells, times, documents, peers = [], [], [], _fastest_peers(peers_python, model, corpora, passes)
+    for our, their, peer in zip(ours["cells"], library["cells"], peers, strict=True):
+        ratio = our["rate"] / max(peer, their["rate"])
+        cells.append(f"{our['rate']:.0f} ({ratio:.1f}x)" if ratio >= 1 else f"{our['rate']:.0f} (**{ratio:.2f}x**)")
+        times.append(our["rate"] / their["rate"])
+        documents += [a != b for a, b in zip(our["digests"], their["digests"], strict=True)]
+    cells += f"{min(times):.0f}x", f"{ours['loading']:.1f} s", f"{sum(documents)} of {len(documents):,}"
+    return cells, not any(documents)
+
+
 def run(bench: Bench) -> None:
-    timed, compared, passes = (4, MB // 20, 1) if bench.quick else (20, 2 * MB, 2)
+    from benchmarks.engine import PEERS
+
+    timed, compared, passes, at_once = (4, MB // 20, 1, 2) if bench.quick else (20, 2 * MB, 2, 1)
     corpora, failures = [bench.sample(language, timed) for language in LANGUAGES], []
+    measure = functools.partial(_row, peer_python("engine", *PEERS), corpora, compared, passes)
+    for model in POPULAR:
+        tokenizer_file(model)
     print("\n### Popular models: MB per CPU-second with offsets (and times the fastest peer without them)\n")
     titles = [*LANGUAGES.values(), "Least times the library", "Loading", "Documents that differ"]
     print(f"| Model | {' | '.join(titles)} |\n|---|{'---:|' * len(titles)}")
-    for model in POPULAR:
-        _contest(sys.executable, "tokenmill", model, [])  # stores the model's tables, as any first run does
-        ours = _contest(sys.executable, "tokenmill", model, corpora, compared, passes)
-        library = _contest(sys.executable, "library", model, corpora, compared)
-        if ours is None or library is None:
-            failures.append(model)
-            continue
-        cells, times, documents = [], [], []
-        for our, their, peer in zip(
-            ours["cells"], library["cells"], _fastest_peers(model, corpora, passes), strict=True
-        ):
-            ratio = our["rate"] / max(peer, their["rate"])
-            cells.append(f"{our['rate']:.0f} ({ratio:.1f}x)" if ratio >= 1 else f"{our['rate']:.0f} (**{ratio:.2f}x**)")
-            times.append(our["rate"] / their["rate"])
-            documents += [a != b for a, b in zip(our["digests"], their["digests"], strict=True)]
-        cells += f"{min(times):.0f}x", f"{ours['loading']:.1f} s", f"{sum(documents)} of {len(documents):,}"
-        print(f"| {model} | {' | '.join(cells)} |", flush=True)
-        failures += [model] * any(documents)
+    with ThreadPoolExecutor(at_once) as pool:
+        for model, (cells, right) in zip(POPULAR, pool.map(measure, POPULAR), strict=True):
+            print(f"| {model} | {' | '.join(cells)} |", flush=True)
+            failures += [] if right else [model]
     if failures:
         sys.exit(f"not on the engine, or not as the library: {', '.join(failures)}")
