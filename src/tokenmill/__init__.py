@@ -6,7 +6,7 @@ Each name is imported when it is first used, so that `import tokenmill` loads ne
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from tokenmill.config import CountJob as CountJob

@@ -80,9 +80,9 @@ def test_a_bad_record_stops_it_or_is_counted_as_in_the_job(tmp_path, capsys):
     assert line(capsys, "Records") == "3, 1 rejected"
 
 
-@pytest.mark.parametrize("name", [name for name, command in COMMANDS.items() if command.is_job])
+@pytest.mark.parametrize("name", [name for name, command in COMMANDS.items() if command.is_job and name != "count"])
 @pytest.mark.parametrize("texts", [["a b c", "a b"], []])
-def test_every_job_has_one(name, texts, tmp_path, capsys):
+def test_every_job_that_writes_has_one(name, texts, tmp_path, capsys):
     corpus = write_jsonl(tmp_path / "in" / "a.jsonl", texts).parent
     flags = ["--algorithm", "bpe", "--vocab-size", "9"] if name == "train" else ["--tokenizer", "whitespace"]
     flags += ["--max-tokens", "2"] * (name == "passages")
