@@ -200,7 +200,7 @@ def remove_input(trial: Trial) -> None:
     while not (trial.output / "__meta__" / "work").exists() and job.processes():
         time.sleep(0.001)
     hidden = trial.corpus.rename(trial.corpus.with_name("away"))
-    trial.expect_failure(job, "was removed while the job ran")
+    trial.expect_failure(job, f"{trial.corpus}/")  # the words depend on the moment, but they name the file
     hidden.rename(trial.corpus)
     trial.resume("a removed input")
 

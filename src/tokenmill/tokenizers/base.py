@@ -53,6 +53,10 @@ class Tokenizer(Numbering):
         seed: Makes sampling or dropout repeatable.
         match_special_tokens: Whether text that spells a special token becomes that token.
         max_text_bytes: Replaces the limit on the size of one text.
+
+    >>> import tokenmill
+    >>> tokenmill.load("whitespace").encode_with_offsets("the mill")
+    (['the', 'mill'], [(0, 3), (4, 8)])
     """
 
     takes: ClassVar[Literal["text", "bytes", "integers"]] = "text"

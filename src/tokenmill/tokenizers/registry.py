@@ -76,6 +76,13 @@ def register(name: str) -> Callable[[F], F]:
 
     Args:
         name: What to call it. The built-in names are taken.
+
+    >>> import tokenmill
+    >>> @tokenmill.register("spaces")
+    ... def spaces():
+    ...     return tokenmill.create("whitespace")
+    >>> tokenmill.load("spaces").encode("the mill")
+    ['the', 'mill']
     """
     if name in _BUILT_IN:
         raise ConfigError(f"{name!r} is the name of a built-in tokenizer")

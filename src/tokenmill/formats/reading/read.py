@@ -120,7 +120,7 @@ def _read_pieces(chunk: Chunk, reading: Reading) -> Iterator[ReadBatch]:
                 source.check_unchanged()
             try:
                 yield from _read_piece(source)
-            except InputError:
+            except (InputError, StorageError):
                 source.check_unchanged()  # a better explanation, if it is the cause
                 raise
             except MemoryError:
