@@ -15,7 +15,7 @@ from tokenmill.output.output_folder import WORK, OutputFolder
 from tokenmill.output.receipts import Receipt, final_name
 from tokenmill.runners.progress import Report
 
-SMALL_SHARD_BYTES = 4_000_000
+SMALL_SHARD_BYTES = 1_000_000
 """When no size is asked for, smaller shards are joined."""
 # Megatron keeps three files open for each shard, and the usual limit is 1,024.
 _FEW_FLAT_SHARDS, _MOST_FLAT_SHARDS = 64, 256
