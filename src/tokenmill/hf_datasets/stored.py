@@ -18,6 +18,7 @@ from tokenmill.arrays.threads import useful_threads
 from tokenmill.formats.reading.arrow_ipc import has_end_marker
 from tokenmill.hf_datasets.features import output_features
 from tokenmill.hf_datasets.notes import Notes
+from tokenmill.kernels.first_run import small_job
 from tokenmill.rows.builder import ExampleBuilder
 from tokenmill.rows.counts import TokenCounts
 from tokenmill.rows.stale import refuse_token_labels
@@ -28,6 +29,7 @@ PRIVATE = ("_fingerprint", "_indices", "_get_cache_file_path")
 
 _GATHERED_ROWS = 1000
 _CACHE_VERSION = 2
+_SMALL_BYTES = 2_000_000  # less does not wait for the engine to be compiled
 
 
 class Caching(NamedTuple):
@@ -66,6 +68,9 @@ def tokenize_stored(
 
     if reuse and all(path and _is_whole(path) for path in paths):
         done = [_read(str(path)) for path in paths]
+    elif parts == 1 and dataset.data.nbytes < _SMALL_BYTES:
+        with small_job():  # which holds in this thread alone
+            done = [_tokenize_part(dataset, shaper, skip, paths[0], 0, 0, 0)]
     elif parts == 1:
         done = [_tokenize_part(dataset, shaper, skip, paths[0], 0, 0, useful_threads())]
     else:
