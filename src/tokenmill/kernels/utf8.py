@@ -58,3 +58,16 @@ def copy_bytes(target: Bytes, at: int, source: Bytes, start: int, end: int) -> i
         for done in range(length):
             target[u(at + done)] = source[u(start + done)]
     return at + length
+
+
+@inline
+def write_character(data: Bytes, at: int, point: int) -> int:
+    """Write a code point as UTF-8 at `at`, and return where it ends."""
+    if point < 0x80:
+        data[u(at)] = point
+        return at + 1
+    more = 1 + (point >= 0x800) + (point >= 0x10000)
+    data[u(at)] = (0xFF80 >> more | point >> 6 * more) & 0xFF
+    for step in range(1, more + 1):
+        data[u(at + step)] = 0x80 | point >> 6 * (more - step) & 0x3F
+    return at + more + 1

@@ -42,7 +42,7 @@ class Receipt(msgspec.Struct, frozen=True):
 
     def save(self, folder: OutputFolder, flushed: bool) -> None:
         """If its files were not `flushed` to the disk, a later run checks their bytes before it uses them."""
-        name = f"{WORK}/{self.key}{'' if flushed else _UNFLUSHED}.json"
+        name = _saved_name(self.key, flushed)
         # A receipt that is lost or damaged only has its work done again.
         metadata.save(replace(folder.storage, durable=False), folder.path(name), self)
 
@@ -102,7 +102,7 @@ class Receipts:
         """Take in a receipt that this run has just saved."""
         self._listing |= {f"{work_folder(receipt.key)}/{file.name}": file.size for file in receipt.files}
         self._receipts[receipt.key] = self._located(receipt)
-        self._names[receipt.key] = f"{WORK}/{receipt.key}{'' if flushed else _UNFLUSHED}.json"
+        self._names[receipt.key] = _saved_name(receipt.key, flushed)
         self._made_now.add(receipt.key)
         self._unchecked.discard(receipt.key)
 
@@ -159,3 +159,7 @@ class Receipts:
 def _is_receipt(name: str, place: str) -> bool:
     folder, _, file = name.rpartition("/")
     return f"{folder}/" == place and file.endswith(".json")
+
+
+def _saved_name(key: str, flushed: bool) -> str:
+    return f"{WORK}/{key}{'' if flushed else _UNFLUSHED}.json"

@@ -16,7 +16,7 @@ from tokenmill.engine.offsets import count_characters
 from tokenmill.engine.prepare import Prepared, Undo
 from tokenmill.kernels.intrinsics import i64, u
 from tokenmill.kernels.jit import inline, tight_loop
-from tokenmill.kernels.utf8 import Bytes, copy_bytes
+from tokenmill.kernels.utf8 import Bytes, copy_bytes, write_character
 
 NO_ROOM = -1
 
@@ -102,18 +102,6 @@ def add_patch(patches: Patches, count: int, start: int, end: int, strings: Strin
     return count + 1
 
 
-@inline
-def _write(data: Bytes, at: int, point: int) -> int:
-    if point < 0x80:
-        data[u(at)] = point
-        return at + 1
-    more = 1 + (point >= 0x800) + (point >= 0x10000)
-    data[u(at)] = (0xFF80 >> more | point >> 6 * more) & 0xFF
-    for step in range(1, more + 1):
-        data[u(at + step)] = 0x80 | point >> 6 * (more - step) & 0x3F
-    return at + more + 1
-
-
 @tight_loop
 def _apply(patches: Patches, data: Bytes, sections: Sections, out: Texts, shifts: _Shifts) -> None:
     size = patch = count = 0
@@ -130,7 +118,7 @@ def _apply(patches: Patches, data: Bytes, sections: Sections, out: Texts, shifts
                 shifts.offsets[u(count)], shifts.distances[u(count)] = written, source - written
                 count, distance = count + (source - written != distance), source - written
                 if index < last:
-                    size, written = _write(out.data, size, i64(patches.points[u(index)])), written + 1
+                    size, written = write_character(out.data, size, i64(patches.points[u(index)])), written + 1
             at, patch = stop, patch + 1
         size = copy_bytes(out.data, size, data, at, end)
         out.bounds[section + 1], shifts.splits[section + 1] = size, count

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.arrays.batch import Texts
-from tokenmill.arrays.lists import plain_layout
+from tokenmill.arrays.lists import find_column, plain_layout
 from tokenmill.errors import InputError
 from tokenmill.formats.reading.arrays import failing_rows
 from tokenmill.formats.reading.chunks import BATCH_BYTES, BATCH_ROWS
@@ -31,7 +31,7 @@ from tokenmill.formats.writing.row_groups import row_weights
 
 def columns_of_schema(schema: pa.Schema, names: Sequence[str]) -> FoundColumns:
     empty = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema.names)
-    found = {name: _column(empty, name) for name in names}
+    found = {name: find_column(empty, name) for name in names}
     types = {name: plain_type(array.type) for name, array in found.items() if array is not None}
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
@@ -72,7 +72,7 @@ def conform(
     `raw(row)` gives a bad record's bytes; by default they are those of the value at fault.
     """
     fields, limit = source.reading.fields, source.options.record_limit
-    found = [_column(batch, field.name) for field in fields]
+    found = [find_column(batch, field.name) for field in fields]
     columns = [pa.nulls(len(batch)) if column is None else column for column in found]
     valid = [_is_valid(source, column) for column in columns]
     weights = sum((_weights(column) for column in columns), np.zeros(len(batch), np.int64))
@@ -157,18 +157,6 @@ def _is_valid(source: Source, column: pa.Array) -> bool:
             raise InputError(f"{source.name}: the file is corrupt ({error})") from None
         return False
     return True
-
-
-def _column(batch: pa.RecordBatch, name: str) -> pa.Array | None:
-    if name in batch.schema.names:
-        return batch.column(batch.schema.names.index(name))
-    root, *path = name.split(".")
-    array = _column(batch, root) if path else None
-    for step in path:
-        if array is None or not pa.types.is_struct(array.type) or (index := array.type.get_field_index(step)) < 0:
-            return None
-        array = array.flatten()[index]
-    return array
 
 
 def _weights(column: pa.Array) -> NDArray[np.int64]:

@@ -17,7 +17,7 @@ from tokenmill.formats.reading.utf8_scan import holds_utf8
 from tokenmill.formats.reading.values import build_column
 from tokenmill.kernels.intrinsics import bytes_between, copy16, i64, lowest_bit, u
 from tokenmill.kernels.jit import inline, loop
-from tokenmill.kernels.utf8 import Bytes, copy_bytes
+from tokenmill.kernels.utf8 import Bytes, copy_bytes, write_character
 
 _QUOTE, _BACKSLASH, _COLON, _COMMA, _LINE_FEED, _LETTER_U, _OPEN_BRACE, _CLOSE_BRACE = b'"\\:,\nu{}'
 _SHORTEST_LINE = len('{"":""}\n')
@@ -224,7 +224,7 @@ def unescape(data: Bytes, at: int, text: Bytes, written: int) -> tuple[int, int]
                 code = 0x10000 + ((code & 0x3FF) << 10 | low & 0x3FF) if low >> 10 == 0xDC00 >> 10 else -1
             if code < 0 or code >> 11 == 0xD800 >> 11:
                 return -1, written
-            written = _append_character(text, written, code)
+            written = write_character(text, written, code)
             if data[u(at)] != _BACKSLASH or data[u(at + 1)] != _LETTER_U:
                 break
 
@@ -236,15 +236,3 @@ def _code_unit(data: Bytes, at: int) -> int:
     for digit in range(2, 6):
         code = code << 4 | _HEX_DIGIT[data[u(at + digit)]]
     return code
-
-
-@inline
-def _append_character(text: Bytes, at: int, code: int) -> int:
-    if code < 0x80:
-        text[u(at)] = code
-        return at + 1
-    tail = 1 + (code >= 0x800) + (code >= 0x10000)
-    text[u(at)] = (0xFF80 >> tail | code >> 6 * tail) & 0xFF
-    for index in range(1, tail + 1):
-        text[u(at + index)] = 0x80 | code >> 6 * (tail - index) & 0x3F
-    return at + tail + 1
